@@ -1,0 +1,119 @@
+"""Writing files whole or not at all, as Parquet or as CSV."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from statebench_lite.records import Row
+
+if TYPE_CHECKING:
+    import polars as pl
+    import pyarrow as pa
+
+_GROUP_ROWS = 120_000
+_GROUP_BYTES = 32 * 2**20
+
+
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+
+
+def publish(temporary: Path, path: Path) -> None:
+    with temporary.open("r+b") as file:
+        os.fsync(file.fileno())
+    os.replace(temporary, path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_beside(path)
+    try:
+        yield temporary
+        publish(temporary, path)
+    except OSError as error:
+        if error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def arrow_schema(columns: dict[str, str]) -> "pa.Schema":
+    import pyarrow as pa
+
+    plain = {"VARCHAR": pa.string(), "BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_()}
+    types = plain | {f"{name}[]": pa.list_(kind) for name, kind in plain.items()}
+    return pa.schema([(name, types[kind]) for name, kind in columns.items()])
+
+
+def arrow_table(rows: list[Row], columns: dict[str, str]) -> "pa.Table":
+    import pyarrow as pa
+
+    schema = arrow_schema(columns)
+    present = set().union(*rows)
+
+    def column(field: "pa.Field") -> "pa.Array":
+        if field.name not in present:
+            return pa.nulls(len(rows), field.type)
+        values = [row.get(field.name) for row in rows]
+        try:
+            return pa.array(values, field.type)
+        except UnicodeEncodeError:  # half of a surrogate pair, as a reply cut off in mid-character can hold
+            return pa.array([value and value.encode(errors="replace").decode() for value in values], field.type)
+
+    return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
+
+
+def write_parquet(path: Path, tables: Iterable["pa.Table"], columns: dict[str, str]) -> None:
+    """Streams small tables into large row groups."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = arrow_schema(columns)
+    indexed = [name for name in ("model", "suite", "family", "length") if name in columns]
+    with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=indexed, store_schema=False) as writer:
+        waiting: list[pa.Table] = []
+        rows = size = 0
+        for table in tables:
+            waiting.append(table.cast(schema))
+            rows, size = rows + len(table), size + table.get_total_buffer_size()
+            if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting, rows, size = [], 0, 0
+        if waiting:
+            writer.write_table(pa.concat_tables(waiting))
+
+
+def csv_text(frame: "pl.DataFrame") -> str:
+    """CSV in which lists are JSON, and text that a spreadsheet would run as a formula starts with an apostrophe."""
+    import json
+
+    import polars as pl
+
+    for name, kind in frame.schema.items():
+        if kind.is_nested() or kind in (pl.Binary, pl.Duration, pl.Object):
+            encode = (lambda value: json.dumps(value, ensure_ascii=False, default=str)) if kind.is_nested() else str
+            texts = [None if value is None else encode(value) for value in frame[name].to_list()]
+            frame = frame.with_columns(pl.Series(name, texts, pl.String))
+    frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    frame = frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
+    return frame.rename(lambda name: "'" + name if name.startswith(("=", "+", "-", "@")) else name).write_csv()
+
+
+def check_writable(folder: Path) -> None:
+    """Fails now, and not after the first reply has been paid for."""
+    folder.mkdir(parents=True, exist_ok=True)
+    probe = temporary_beside(folder / "probe")
+    try:
+        probe.write_bytes(b"\0")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None
+    finally:
+        if probe.exists():
+            probe.unlink()

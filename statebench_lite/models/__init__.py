@@ -1,0 +1,55 @@
+"""The table of model kinds. Heavy libraries load only when their kind is asked for."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from importlib import import_module
+
+from statebench_lite.errors import InputError, check_range
+from statebench_lite.records import Item, Reply, Row
+
+KINDS = {"baseline": "baselines", "hf": "huggingface"}  # any other prefix is one of Inspect's providers
+Deliver = Callable[[list[tuple[Item, Reply]]], None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    mode: str
+    max_tokens: int
+    seed: int = 0
+    device: str = "cpu"
+    dtype: str = "float32"
+    batch_size: int = 8
+    revision: str | None = None
+    trust_remote_code: bool = False
+    reasoning_effort: str | None = None
+    temperature: float | None = None
+    base_url: str | None = None
+    concurrency: int = 4
+    retries: int = 5
+    timeout: int = 1800
+
+    def __post_init__(self) -> None:
+        for name in ("max_tokens", "batch_size", "concurrency", "timeout"):
+            check_range(name.replace("_", " "), getattr(self, name), 1, 10_000_000)
+        check_range("retries", self.retries, 0, 1000)
+
+
+@dataclass
+class Model:
+    """`answer` passes replies to `deliver` as they arrive, and they are on disk when that returns."""
+
+    name: str
+    origin: str
+    settings: Row  # all that can change a reply, and nothing that cannot: it is part of the run's identity
+    answer: Callable[[Iterable[Item], Deliver], None]
+    revision: str | None = None
+    count_parameters: Callable[[], int | None] = lambda: None
+    reads_prompts: bool = True
+    packages: list[str] = field(default_factory=list)
+
+
+def load_model(name: str, settings: Settings) -> Model:
+    kind, _, rest = name.partition("/")
+    if not rest:
+        raise InputError(f"{name!r} is not a model name. Use baseline/NAME, hf/ID, or PROVIDER/NAME as Inspect has it")
+    return import_module(f"{__name__}.{KINDS.get(kind, 'api')}").load(name, settings)

@@ -1,0 +1,85 @@
+"""The table of suites, and what shared code may ask of one."""
+
+import json
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import import_module
+
+from statebench_lite.records import Item, Row, digest
+
+SUITES = {
+    "traces": "statebench_lite.suites.traces.suite",
+    "stories": "statebench_lite.suites.stories.suite",
+    "automata": "statebench_lite.suites.automata.suite",
+}
+# What `generate` offers, and the suite that each set belongs to.
+ITEM_SETS = {"traces": "traces", "release": "traces", "strict": "traces", "stories": "stories", "automata": "automata"}
+OWN_PROMPT = "own_prompt"  # in a recipe: the item was worded elsewhere, so the recipe rebuilds all but its text
+_LONGEST_STORED_PROMPT = 20_000
+
+Answer = list[str | None]
+Plan = Callable[..., Iterator[list[Row]]]
+
+
+@dataclass(frozen=True)
+class Suite:
+    plans: Mapping[str, Plan]  # set name -> options -> the recipes of each source in turn
+    build: Callable[[Row, bool], Item]  # recipe, whether to write the prompt
+    find: Callable[[str, str | None], Item | None]  # an item of the standard set, by id and format
+    read: Callable[[Item, str], Answer | None]  # the answer in a reply's plain text
+    write: Callable[[Item, list[str]], str]  # an answer as a reply would state it
+    diagnose: Callable[[Item, Answer], list[str]]  # the kinds of mistake that explain a wrong answer
+    # Rules that answer an item. One whose name ends in `-P` takes a probability as a third argument.
+    baselines: Mapping[str, Callable[..., list[str]]] = field(default_factory=dict)
+    guess: Callable[[Item, random.Random], list[str]] | None = None  # for items without choices
+    closed_answers: bool = False  # the prompt lists the choices, so a written answer has their chance level too
+    stores_answers: bool = True
+    max_tokens: int = 16_384
+
+
+@cache
+def suite_named(name: str) -> Suite | None:
+    return import_module(SUITES[name]).SUITE if name in SUITES else None
+
+
+def completed(item: Item, prompt: bool = True) -> Item:
+    """The item with the answer and, if asked, the prompt that its file or the store left out."""
+    suite = suite_named(item.suite)
+    if not (suite and item.recipe) or (item.answer and (item.prompt or not prompt)):
+        return item
+    recipe = json.loads(item.recipe)
+    built = suite.build(recipe, prompt and not recipe.get(OWN_PROMPT))
+    return replace(
+        item,
+        prompt=item.prompt or built.prompt,
+        instruction=item.instruction or built.instruction,
+        answer=item.answer or built.answer,
+    )
+
+
+def verified(item: Item) -> Item:
+    """An item from a file. If someone has edited it, it gets a new id, so that older replies are not taken for its."""
+    suite = suite_named(item.suite)
+    recipe = json.loads(item.recipe) if item.recipe else {OWN_PROMPT: True}
+    if not suite or recipe.get(OWN_PROMPT):
+        return item
+    built = suite.build(recipe, item.prompt is not None)
+    given, expected = ([one.prompt, one.instruction, one.choices, one.answer] for one in (item, built))
+    if all(value is None or value == original for value, original in zip(given, expected, strict=True)):
+        return replace(built, item_id=item.item_id, measures=built.measures | item.measures)
+    item = completed(item)
+    return replace(item, item_id=digest(item.item_id, json.dumps(given)), recipe=json.dumps(recipe | {OWN_PROMPT: True}))
+
+
+def stored_row(item: Item) -> Row:
+    """The item as the store keeps it: a prompt only where it is short and no recipe can write it again."""
+    row, suite = item.row(), suite_named(item.suite)
+    if item.recipe and OWN_PROMPT not in item.recipe:
+        row["prompt"] = row["instruction"] = None
+    elif item.prompt and len(item.prompt) > _LONGEST_STORED_PROMPT:
+        row["prompt"] = None
+    if suite and item.recipe and not suite.stores_answers:
+        row["answer"] = None
+    return row

@@ -1,0 +1,83 @@
+"""What reading a reply takes in every suite: hidden reasoning, markup, answer markers, letters and abstentions.
+
+Every pattern here runs in time linear in the text: repetitions are bounded or possessive.
+"""
+
+import re
+from string import ascii_uppercase
+
+_THINK = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.I)
+_MARKUP = [
+    (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
+    (re.compile(r"\\boxed\b|<answer>", re.I), "\nanswer: "),
+    (re.compile(r"\\\\|</answer>|<br ?/?>|\r\n?|```[a-z]{0,12}\n", re.I), "\n"),
+    (re.compile(r"\\(?:begin|end)\{[a-z*]{1,12}\}|\\(?:[a-zA-Z]{2,16}+|[()\[\],;:! ])|[{}~&\t\u00a0\u202f]"), " "),
+    (re.compile(r"[*`$\"“”\\]|(?<![^\W_])['_]|['_](?![^\W_])"), ""),
+    (re.compile(r" {2,}"), " "),
+]
+MARKER = re.compile(r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M)
+ABSTENTION = re.compile(
+    r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how)\b)"
+    r"|(?:can ?not|can['’]t|unable to|impossible to) (?:be )?(?:determine|tell|say|answer)d?"
+    r"|no idea|i abstain|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
+    r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
+    re.I | re.M,
+)
+_NAMED_LETTER = re.compile(
+    r"(?i:\b(?:answer|option|choice)(?: is| would be)?)[ :\n]{0,4}+[(\[]?(?:([A-Z])(?![\w'’])|([a-z])(?=[).\]]| ?$))",
+    re.M,
+)
+_ONLY_LETTER = re.compile(r"(?:answer:)?[\s(\[.:]*+([a-z])[\s)\].:]*+", re.I)
+_LEADING_LETTER = re.compile(r"\(?([A-Z])[.)] ")
+_LONE_LETTER = re.compile(r"(?<![\w'’])([A-Z])(?![\w'’])(?! ?(?:\?=|=|<-))")
+
+
+def visible(text: str) -> tuple[str, bool]:
+    """The text outside think tags, and whether one was left open."""
+    kept: list[str] = []
+    start, thinking = 0, False
+    for tag in _THINK.finditer(text):
+        if tag[1]:
+            if not thinking:  # some chat templates write the opening tag themselves
+                kept.clear()
+            start, thinking = tag.end(), False
+        elif not thinking:
+            kept.append(text[start : tag.start()])
+            thinking = True
+    return "\n".join(kept if thinking else [*kept, text[start:]]), thinking
+
+
+def plain(text: str) -> str:
+    """The text without Markdown, LaTeX and JSON punctuation. A box or an answer tag becomes `answer:`."""
+    for pattern, replacement in _MARKUP:
+        text = pattern.sub(replacement, text)
+    return text.strip()
+
+
+def marked_sections(text: str) -> list[str]:
+    """What follows each answer marker, up to the next one."""
+    return MARKER.split(text)[1:]
+
+
+def read_letter(text: str, choices: int, loose: bool) -> int | None:
+    """The index of a lettered choice. `loose` also takes the last capital that stands alone."""
+    valid = ascii_uppercase[:choices]
+    found = []
+    if whole := _ONLY_LETTER.fullmatch(text):
+        found = [whole[1]]
+    elif named := [match for match in _NAMED_LETTER.finditer(text) if not _is_word(match)]:
+        answers = [match for match in named if match[0].lower().startswith("answer")]
+        found = [match[1] or match[2] for match in answers or named]
+    elif leading := _LEADING_LETTER.findall(text[:4]):
+        found = leading if len(re.findall(r"(?m)^\(?[A-Z][.)] ", text)) == 1 else []  # several are an echo
+    elif loose:
+        found = [match[1] for match in _LONE_LETTER.finditer(text) if not _is_word(match)]
+    letters = [letter.upper() for letter in found if letter.upper() in valid]
+    return valid.index(letters[-1]) if letters else None
+
+
+def _is_word(match: re.Match[str]) -> bool:
+    """Whether the capital is the `I` of `I think`, the `A` of `A swap`, or a variable with a value."""
+    after = match.string[match.end() : match.end() + 10]
+    is_word = match[1] in ("I", "A") and re.match(r" (?!is\b|because\b|since\b|as\b|seems\b)[a-z]", after)
+    return bool(is_word or re.match(r" ?\??=", after))

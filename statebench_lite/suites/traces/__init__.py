@@ -1,0 +1,1 @@
+"""StateBench: programs of assignments in four matched families."""

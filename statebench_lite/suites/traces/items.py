@@ -1,0 +1,185 @@
+"""Builds a trace item from its recipe."""
+
+import base64
+import json
+import zlib
+from functools import lru_cache
+
+import numpy as np
+
+from statebench_lite.errors import InputError
+from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
+from statebench_lite.suites import OWN_PROMPT
+from statebench_lite.suites.traces.choices import State, distractors
+from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, load_format
+from statebench_lite.suites.traces.generator import CONSTANT
+from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.strict import StrictSource
+from statebench_lite.suites.traces.trace import Trace, matched_traces
+
+
+def program_recipe(trace: Trace) -> Row:
+    """The recipe of a trace that no seed of ours gives: the program itself, packed."""
+    return {
+        "suite": "traces",
+        "program": base64.b64encode(zlib.compress(trace.program.astype("<i4").tobytes())).decode(),
+        "family": trace.family,
+        "n": trace.num_variables,
+        "values": trace.num_values,
+        "query": trace.query.tolist(),
+        "temporary": trace.has_temporary,
+        "format": DEFAULT_FORMAT,
+    }
+
+
+@lru_cache(2)  # the items of a source follow one another
+def _source(
+    item_set: str, seed: int, n: int, values: int, length: int, resets: tuple[int, int], retire: int, temporary: bool
+) -> tuple[dict[str, Trace], StrictSource | None]:
+    if item_set == "strict":
+        strict = StrictSource(seed, n, values, length, resets, retire)
+        return strict.traces, strict
+    return matched_traces(seed, n, values, length, resets, ask_temporary=temporary), None
+
+
+def _drawn(recipe: Row) -> tuple[dict[str, Trace], StrictSource | None]:
+    seed = derive_seed(recipe["seed"], "semantic", recipe["source"])
+    size = (recipe["n"], recipe["values"], recipe["length"], tuple(recipe["resets"]))
+    return _source(recipe["set"], seed, *size, recipe.get("retire", 0), recipe.get("ask_temporary", True))
+
+
+def rendering_of(recipe: Row) -> Rendering:
+    format = load_format(recipe["format"])
+    if "program" in recipe:
+        program = np.frombuffer(zlib.decompress(base64.b64decode(recipe["program"])), "<i4").reshape(-1, 3)
+        trace = Trace.checked(recipe["family"], program, recipe["n"], recipe["values"], recipe["query"], recipe["temporary"])
+        return Rendering(trace, format, (trace.instance_id, "surface"))
+    trace = _drawn(recipe)[0][recipe["family"]]
+    return Rendering(trace, format, (recipe["seed"], "surface", recipe["source"], format.name), *recipe["filler"])
+
+
+def item_rendering(item: Item) -> Rendering:
+    """The trace behind an item. For an item worded elsewhere, it speaks that item's words where the recipe has them."""
+    if not item.recipe:
+        raise InputError(f"item {item.item_id} has no recipe, so its program is not known")
+    recipe = json.loads(item.recipe)
+    rendering = rendering_of(recipe)
+    if recipe.get(OWN_PROMPT) and "words" in recipe:
+        rendering.vocabulary = type(rendering.vocabulary)(*map(tuple, recipe["words"]))
+    return rendering
+
+
+def item_id_of(recipe: Row) -> str:
+    """A hash of all that decides the item's content, so it is known before the trace is drawn."""
+    return digest(canonical_json(recipe), load_format(recipe["format"]).config_hash)
+
+
+def closing_line(names: list[str], values: list[str]) -> str:
+    return "ANSWER: " + " ".join(f"{name} ?= {value};" for name, value in zip(names, values, strict=True))
+
+
+def instruction_for(names: list[str]) -> str:
+    template = closing_line(names, ["<value>"] * len(names))
+    return f"Give every final value. Think first if you like, then close with one line of this form:\n{template}"
+
+
+def trace_measures(trace: Trace) -> Row:
+    relevant = trace.depends_on()
+    return {
+        "instance_id": trace.instance_id,
+        "num_variables": trace.num_variables,
+        "num_values": trace.num_values,
+        "num_assignments": len(trace),
+        "final_state": trace.final_state,
+        **trace.dependency,
+        **trace.sensitivity,
+        "relevant_statements": int(np.count_nonzero(relevant)),
+        "recall_distance": len(trace) - int(relevant.argmax()),
+    }
+
+
+def five_choices(rendering: Rendering, wrong: list[State], order: list[int] | None = None) -> tuple[list[str], int]:
+    order = order or rendering.choice_order(len(wrong) + 1)
+    states = [tuple(rendering.trace.final_state), *wrong]
+    return [rendering.completion(states[index]) for index in order], order.index(0)
+
+
+def build(recipe: Row, prompt: bool) -> Item:
+    rendering = rendering_of(recipe)
+    trace, family = rendering.trace, recipe["family"]
+    source_id = recipe.get("source", trace.instance_id)
+    example_id = digest(source_id, family)
+    measures = {"item_set": recipe.get("set")}
+    strict = None
+    if "program" not in recipe:
+        traces, strict = _drawn(recipe)
+        constants = np.count_nonzero(traces["periodic"].program[:, 0] == CONSTANT)
+        measures |= {"example_id": example_id, "source_example_id": source_id}
+        measures |= {"source_instance_id": traces["periodic"].instance_id}
+        measures |= {"num_resets": int(constants) - trace.num_registers}
+    seed = derive_seed(recipe.get("seed"), "distractors", example_id)
+    if strict:
+        wrong = strict.distractors(family)
+        choices, index = five_choices(rendering, wrong, np.random.default_rng(seed).permutation(len(wrong) + 1).tolist())
+    else:
+        choices, index = five_choices(rendering, distractors(trace, seed))
+    measures |= trace_measures(trace) | {
+        "filler_proportion": float(rendering.filler_proportion),
+        "filler_distraction": rendering.filler_distraction,
+        "num_filler_lines": rendering.num_filler_lines,
+    }
+    return Item(
+        item_id=item_id_of(recipe),
+        source_id=source_id,
+        suite="traces",
+        family=family,
+        format=rendering.format.name,
+        length=trace.extra_assignments,
+        prompt=rendering.prompt() if prompt else None,
+        instruction=instruction_for(rendering.answer_names) if prompt else None,
+        answer=rendering.answer(),
+        answer_names=rendering.answer_names,
+        choices=choices,
+        correct_choice_index=index,
+        recipe=canonical_json(recipe),
+        measures=measures,
+    )
+
+
+def preview(trace: Trace, rendering: Rendering) -> Row:
+    """What upstream's `sample --json` prints."""
+    config = f"{rendering.format.name}--{trace.family}"
+    wrong = distractors(trace, derive_seed(trace.seed, "preview", config, "distractors"))
+    choices, index = five_choices(rendering, wrong)
+    words = rendering.vocabulary
+    size = {"num_variables": trace.num_variables, "num_values": trace.num_values}
+    canonical = {"instance_id": trace.instance_id, "complexity": trace.family, **size, "num_assignments": len(trace)}
+    canonical |= {"operations": trace.operations(), "query": trace.query.tolist(), "final_state": trace.final_state}
+    rendered = {
+        "instance_id": trace.instance_id,
+        "formatter": rendering.format.name,
+        "formatter_config_hash": rendering.format.config_hash,
+        "prefix": rendering.prompt(),
+        "completion": rendering.completion(),
+        "complexity": trace.family,
+        **size,
+        "surface_variables": list(words.names),
+        "temporary_variable": words.names[-1],
+        "surface_values": list(words.values),
+        "num_assignments": len(trace),
+        "incorrect_completions": [rendering.completion(state) for state in wrong],
+        "choices": choices,
+        "correct_choice_index": index,
+        "filler_proportion": float(rendering.filler_proportion),
+        "actual_filler_proportion": rendering.actual_filler_proportion,
+        "filler_distraction": rendering.filler_distraction,
+        "num_filler_lines": rendering.num_filler_lines,
+    }
+    return {
+        "config_name": config,
+        "seed": trace.seed,
+        "canonical": canonical | {"temporary_variable": trace.num_variables},
+        "rendered": rendered | trace.dependency | trace.sensitivity,
+        "num_extra_assignments": trace.extra_assignments,
+        "target_extra_assignments": trace.extra_assignments,
+    }

@@ -1,0 +1,252 @@
+"""Writes a trace in a format: its statements, filler, prompt and answer."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from string import Template
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numba import njit
+
+from statebench_lite.errors import MAX_FILLER_LINES, InputError, unknown
+from statebench_lite.records import Row, derive_seed
+from statebench_lite.suites.traces import twister
+from statebench_lite.suites.traces.formatting import FILLER_LEVELS, STATEMENT_TEMPLATES, Format, Vocabulary
+from statebench_lite.suites.traces.generator import CONSTANT, COPY
+
+if TYPE_CHECKING:
+    from statebench_lite.suites.traces.trace import Trace
+
+_MAX_TABLE = 30_000  # statements worth writing out in advance
+
+
+@lru_cache(1024)
+def _compiled(text: str) -> tuple[str, frozenset[str]]:
+    """A `string.Template` as a `str.format` pattern, which is several times faster, and its placeholders."""
+    names = frozenset(Template(text).get_identifiers())
+    marked = Template(text).substitute({name: f"\0{name}\1" for name in names})
+    return marked.replace("{", "{{").replace("}", "}}").replace("\0", "{").replace("\1", "}"), names
+
+
+@njit(cache=True)
+def _join(program: np.ndarray, words: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Concatenates each statement's bytes from a table of padded 8-byte words, letting the padding be overwritten."""
+    width = words.shape[3]
+    text = np.empty(8 * width * (len(program) + 1), np.uint8)
+    end = 0
+    for at in range(len(program)):
+        kind, target, argument = program[at, 0], program[at, 1], program[at, 2]
+        for i in range(width):
+            word = words[kind, target, argument, i]
+            for byte in range(8):  # compiles to one unaligned store
+                text[np.uint64(end + 8 * i + byte)] = (word >> (8 * byte)) & 255
+        end += sizes[kind, target, argument]
+    return text[:end]
+
+
+def listed(names: Sequence[str]) -> str:
+    """`a, b, and c`."""
+    return " and ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])}, and {names[-1]}"
+
+
+def check_filler(format: Format, proportion: float, level: str | None) -> str | None:
+    """The filler level to use: none without filler, and easy where none is named."""
+    if not 0 <= proportion < 1:
+        raise InputError(f"the filler proportion must be at least 0 and below 1, not {proportion}")
+    if level is not None and level not in FILLER_LEVELS:
+        raise unknown("filler level", level, FILLER_LEVELS)
+    if not proportion:
+        return None
+    level = level or "easy"
+    if not format.variants(f"filler_{level}"):
+        raise InputError(f"the format {format.name!r} has no {level} filler. Every built-in format has, such as ruler")
+    return level
+
+
+class Rendering:
+    """One trace in one format. Random draws happen on first use, in upstream's order: words, filler, choices."""
+
+    def __init__(
+        self,
+        trace: "Trace",
+        format: Format,
+        seed_parts: tuple[object, ...],
+        filler_proportion: float = 0.0,
+        filler_distraction: str | None = None,
+    ) -> None:
+        if trace.vocabulary is None or trace.family == "solvable":
+            format.require(trace.family, trace.num_variables, trace.num_values)
+        self.trace, self.format, self._seed_parts = trace, format, seed_parts
+        self.filler_distraction = check_filler(format, filler_proportion, filler_distraction)
+        self.filler_proportion = filler_proportion
+        self.num_filler_lines = 0
+        if filler_proportion:
+            self.num_filler_lines = max(1, round(self._real_lines * filler_proportion / (1 - filler_proportion)))
+            if self.num_filler_lines > MAX_FILLER_LINES:
+                raise InputError(f"that is {self.num_filler_lines:,} filler lines; the limit is {MAX_FILLER_LINES:,}")
+        self.vocabulary = trace.vocabulary or self._choose_vocabulary()
+
+    @property
+    def _real_lines(self) -> int:
+        blocks = self.format.spec["layout"]["prompt_blocks"]
+        return len(self.trace) + sum(bool(self.format.variants(block)) for block in blocks if block != "program")
+
+    @property
+    def actual_filler_proportion(self) -> float:
+        return self.num_filler_lines / (self.num_filler_lines + self._real_lines)
+
+    @cached_property
+    def _rng(self) -> np.ndarray:
+        return twister.seeded(derive_seed(*self._seed_parts))
+
+    def _choose_vocabulary(self) -> Vocabulary:
+        n, num_values, memo = self.trace.num_variables, self.trace.num_values, self.format.memo
+        if (n, num_values) in memo:
+            return memo[n, num_values]
+        words = self.format.spec["vocabulary"]
+        names, values = self.format.names(n), self.format.values(num_values)
+        if words["variable_selection"] != "prefix":
+            names = [names[i] for i in twister.sample(self._rng, len(names), n)]
+        if words["value_selection"] != "prefix":
+            values = [str(1_000_000 + value) for value in twister.sample(self._rng, 9_000_000, num_values).tolist()]
+        vocabulary = Vocabulary((*names[:n], words["temporary_variable"]), tuple(values))
+        if not self.format.draws_vocabulary:
+            memo[n, num_values] = vocabulary
+        return vocabulary
+
+    @cached_property
+    def filler(self) -> np.ndarray:
+        """One row a filler line: how many statements precede it, and the register and value it may mention."""
+        count, statements = self.num_filler_lines, len(self.trace)
+        lines = np.zeros((count, 3), np.int64)
+        if count:
+            self._corpus_start = twister.below(self._rng, len(self.format.corpus)) if self.format.corpus else 0
+            if self.filler_distraction != "easy":
+                lines[:, 1:] = twister.pairs_below(self._rng, count, self.trace.num_registers, self.trace.num_values)
+            is_filler = np.ones(statements + count, bool)
+            is_filler[twister.sample(self._rng, statements + count, statements)] = False
+            lines[:, 0] = np.flatnonzero(is_filler) - np.arange(count)
+        return lines
+
+    def stale_lines(self) -> np.ndarray:
+        """The rows of `filler` whose text pairs a register with a value."""
+        variants = self.format.variants(f"filler_{self.filler_distraction}") if self.num_filler_lines else []
+        shown = any({"variable", "value"} <= _compiled(variant["text"])[1] for variant in variants)
+        return self.filler if shown else self.filler[:0]
+
+    def choice_order(self, count: int) -> list[int]:
+        self.filler  # noqa: B018  (its draws come first)
+        return twister.shuffled(self._rng.copy(), count).tolist()
+
+    @cached_property
+    def _context(self) -> Row:
+        trace = self.trace
+        return {
+            "num_variables": trace.num_variables,
+            "num_values": trace.num_values,
+            "modulus": trace.num_values,
+            "num_assignments": len(trace),
+            "complexity": trace.family,
+            "query_count": len(trace.query),
+            "query_variables": listed(self.answer_names),
+        }
+
+    def _fill(self, template: str, position: int = 0, **fields: object) -> str:
+        variants = self.format.variants(template)
+        if not variants:
+            return ""
+        variant = variants[0]
+        if len(variants) > 1:  # seeded by position, so a window shows the same words as the whole prompt
+            draw = derive_seed(*self._seed_parts, template, position) / 2**64 * sum(v["weight"] for v in variants)
+            for variant in variants:
+                if (draw := draw - variant["weight"]) < 0:
+                    break
+        pattern, names = _compiled(variant["text"])
+        return pattern.format_map(fields if names <= fields.keys() else self._context | fields)
+
+    def _statement(self, kind: int, target: int, argument: int, position: int = 0) -> str:
+        names, template = self.vocabulary.names, STATEMENT_TEMPLATES[kind]
+        if kind == CONSTANT:
+            return self._fill(template, position, target=names[target], value=self.vocabulary.values[argument])
+        if kind == COPY:
+            return self._fill(template, position, target=names[target], source=names[argument])
+        return self._fill(template, position, target=names[target], delta=argument, modulus=self.trace.num_values)
+
+    def statements(self, start: int = 0, stop: int | None = None) -> list[str]:
+        program = self.trace.program[start:stop]
+        if self.format.has_variants or len(program) < 256:
+            return [self._statement(*row, at) for at, row in enumerate(program.tolist(), start)]  # type: ignore[call-arg]
+        codes = program.astype(np.int64) @ np.array([1 << 60, 1 << 32, 1])
+        _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+        return np.array([self._statement(*row) for row in program[first].tolist()], object)[inverse].tolist()
+
+    def _table(self, separator: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """Every possible statement as bytes, where it is the same for all traces of this size and they are few."""
+        registers, num_values, format = self.trace.num_registers, self.trace.num_values, self.format
+        if self.trace.vocabulary:
+            return None
+        key = ("table", registers, num_values)
+        if key not in format.memo:
+            texts = [variant["text"] for name in STATEMENT_TEMPLATES for variant in format.variants(name)]
+            used = frozenset().union(*(_compiled(text)[1] for text in texts))
+            varies = used - {"target", "value", "source", "delta", "modulus"}
+            shape = (3, registers, max(registers, num_values))
+            format.memo[key] = None
+            if not (varies or format.has_variants or format.draws_vocabulary or np.prod(shape) > _MAX_TABLE):
+                lines = [
+                    (self._statement(kind, target, argument) + separator).encode()
+                    if argument < (registers if kind == COPY else num_values)
+                    else b""
+                    for kind, target, argument in np.ndindex(shape)
+                ]
+                width = -(-max(map(len, lines)) // 8) * 8
+                words = np.frombuffer(b"".join(line.ljust(width) for line in lines), "<i8").reshape(*shape, -1)
+                format.memo[key] = words, np.array([len(line) for line in lines], np.int32).reshape(shape)
+        return format.memo[key]
+
+    def _program(self) -> str:
+        separator = self.format.spec["layout"]["instruction_separator"]
+        if not self.num_filler_lines:
+            if table := self._table(separator):
+                text = _join(self.trace.program, *table).data
+                return str(text[: len(text) - len(separator.encode())], "utf-8")
+            return separator.join(self.statements())
+        statements, filler = self.statements(), self.filler
+        dots = "." * round(sum(map(len, statements)) / len(statements))
+        names, values, corpus = self.vocabulary.names, self.vocabulary.values, self.format.corpus or [""]
+        lines = np.empty(len(statements) + len(filler), object)
+        is_filler = np.zeros(len(lines), bool)
+        is_filler[filler[:, 0] + np.arange(len(filler))] = True
+        lines[~is_filler] = statements
+        lines[is_filler] = [
+            self._fill(
+                f"filler_{self.filler_distraction}",
+                index,
+                filler_index=index + 1,
+                filler_dots=dots,
+                filler_text=corpus[(self._corpus_start + index) % len(corpus)],
+                variable=names[register],
+                value=values[value],
+            )
+            for index, (_, register, value) in enumerate(filler.tolist())
+        ]
+        return "\n".join(lines.tolist())
+
+    def prompt(self) -> str:
+        layout = self.format.spec["layout"]
+        blocks = [self._program() if block == "program" else self._fill(block) for block in layout["prompt_blocks"]]
+        return layout["block_separator"].join(filter(None, blocks)) + "\n" * layout["trailing_newline"]
+
+    @property
+    def answer_names(self) -> list[str]:
+        return [self.vocabulary.names[register] for register in self.trace.query.tolist()]
+
+    def answer(self, state: Sequence[int] | None = None) -> list[str]:
+        """The words for the queried registers in `state`, by default the final one."""
+        state = self.trace.final_state if state is None else state
+        return [self.vocabulary.values[state[register]] for register in self.trace.query.tolist()]
+
+    def completion(self, state: Sequence[int] | None = None) -> str:
+        pairs = enumerate(zip(self.answer_names, self.answer(state), strict=True))
+        clauses = [self._fill("state_assertion", at, variable=name, value=value) for at, (name, value) in pairs]
+        return self.format.spec["layout"]["completion_separator"].join(clauses)
