@@ -27,4 +27,32 @@ instruct() {
   statebench-lite run $smol-Instruct written.jsonl --mode generate --max-tokens 64
 }
 
+baselines() {
+  grid ladder.jsonl --lengths 4,8,16,32,64,256,1024,4096 --samples 24
+  for rule in chance first-value last-literal slip-0.01; do statebench-lite run baseline/$rule ladder.jsonl; done
+  # Resets at a fixed length part sensitivity from length, and a second variable count gives something to control for.
+  statebench-lite generate traces --no-prompts --out resets.jsonl --family solvable,periodic \
+    --num-variables 4,8 --lengths 256 --resets 0,4,16,64 --samples 24
+  statebench-lite run baseline/slip-0.01 resets.jsonl
+  grid written-ladder.jsonl --lengths 4,16,64,256,1024,4096 --samples 24
+  for rule in last-literal slip-0.01; do statebench-lite run baseline/$rule written-ladder.jsonl --mode generate; done
+}
+
+stories() {
+  statebench-lite generate stories --no-prompts --out stories.jsonl
+  for rule in most-common first-mention last-mention reality; do statebench-lite run baseline/$rule stories.jsonl; done
+  statebench-lite generate stories --no-prompts --out stories-some.jsonl --samples 15
+  statebench-lite run $smol-Instruct stories-some.jsonl
+}
+
+automata() {
+  statebench-lite generate automata --no-prompts --out frozen.jsonl
+  statebench-lite generate automata --no-prompts --out holdout.jsonl --seed 43
+  for items in frozen.jsonl holdout.jsonl; do
+    for rule in chance all-zero all-one unchanged; do statebench-lite run baseline/$rule $items; done
+  done
+}
+
+trained() { statebench-lite train --seeds 0,1,2; }
+
 for part in ${@:-pretrained instruct baselines stories automata trained}; do $part; done

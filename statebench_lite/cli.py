@@ -126,7 +126,9 @@ def generate(
     filler_proportion: Annotated[str | None, _text("Shares of lines that are filler.", "0,0.5")] = None,
     filler_distraction: Annotated[str | None, _text("Filler levels: easy, medium, hard.")] = None,
     retire: Annotated[int | None, Option(help="strict: variables that are left alone early.")] = None,
-    reveal_on_entry: Annotated[bool, Option("--reveal-on-entry", help="stories: entering shows what is where.")] = False,
+    reveal_on_entry: Annotated[
+        bool, Option("--reveal-on-entry", help="stories: entering shows what is where.")
+    ] = False,
     penalty: Annotated[float | None, Option(help="stories: what a wrong answer costs. Default: 1.")] = None,
     size: Annotated[str | None, _text("automata: the board, such as 9x9, or 40 for a ring.", "SIZE")] = None,
     density: Annotated[float | None, Option(help="automata: the share of cells that start live.")] = None,
@@ -156,7 +158,9 @@ def generate(
 def run(
     model: Annotated[str, Argument(help="baseline/NAME, hf/ID, or an Inspect model name such as openai/gpt-5.")],
     items: Annotated[Path, Argument(help="A file from `generate`, or one of upstream's.")],
-    mode: Annotated[str | None, _text("Default: choice for hf/ and baseline/, if the items have choices.", "choice|generate")] = None,
+    mode: Annotated[
+        str | None, _text("Default: choice for hf/ and baseline/, if the items have choices.", "choice|generate")
+    ] = None,
     name: Annotated[str | None, Option(help="What to call the model in results.")] = None,
     max_tokens: Annotated[int | None, Option(help="Output budget. Default: 16,384, or 96,000 for automata.")] = None,
     seed: Annotated[int, Option(help="For baselines.")] = 0,
@@ -237,7 +241,9 @@ def regrade(data: Data = None) -> None:
 
 @app.command()
 def figures(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME...]", help="Entries or figures of figures.toml.")] = None,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME...]", help="Entries or figures of figures.toml.")
+    ] = None,
     parameter: Annotated[list[str] | None, Option("--parameter", "-p", metavar="KEY=VALUE")] = None,
     formats: Annotated[str, Option(metavar="svg,png,pdf")] = "svg",
     force: Annotated[bool, Option("--force", help="Rebuild even what is up to date.")] = False,
@@ -263,7 +269,9 @@ def audit(items: Path, by: Annotated[str, Option(metavar="A,B")] = "family,num_v
 
 @app.command()
 def train(
-    architecture: Annotated[str | None, _text("transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm. Default: all.")] = None,
+    architecture: Annotated[
+        str | None, _text("transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm. Default: all.")
+    ] = None,
     family: Annotated[str | None, _text("Families, periodic-curriculum or solvable-strict. Default: all.")] = None,
     seeds: Annotated[str, Option(metavar="0,1,2")] = "0",
     learning_rates: Annotated[str | None, _text("The rates to search.")] = None,

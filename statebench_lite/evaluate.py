@@ -41,7 +41,9 @@ class RunReport:
             )
         statuses = "".join(f", {count:,} {status}" for status, count in sorted(self.statuses.items()))
         failed = f"\nLast error: {self.last_error}\nRun it again to retry the errors." if self.statuses["error"] else ""
-        return f"{head}, {self.statuses.total():,} new ({self.correct:,} correct{statuses}) in run {self.run_id}{failed}"
+        return (
+            f"{head}, {self.statuses.total():,} new ({self.correct:,} correct{statuses}) in run {self.run_id}{failed}"
+        )
 
     __repr__ = __str__
 

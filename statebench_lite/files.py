@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
 
+DATA_VARIABLE = "STATEBENCH_LITE_DATA"
+OUTPUT_VARIABLE = "STATEBENCH_LITE_OUTPUT"  # a rebuild's scratch folder
+FORMATS_VARIABLE = "STATEBENCH_LITE_FORMATS"
 _GROUP_ROWS = 120_000
 _GROUP_BYTES = 32 * 2**20
 
@@ -117,3 +120,18 @@ def check_writable(folder: Path) -> None:
     finally:
         if probe.exists():
             probe.unlink()
+
+
+def fits(value: object, kind: str) -> bool:
+    """Whether a Python value can be stored in a column of the DuckDB type `kind`."""
+    if kind.endswith("[]"):
+        return isinstance(value, list) and all(part is None or fits(part, kind[:-2]) for part in value)
+    if kind == "BIGINT":
+        return type(value) is int and abs(value) < 2**63
+    return type(value) in {"VARCHAR": (str,), "DOUBLE": (int, float), "BOOLEAN": (bool,)}[kind]
+
+
+def starter_folder() -> Path:
+    """The notebooks, data and figures that ship with the package."""
+    package = Path(__file__).parent
+    return package / "starter" if (package / "starter").is_dir() else package.parent

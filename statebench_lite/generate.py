@@ -2,20 +2,15 @@
 
 import inspect
 import json
-import multiprocessing
-import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm.auto import tqdm
 
-from statebench_lite import files
+from statebench_lite import files, parallel
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.records import ITEM_COLUMNS, Item, Row
 from statebench_lite.suites import ITEM_SETS, Suite, suite_named
@@ -24,7 +19,6 @@ from statebench_lite.suites import ITEM_SETS, Suite, suite_named
 _ITEM_WORK = 4_000
 _CHUNK_WORK = 400_000
 _CHUNKS_WORTH_A_POOL = 40
-T = TypeVar("T")
 
 
 def _suite(item_set: str) -> Suite:
@@ -70,33 +64,6 @@ def _build(item_set: str, prompts: bool, as_lines: bool, recipes: list[Row]) -> 
     return len(rows), files.arrow_table(rows, ITEM_COLUMNS)
 
 
-def _exit_with_parent() -> None:
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def in_order(work: Callable[[Any], T], tasks: Iterable[Any], jobs: int, ahead: int) -> Iterator[T]:
-    """Maps `work` over the tasks in `jobs` processes, at most `ahead` tasks ahead of the caller."""
-    if min(jobs, ahead) <= 1:
-        yield from map(work, tasks)
-        return
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _exit_with_parent)
-    flying: deque[Future[T]] = deque()
-    try:
-        for task in tasks:
-            flying.append(pool.submit(work, task))
-            if len(flying) > ahead:
-                yield flying.popleft().result()
-        while flying:
-            yield flying.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def write(item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs: int, options: Row) -> int:
     """Writes the set to a JSONL or Parquet file, and returns how many items it has."""
     if out.suffix not in (".jsonl", ".parquet"):
@@ -110,7 +77,7 @@ def write(item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs:
         first = list(islice(chunks, _CHUNKS_WORTH_A_POOL))
         processes = jobs if len(first) == _CHUNKS_WORTH_A_POOL else 1
         with tqdm(unit=" items", disable=None, leave=False) as progress:
-            for count, piece in in_order(build, chain(first, chunks), processes, ahead=2 * jobs):
+            for count, piece in parallel.in_order(build, chain(first, chunks), processes, ahead=2 * jobs):
                 total += count
                 progress.update(count)
                 yield piece

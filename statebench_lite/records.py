@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -209,3 +210,21 @@ def trace_family(name: str) -> str:
 
 def trained_name(architecture: str, trained_on: str) -> str:
     return f"{architecture} [{trained_on}]"
+
+
+# The stop reasons of Inspect, OpenAI and Anthropic that mean anything but a finished reply.
+STOP_STATUSES = {
+    **dict.fromkeys(
+        ("max_tokens", "length", "max_output_tokens", "incomplete", "model_context_window_exceeded"), "truncated"
+    ),
+    **dict.fromkeys(("content_filter", "refusal"), "refused"),
+    "model_length": "too_long",
+}
+
+
+def without_secrets(text: str) -> str:
+    """Blanks the values of key-like environment variables, and the credentials and queries of URLs."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper()):
+            text = text.replace(value, "[hidden]")
+    return re.sub(r"(https?://)(?:[^\s/@]{1,512}@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)

@@ -25,10 +25,17 @@ import pyarrow as pa
 
 from statebench_lite import __version__, files
 from statebench_lite.errors import InputError
-from statebench_lite.records import COUNT_COLUMNS, ITEM_COLUMNS, RESULT_COLUMNS, Row, canonical_json, digest
+from statebench_lite.records import (
+    COUNT_COLUMNS,
+    ITEM_COLUMNS,
+    RESULT_COLUMNS,
+    Row,
+    canonical_json,
+    digest,
+    without_secrets,
+)
 
 FORMAT_VERSION = 1
-DATA_VARIABLE = "STATEBENCH_LITE_DATA"
 TABLES = {"results": RESULT_COLUMNS, "counts": COUNT_COLUMNS, "items": ITEM_COLUMNS}
 _RUNS_VIEW = {
     **dict.fromkeys(("run_id", "model", "origin", "revision", "settings", "versions", "command"), "VARCHAR"),
@@ -50,7 +57,7 @@ class DamagedFileWarning(UserWarning):
 
 
 def data_folder(path: str | Path | None = None) -> Path:
-    if chosen := path or os.environ.get(DATA_VARIABLE):
+    if chosen := path or os.environ.get(files.DATA_VARIABLE):
         return Path(chosen).expanduser().absolute()
     here = Path.cwd()
     return (here.parent if here.name == "notebooks" and not (here / "data").exists() else here) / "data"
@@ -86,14 +93,6 @@ def describe_run(run_id: str, models: list[str], origin: str, packages: Iterable
         "command": shlex.join(["statebench-lite", *arguments]) if from_command_line else None,
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
     } | details
-
-
-def without_secrets(text: str) -> str:
-    """Blanks the values of key-like environment variables, and the credentials and queries of URLs."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper()):
-            text = text.replace(value, "[hidden]")
-    return re.sub(r"(https?://)(?:[^\s/@]{1,512}@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
 
 
 def write_run(folder: Path, run: Row) -> None:
@@ -159,6 +158,7 @@ class Store:
             raise InputError(f"{self.path} is a file, and the store is a folder")
         self.runs: dict[str, Row] = {}
         self.parts: dict[str, list[Path]] = {}
+        self._superseded: set[str] = set()
         self._connection = duckdb.connect()
         self._connection.execute("set enable_progress_bar = false")
         self._lock = threading.Lock()
@@ -195,6 +195,24 @@ class Store:
                 if self.parts == seen:
                     raise InputError(str(error)) from None
         raise InputError(f"{self.path} kept changing during the query. Try again")
+
+    def holds(self, run_id: str) -> bool:
+        """Whether the run is here and whole, or was replaced by one that has its rows."""
+        return bool(self.parts.get(run_id)) or run_id in self._superseded
+
+    def adopt(self, folder: Path) -> None:
+        """Moves a finished run into the store. Over a damaged copy of the same run, it moves file by file."""
+        target = self.run_folder(folder.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.rename(target)
+        except OSError:
+            self.refresh()
+            if not target.is_dir():
+                raise
+            if not self.parts.get(folder.name):  # otherwise another process has just loaded the same file
+                for file in sorted(folder.iterdir()):
+                    file.replace(target / file.name)
 
     def compact(self, run_id: str) -> None:
         self.refresh()
@@ -240,8 +258,8 @@ class Store:
             elif run := self._check(folder / "run.json", _read_run):
                 whole = [part for part in listed if self._check(part, lambda p: _is_whole(p, thorough), thorough)]
                 runs[folder.name], parts[folder.name] = run, whole
-        replaced = {old for name, run in runs.items() if parts[name] for old in run.get("supersedes", [])}
-        current = [name for name in runs if name not in replaced]
+        self._superseded = {old for name, run in runs.items() if parts[name] for old in run.get("supersedes", [])}
+        current = [name for name in runs if name not in self._superseded]
         return {name: runs[name] for name in current}, {name: parts[name] for name in current}
 
     def _create_views(self, runs: dict[str, Row], parts: dict[str, list[Path]]) -> None:
@@ -267,9 +285,10 @@ class Store:
                 create or replace table runs as select * from listed_runs;
                 create or replace view results as {union("results")};
                 create or replace view counts as {union("counts")};
+                create or replace view loaded_items as {union("items")};
                 create or replace view items as
-                    select * from ({union("items")} union all select {item_columns} from results)
-                    qualify row_number() over (partition by item_id order by answer is null) = 1;
+                    select * from (select * from loaded_items union all select {item_columns} from results)
+                    qualify row_number() over (partition by item_id order by answer is null, choices is null) = 1;
                 commit""")
 
 
@@ -281,7 +300,9 @@ def _read_run(path: Path) -> Row | None:
                 f"{path} has store format {run['format_version']}, and this statebench-lite reads up to "
                 f"{FORMAT_VERSION}. Upgrade statebench-lite, or move that run out of the store"
             )
-        files.arrow_table([{name: run.get(name) for name in _RUNS_VIEW if name not in ("settings", "versions")}], _RUNS_VIEW)
+        files.arrow_table(
+            [{name: run.get(name) for name in _RUNS_VIEW if name not in ("settings", "versions")}], _RUNS_VIEW
+        )
         return run if all(isinstance(name, str) for name in (run["origin"], *run["models"])) else None
     except InputError:
         raise

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from statebench_lite import files, generate, store
+from statebench_lite import files, generate, parallel, store
 from statebench_lite.errors import MAX_LENGTH, InputError, check_range, missing_extra, unknown
 from statebench_lite.evaluate import RunWriter
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Item, Reply, Row, known_family, trained_name
@@ -53,7 +53,11 @@ class Job:
         torch.set_num_threads(1)  # a sum then has one order, whatever --jobs is
         torch.set_flush_denormal(True)
         label = f"{self.architecture}-{self.condition}"
-        path = self.data / "checkpoints" / f"{store.run_name(label, self.seed, self.learning_rate, asdict(self.budget))}.pt"
+        path = (
+            self.data
+            / "checkpoints"
+            / f"{store.run_name(label, self.seed, self.learning_rate, asdict(self.budget))}.pt"
+        )
         if not path.exists():
             network, loss = fit(self.architecture, self.condition, self.budget, self.learning_rate, self.seed)
             with files.replacing(path) as temporary, temporary.open("wb") as file:
@@ -166,13 +170,13 @@ def experiment(
     trials = [Job(name, "periodic", 0, rate, budget, db.path) for name in names for rate in rates]
     trials = [job for job in trials if len(rates) > 1 and any(name == job.architecture for name, _, _ in wanted)]
     losses: dict[str, dict[float, float]] = {name: {} for name in names}
-    searched = generate.in_order(_validation_loss, trials, processes, len(trials))
+    searched = parallel.in_order(_validation_loss, trials, processes, len(trials))
     for job, loss in tqdm(zip(trials, searched, strict=True), "learning rates", len(trials), disable=not trials):
         losses[job.architecture][job.learning_rate] = loss
     best = {name: min(tried, key=tried.__getitem__, default=rates[0]) for name, tried in losses.items()}
 
     jobs = [Job(name, condition, seed, best[name], budget, db.path) for name, seed, condition in wanted]
-    tested = generate.in_order(_test_job, [(job, test_length) for job in jobs], processes, len(jobs))
+    tested = parallel.in_order(_test_job, [(job, test_length) for job in jobs], processes, len(jobs))
     for job, rows in tqdm(zip(jobs, tested, strict=True), "networks", len(jobs), disable=not jobs):
         name, label, run_id = job.architecture, ARCHITECTURES[job.architecture], run_ids[job.architecture, job.seed]
         own = {"architecture": label, "seed": job.seed, "learning_rate": best[name], "validation_loss": losses[name]}

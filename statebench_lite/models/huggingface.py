@@ -70,7 +70,9 @@ class Runner:
         if folder.is_dir():
             found = sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.iterdir())
             return f"local-{digest(found, size=12)}"
-        return Path(transformers.utils.cached_file(self.model_id, "config.json", revision=self.settings.revision)).parent.name
+        return Path(
+            transformers.utils.cached_file(self.model_id, "config.json", revision=self.settings.revision)
+        ).parent.name
 
     def encode(self, text: str) -> list[int]:
         return self.start + self.tokenizer(text, add_special_tokens=False)["input_ids"]
@@ -171,7 +173,9 @@ class Runner:
 
 def load(name: str, settings: Settings) -> Model:
     if settings.reasoning_effort or settings.temperature:
-        raise InputError("hf/ models decode greedily. For sampling or a reasoning effort, serve the model behind an API")
+        raise InputError(
+            "hf/ models decode greedily. For sampling or a reasoning effort, serve the model behind an API"
+        )
     runner = Runner(name.partition("/")[2], settings)
     identity: dict[str, Any] = {"dtype": settings.dtype}
     if settings.mode == "generate":

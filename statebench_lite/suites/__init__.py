@@ -70,7 +70,9 @@ def verified(item: Item) -> Item:
     if all(value is None or value == original for value, original in zip(given, expected, strict=True)):
         return replace(built, item_id=item.item_id, measures=built.measures | item.measures)
     item = completed(item)
-    return replace(item, item_id=digest(item.item_id, json.dumps(given)), recipe=json.dumps(recipe | {OWN_PROMPT: True}))
+    return replace(
+        item, item_id=digest(item.item_id, json.dumps(given)), recipe=json.dumps(recipe | {OWN_PROMPT: True})
+    )
 
 
 def stored_row(item: Item) -> Row:

@@ -5,13 +5,15 @@ import time
 from string import ascii_uppercase
 
 from statebench_lite.records import LEFT_OUT, Grade, Item, Reply, Row
-from statebench_lite.suites import Answer, replies, stored_row, suite_named
+from statebench_lite.suites import SUITES, Answer, replies, stored_row, suite_named
 
 
 def chat_prompt(item: Item, mode: str) -> str:
     """The one message that a chat model gets."""
     if mode == "choice":
-        options = "\n".join(f"{letter}. {text}" for letter, text in zip(ascii_uppercase, item.choices or [], strict=False))
+        options = "\n".join(
+            f"{letter}. {text}" for letter, text in zip(ascii_uppercase, item.choices or [], strict=False)
+        )
         return f"{item.prompt}\n\nWhich of these is right?\n{options}\n\nReply with its letter and nothing else."
     return "\n\n".join(filter(None, (item.prompt, item.instruction)))
 
@@ -24,7 +26,8 @@ def can_grade(item: Item, reply: Reply) -> bool:
         return False
     if reply.mode == "choice":
         return bool(item.choices) and item.correct_choice_index is not None
-    return bool(item.answer)
+    # Another benchmark knows its own way of reading a reply better than we do.
+    return bool(item.answer) and (reply.their_correct is None or item.suite in SUITES and bool(item.answer_names))
 
 
 def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
@@ -42,7 +45,9 @@ def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
     index, prediction = None, None
     if reply.logprobs:
         tokens = reply.choice_tokens or [1] * options
-        scores = [-math.inf if math.isnan(s) else s / max(count, 1) for s, count in zip(reply.logprobs, tokens, strict=True)]
+        scores = [
+            -math.inf if math.isnan(s) else s / max(count, 1) for s, count in zip(reply.logprobs, tokens, strict=True)
+        ]
         index = scores.index(max(scores))
     else:
         text, unclosed = replies.visible(reply.response or "")
@@ -74,10 +79,12 @@ def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
 def read_answer(item: Item, text: str) -> Answer | None:
     if not item.answer:
         return None
-    if suite := suite_named(item.suite):
+    if item.answer_names and (suite := suite_named(item.suite)):
         return suite.read(item, text)
     stated = (replies.marked_sections(text) or [text])[-1].strip(" .\n")  # another benchmark: the bare answer counts
-    return [item.answer[0] if stated.casefold() == item.answer[0].casefold() else stated] if stated else None
+    if stated.casefold() == " ".join(item.answer).casefold():
+        return list(item.answer)
+    return [stated, *[None] * (len(item.answer) - 1)] if stated else None
 
 
 def _read(item: Item, text: str, mode: str) -> tuple[int | None, Answer | None]:

@@ -15,7 +15,9 @@ _MARKUP = [
     (re.compile(r"[*`$\"“”\\]|(?<![^\W_])['_]|['_](?![^\W_])"), ""),
     (re.compile(r" {2,}"), " "),
 ]
-MARKER = re.compile(r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M)
+MARKER = re.compile(
+    r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M
+)
 ABSTENTION = re.compile(
     r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how)\b)"
     r"|(?:can ?not|can['’]t|unable to|impossible to) (?:be )?(?:determine|tell|say|answer)d?"

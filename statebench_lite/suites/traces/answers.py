@@ -1,6 +1,6 @@
 """Reads the final values out of a reply.
 
-    "so ANSWER: a ?= 07; b = 3, TMP: 3"  ->  ["7", "3", "3"]
+"so ANSWER: a ?= 07; b = 3, TMP: 3"  ->  ["7", "3", "3"]
 """
 
 import json
@@ -97,7 +97,9 @@ def _wording(format: str) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, 
     """A format's values, its answer clauses and its constant statements."""
     loaded = load_format(json.loads(format))
     answers, constants = (
-        tuple(Template(v["text"]).safe_substitute(variable="\1", target="\1", value="\2") for v in loaded.variants(name))
+        tuple(
+            Template(v["text"]).safe_substitute(variable="\1", target="\1", value="\2") for v in loaded.variants(name)
+        )
         for name in ("state_assertion", "assign_constant")
     )
     return tuple(loaded.spec["vocabulary"]["values"]), tuple(filter(None, map(_sentence, answers))), constants

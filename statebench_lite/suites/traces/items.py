@@ -52,7 +52,9 @@ def rendering_of(recipe: Row) -> Rendering:
     format = load_format(recipe["format"])
     if "program" in recipe:
         program = np.frombuffer(zlib.decompress(base64.b64decode(recipe["program"])), "<i4").reshape(-1, 3)
-        trace = Trace.checked(recipe["family"], program, recipe["n"], recipe["values"], recipe["query"], recipe["temporary"])
+        trace = Trace.checked(
+            recipe["family"], program, recipe["n"], recipe["values"], recipe["query"], recipe["temporary"]
+        )
         return Rendering(trace, format, (trace.instance_id, "surface"))
     trace = _drawn(recipe)[0][recipe["family"]]
     return Rendering(trace, format, (recipe["seed"], "surface", recipe["source"], format.name), *recipe["filler"])
@@ -120,7 +122,9 @@ def build(recipe: Row, prompt: bool) -> Item:
     seed = derive_seed(recipe.get("seed"), "distractors", example_id)
     if strict:
         wrong = strict.distractors(family)
-        choices, index = five_choices(rendering, wrong, np.random.default_rng(seed).permutation(len(wrong) + 1).tolist())
+        choices, index = five_choices(
+            rendering, wrong, np.random.default_rng(seed).permutation(len(wrong) + 1).tolist()
+        )
     else:
         choices, index = five_choices(rendering, distractors(trace, seed))
     measures |= trace_measures(trace) | {

@@ -32,7 +32,8 @@ def _dealt(kinds: Sequence, count: int, rng: random.Random) -> list:
 def _release_block(condition: int, n: int) -> Iterator[tuple[int | None, Filler]]:
     """Each source's target length and filler. Condition 0 has a fixed length, and so no target."""
     length_rng, filler_rng = (
-        random.Random(derive_seed(RELEASE_SEED, plan, "test", condition, n)) for plan in ("assignment-plan", "filler-plan")
+        random.Random(derive_seed(RELEASE_SEED, plan, "test", condition, n))
+        for plan in ("assignment-plan", "filler-plan")
     )
     if condition == 0:
         variants = [(0.0, None), *product((0.25, 0.5, 0.75, 0.9), FILLER_LEVELS)]

@@ -204,37 +204,52 @@ class Rendering:
                 format.memo[key] = words, np.array([len(line) for line in lines], np.int32).reshape(shape)
         return format.memo[key]
 
-    def _program(self) -> str:
-        separator = self.format.spec["layout"]["instruction_separator"]
-        if not self.num_filler_lines:
-            if table := self._table(separator):
-                text = _join(self.trace.program, *table).data
-                return str(text[: len(text) - len(separator.encode())], "utf-8")
-            return separator.join(self.statements())
-        statements, filler = self.statements(), self.filler
-        dots = "." * round(sum(map(len, statements)) / len(statements))
+    def _lines(self, start: int, stop: int) -> list[str]:
+        """A stretch of the program's lines, filler included."""
+        positions = self.filler[:, 0] + np.arange(self.num_filler_lines)
+        first, last = np.searchsorted(positions, [start, stop]).tolist()
+        lines, is_filler = np.empty(stop - start, object), np.zeros(stop - start, bool)
+        is_filler[positions[first:last] - start] = True
+        lines[~is_filler] = self.statements(start - first, stop - last)
         names, values, corpus = self.vocabulary.names, self.vocabulary.values, self.format.corpus or [""]
-        lines = np.empty(len(statements) + len(filler), object)
-        is_filler = np.zeros(len(lines), bool)
-        is_filler[filler[:, 0] + np.arange(len(filler))] = True
-        lines[~is_filler] = statements
         lines[is_filler] = [
             self._fill(
                 f"filler_{self.filler_distraction}",
                 index,
                 filler_index=index + 1,
-                filler_dots=dots,
+                filler_dots=self._dots,
                 filler_text=corpus[(self._corpus_start + index) % len(corpus)],
                 variable=names[register],
                 value=values[value],
             )
-            for index, (_, register, value) in enumerate(filler.tolist())
+            for index, (_, register, value) in enumerate(self.filler[first:last].tolist(), first)
         ]
-        return "\n".join(lines.tolist())
+        return lines.tolist()
 
-    def prompt(self) -> str:
+    @cached_property
+    def _dots(self) -> str:
+        variants = self.format.variants(f"filler_{self.filler_distraction}")
+        if not any("filler_dots" in _compiled(variant["text"])[1] for variant in variants):
+            return ""
+        return "." * round(sum(map(len, self.statements())) / len(self.trace))
+
+    def _program(self, most_lines: int | None) -> str:
+        separator = "\n" if self.num_filler_lines else self.format.spec["layout"]["instruction_separator"]
+        total = len(self.trace) + self.num_filler_lines
+        if most_lines and total > most_lines:
+            half = most_lines // 2
+            gap = f"[… {total - 2 * half:,} lines are not shown here …]"
+            return separator.join([*self._lines(0, half), gap, *self._lines(total - half, total)])
+        if not self.num_filler_lines and (table := self._table(separator)):
+            return str(_join(self.trace.program, *table)[: -len(separator.encode()) or None], "utf-8")
+        return separator.join(self._lines(0, total))
+
+    def prompt(self, most_lines: int | None = None) -> str:
+        """With `most_lines`, an excerpt for people to read: a longer program loses its middle."""
         layout = self.format.spec["layout"]
-        blocks = [self._program() if block == "program" else self._fill(block) for block in layout["prompt_blocks"]]
+        blocks = [
+            self._program(most_lines) if name == "program" else self._fill(name) for name in layout["prompt_blocks"]
+        ]
         return layout["block_separator"].join(filter(None, blocks)) + "\n" * layout["trailing_newline"]
 
     @property

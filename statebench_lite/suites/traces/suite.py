@@ -1,6 +1,6 @@
 """The trace suite's entry in the table of suites, with its baselines.
 
-    a <- 3; b <- 7; TMP <- 0; TMP <- a; a <- b; b <- TMP;   ->   a ?= 7; b ?= 3; TMP ?= 3;
+a <- 3; b <- 7; TMP <- 0; TMP <- a; a <- b; b <- TMP;   ->   a ?= 7; b ?= 3; TMP ?= 3;
 """
 
 import random
@@ -61,7 +61,9 @@ def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
     rendering = items.item_rendering(item)
     trace, draws = rendering.trace, np.random.default_rng(rng.getrandbits(64))
     errors = draws.integers(1, trace.num_values, len(trace)) * (draws.random(len(trace)) < slip)
-    return rendering.answer(measures.run_with_errors(trace.program, trace.num_registers, trace.num_values, errors).tolist())
+    return rendering.answer(
+        measures.run_with_errors(trace.program, trace.num_registers, trace.num_values, errors).tolist()
+    )
 
 
 def guess(item: Item, rng: random.Random) -> list[str]:

@@ -45,7 +45,9 @@ class Trace:
         program = np.array(program, np.int64).reshape(-1, 3)
         kinds, targets, arguments = program.T
         limits = np.where(kinds == generator.COPY, registers, num_values)
-        wrong = (program < 0).any(axis=1) | (kinds > generator.INCREMENT) | (targets >= registers) | (arguments >= limits)
+        wrong = (
+            (program < 0).any(axis=1) | (kinds > generator.INCREMENT) | (targets >= registers) | (arguments >= limits)
+        )
         if wrong.any():
             raise InputError(f"statement {wrong.argmax() + 1} names a register or value that does not exist")
         first_write = np.full(registers, len(program))

@@ -1,0 +1,68 @@
+"""The braid: each register is a row, and each value a coloured strand along it."""
+
+from typing import Any
+
+import altair as alt
+
+from statebench_lite.charts.theme import PALETTE
+
+_PASSING = ("#AA4499", "#117733", "#88AADD", "#BB9955", "#666666", "#CC6677")
+# Values that last to the end get the strong colours, and the others cycle. Labels tell apart those that share one.
+_COLOUR = (
+    f"datum.survivor >= 0 ? {list(PALETTE)}[datum.survivor % {len(PALETTE)}] "
+    f": {list(_PASSING)}[-datum.survivor % {len(_PASSING)}]"
+)
+
+
+def braid(marks: Any, width: int = 720) -> alt.LayerChart:
+    """`marks` come from `tables.braid`. One whose mark is `cursor` or `suspect` shades its statement."""
+    ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
+    x = alt.X("x:Q", title="Statements done", scale=alt.Scale(nice=False, zero=False), axis=ticks)
+    names = alt.Axis(ticks=False, domain=False, labelPadding=46, labelFontSize=11)
+    y = alt.Y("register:N", sort=alt.EncodingSortField("row", op="min"), title=None, axis=names)
+    faded = {"opacity": alt.Opacity("strength:Q", scale=None)}
+    coloured = {"color": alt.Color("colour:N", scale=None), **faded}
+
+    def only(*kinds: str) -> alt.Chart:
+        return alt.Chart().transform_filter(alt.FieldOneOfPredicate(field="mark", oneOf=list(kinds))).encode(x)
+
+    def on_row(*kinds: str) -> alt.Chart:
+        return only(*kinds).encode(y=y)
+
+    tips = ["step:Q", "register:N", "value:N"]
+    crossing = on_row("copy").encode(detail="step:N", order="position:Q")
+    shapes = alt.Shape(
+        "mark:N", scale=alt.Scale(domain=["literal", "increment"], range=["square", "diamond"]), legend=None
+    )
+    shade = alt.Fill("mark:N", scale=alt.Scale(domain=["cursor", "suspect"], range=["#DDE6F0", "#FBD9C4"]), legend=None)
+    layers = [
+        only("cursor", "suspect").mark_rect().encode(x2="x2:Q", fill=shade),
+        on_row("track").mark_rule(color="#bbb", strokeDash=[1, 3]).encode(x2="x2:Q"),
+        on_row("strand")
+        .mark_rule()
+        .encode(x2="x2:Q", size=alt.Size("thickness:Q", scale=None), tooltip=tips, **coloured),
+        crossing.mark_line(interpolate="basis", color="white", strokeWidth=6).encode(**faded),
+        crossing.mark_line(interpolate="basis", strokeWidth=3).encode(**coloured),
+        on_row("literal", "increment").mark_point(filled=True, size=95).encode(shape=shapes, tooltip=tips, **coloured),
+        on_row("literal", "increment").mark_text(dy=-11, fontSize=9, color="#222").encode(text="text:N", **faded),
+        on_row("first").mark_text(align="right", dx=-6, fontSize=10, color="#222").encode(text="text:N"),
+        on_row("last").mark_text(align="left", dx=9, fontWeight="bold", color="#222").encode(text="text:N"),
+    ]
+    chart = alt.layer(*layers, data=marks).properties(width=width, height=alt.Step(27))
+    look = {"colour": _COLOUR, "strength": "datum.lit ? 1 : 0.2", "thickness": "datum.temporary ? 2 : 3"}
+    return chart.transform_window(position="row_number()").transform_calculate(**look)
+
+
+def braid_with_overview(marks: Any, stretches: Any) -> alt.VConcatChart:
+    """The braid of a window, over the whole trace with the share of statements that are lit in each stretch."""
+    base = alt.Chart(stretches).encode(
+        alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)), x2="x2:Q"
+    )
+    bars = base.transform_filter("datum.mark == 'bar'")
+    share = alt.Y("share:Q", title="Lit", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", tickCount=2))
+    whole = alt.layer(
+        bars.mark_rect(color="#f4f4f4"),
+        bars.mark_rect(color=PALETTE[0]).encode(share, y2=alt.datum(0)),
+        base.transform_filter("datum.mark == 'window'").mark_rect(filled=False, stroke=PALETTE[5], strokeWidth=2),
+    )
+    return alt.vconcat(braid(marks), whole.properties(width=720, height=36))

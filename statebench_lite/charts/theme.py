@@ -1,0 +1,106 @@
+"""One look for every chart: fonts, colours that stay with a family or model, and offline display."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, derive_seed
+
+FONT = "Liberation Sans, Arial, sans-serif"  # the exporter bundles the first, and drops text in a font it lacks
+# The report's orange, in steps of lightness that survive any colour blindness.
+FAMILY_COLOURS = dict(zip(FAMILY_LABELS.values(), ("#F8C08A", "#F28F3B", "#C2570A", "#6E2C00"), strict=True))
+# From the colour-blind-safe sets of Okabe and Ito, and of Paul Tol.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#44AA99")
+_MODEL_COLOURS = {
+    **dict(
+        zip(ARCHITECTURES.values(), ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8"), strict=True)
+    ),
+    **{"SmolLM2-135M": "#009E73", "pythia-160m": "#E69F00", "SmolLM2-135M-Instruct": "#332288"},
+}
+_GREYS = ("#222222", "#555555", "#888888")
+_CONFIG: Any = {
+    "font": FONT,
+    "background": "white",
+    "padding": 10,
+    "view": {"stroke": None},
+    "title": {
+        "anchor": "start",
+        "fontSize": 15,
+        "subtitleFontSize": 10.5,
+        "subtitleColor": "#555",
+        "offset": 12,
+        "subtitlePadding": 5,
+    },
+    "axis": {
+        "gridColor": "#eee",
+        "domainColor": "#999",
+        "tickColor": "#999",
+        "titleFontWeight": "normal",
+        "labelFontSize": 10.5,
+    },
+    "legend": {
+        "orient": "bottom",
+        "labelLimit": 420,
+        "labelFontSize": 11,
+        "titleFontWeight": "normal",
+        "columnPadding": 16,
+    },
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelPadding": 5, "title": None},
+    "range": {"category": list(PALETTE)},
+}
+
+
+def short_name(model: str) -> str:
+    """`hf/EleutherAI/pythia-160m` is `pythia-160m`."""
+    return model.rpartition("/")[2] or model
+
+
+def colour_of(name: str) -> str:
+    """A family's or model's colour. It depends on the name alone, so it is the same in every chart."""
+    short = short_name(name)
+    if known := FAMILY_COLOURS.get(FAMILY_LABELS.get(name, name)) or _MODEL_COLOURS.get(short):
+        return known
+    for architecture in ARCHITECTURES.values():
+        if name.startswith(f"{architecture} "):
+            return _MODEL_COLOURS[architecture]
+    choices = _GREYS if name.startswith("baseline/") else PALETTE
+    return choices[derive_seed(short) % len(choices)]
+
+
+def labelled(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with families under the names that figures use."""
+    return table.with_columns(pl.col("family").replace(FAMILY_LABELS)) if "family" in table.columns else table
+
+
+def family_colour(**options: Any) -> alt.Color:
+    scale = alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values()))
+    return alt.Color("family:N", scale=scale, title=None, **options)
+
+
+def message(text: str) -> alt.Chart:
+    """Stands in for a chart that has nothing to draw."""
+    return alt.Chart(alt.InlineData([{}]), width=560, height=50).mark_text(text=text, fontSize=13, color="#555")
+
+
+def spec_of(chart: Any) -> dict[str, Any]:
+    with alt.data_transformers.disable_max_rows():
+        return chart.to_dict(validate=False)
+
+
+def picture(spec: dict[str, Any]) -> str:
+    import vl_convert
+
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+
+
+def bundle(spec: dict[str, Any], svg: str | None = None, **_: Any) -> dict[str, Any]:
+    """JupyterLab draws the first without a CDN. The second is for wherever a notebook is only read."""
+    live = spec | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}
+    return {"application/vnd.vegalite.v5+json": live, "image/svg+xml": svg or picture(spec)}
+
+
+alt.theme.register("statebench-lite", enable=True)(lambda: {"config": _CONFIG})
+alt.renderers.register("statebench-lite", bundle)
+alt.renderers.enable("statebench-lite")
+alt.utils.schemapi.disable_debug_mode()  # checking each piece as it is built takes longer than drawing the whole

@@ -1,0 +1,38 @@
+"""Work spread over processes that end when their parent does."""
+
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def _exit_with_parent() -> None:
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def in_order(work: Callable[[Any], T], tasks: Iterable[Any], jobs: int, ahead: int) -> Iterator[T]:
+    """Maps `work` over the tasks in `jobs` processes, at most `ahead` tasks ahead of the caller."""
+    if min(jobs, ahead) <= 1:
+        yield from map(work, tasks)
+        return
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _exit_with_parent)
+    flying: deque[Future[T]] = deque()
+    try:
+        for task in tasks:
+            flying.append(pool.submit(work, task))
+            if len(flying) > ahead:
+                yield flying.popleft().result()
+        while flying:
+            yield flying.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,90 @@
+"""Reads one cell of a table as people write it. What could mean two things is refused."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+from statebench_lite.errors import InputError
+
+_TRUE = {"true", "t", "yes", "y", "1", "correct", "c", "pass", "wahr", "ja", "vrai", "oui", "verdadero", "✓"}
+_FALSE = {
+    "false",
+    "f",
+    "no",
+    "n",
+    "0",
+    "incorrect",
+    "wrong",
+    "i",
+    "fail",
+    "falsch",
+    "nein",
+    "faux",
+    "non",
+    "falso",
+    "✗",
+}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
+_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
+_WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")
+
+
+def text(value: Any) -> str:
+    """Ids keep their spelling. A spreadsheet's 12.0 is the 12 that was typed."""
+    if isinstance(value, list | dict):
+        raise InputError("expected one value, found a list or object")
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in _MISSING
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def boolean(value: Any) -> bool:
+    word = re.sub(r"^([01])[.,]0+$", r"\1", text(value).lower())
+    if word not in _TRUE and word not in _FALSE:
+        raise InputError(f"{str(value)[:40]!r} is not true or false, yes or no, 1 or 0")
+    return word in _TRUE
+
+
+def whole(value: Any, decimal_comma: bool = False) -> int:
+    """4096, 4,096, 4 096, 4k and 1.5M. A k is 1,000."""
+    written = text(value)
+    if len(written) < 19 and written.isascii() and written.isdigit():
+        return int(written)
+    match = _WHOLE.fullmatch(re.sub(r"[\s'’_]", "", written.lower())) if len(written) < 40 else None
+    if match:
+        digits, scale = match[1], _SCALES[match[2]]
+        if grouped := re.fullmatch(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", digits):
+            is_decimal_too = grouped[2] == "." and digits.count(".") == 1 and "," not in digits and not decimal_comma
+            if is_decimal_too and (scale > 1 or not isinstance(value, str)):
+                grouped = None
+            elif is_decimal_too:
+                raise InputError(
+                    f"{written!r} could be {float(digits):g} or {digits.replace('.', '')}. Write it without a dot"
+                )
+        digits = re.sub("[.,]", "", grouped[1]) if grouped else digits.replace(",", ".")
+        if digits.count(".") < 2 and (number := Decimal(digits) * scale) == int(number) and number < 2**62:
+            return int(number)
+    raise InputError(f"{written[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k")
+
+
+def number(value: Any) -> float:
+    """0.25, 0,25 and 25%."""
+    written = re.sub(r"\s", "", text(value))
+    try:
+        parsed = float(written.removesuffix("%").replace(",", ".")) / (100 if written.endswith("%") else 1)
+    except ValueError:
+        parsed = math.nan
+    if not math.isfinite(parsed):
+        raise InputError(f"{written[:40]!r} is not a number")
+    return parsed
+
+
+def share(value: Any) -> float:
+    if not 0 <= (parsed := number(value)) <= 1:
+        raise InputError(f"{text(value)!r} is not between 0 and 1. Write a percentage with its % sign")
+    return parsed

@@ -1,0 +1,43 @@
+"""The report's bins, for each of its horizontal axes."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from statebench_lite.errors import unknown
+from statebench_lite.stats.intervals import accuracy
+
+_FEWEST = 3  # replies in a bin that is drawn
+AXES = {
+    "length": "length",
+    "assignments": "num_assignments",
+    "tokens": "tokens",
+    "dependency": "max_dependency_length",
+    "variables": "num_variables",
+    "padding": "filler_proportion",
+    "sensitivity": "sensitivity_coverage",
+}
+
+
+def _bin(axis: str, largest: float) -> pl.Expr:
+    value = pl.col(AXES[axis])
+    if axis == "assignments":
+        return value.log(2).add(1e-9).floor()
+    if axis == "tokens":  # the report's first stratum ends at 2,048, which would hold all of a small run
+        return value.log(2).add(1e-9).floor().clip(10 if largest >= 16_384 else 0)
+    if axis == "dependency":  # 0, 1, 2, 3-4, 5-8, ...
+        return pl.when(value == 0).then(-1).otherwise(value.clip(1).log(2).sub(1e-9).ceil())
+    return (value * 10 - 1e-9).ceil().clip(1) if axis == "sensitivity" else value
+
+
+def binned(frame: pl.DataFrame, axis: str, by: Sequence[str], value: str = "correct") -> pl.DataFrame:
+    """Accuracy in each bin of `axis`, with the bin's position as `x`. All groups share the positions."""
+    if axis not in AXES:
+        raise unknown("axis", axis, AXES)
+    if axis == "tokens" and "tokens" not in frame.columns:
+        frame = frame.with_columns(tokens=pl.coalesce("token_length", "input_tokens"))
+    frame = frame.drop_nulls(AXES[axis])
+    frame = frame.with_columns(bin=_bin(axis, frame.select(pl.col(AXES[axis]).max()).item() or 0))
+    middle = 2 ** (pl.col("bin") + 0.5) if axis == "assignments" else pl.col(AXES[axis]).median().over("bin")
+    table = accuracy(frame.with_columns(x=middle.cast(pl.Float64)), [*by, "x"], value)
+    return table.filter(pl.col("n") >= _FEWEST)

@@ -1,0 +1,172 @@
+"""Models of what makes a reply wrong: the report's regression, a slip rate, and rival predictors."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from statebench_lite.errors import InputError
+from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, derive_seed
+from statebench_lite.stats.intervals import Z, per_group, tallies
+
+PREDICTORS = {
+    "length": "length",
+    "dependency depth": "max_dependency_length",
+    "sensitivity coverage": "sensitivity_coverage",
+    "relevant statements": "relevant_statements",
+}
+_REPORT_TERMS = ("max_dependency_length", "token_length", "num_assignments", "num_filler_lines")
+_REFERENCES = {"architecture": ARCHITECTURES["transformer-rope"], "family": FAMILIES[0]}
+_FOLDS = 5
+_SLIPS = np.geomspace(1e-8, 0.99, 1_500)
+
+
+def regression_table(
+    frame: pl.DataFrame, factors: Sequence[str] = ("architecture", "family")
+) -> tuple[pl.DataFrame, Row]:
+    """The report's logistic regression, with errors clustered by source: its terms, and facts about the fit.
+
+    A term that does not vary, or that repeats the others, is left out and named under `dropped`.
+    """
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    frame = frame.drop_nulls(["correct", *factors])
+    if frame["correct"].n_unique() < 2:
+        raise InputError("a regression needs both right and wrong replies")
+    terms = {"intercept": np.ones(frame.height)}
+    for factor in factors:
+        levels = sorted(
+            frame[factor].unique(), key=lambda level: (not str(level).startswith(_REFERENCES.get(factor, "")), level)
+        )
+        terms |= {f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels[1:]}
+    dropped = []
+    for name in _REPORT_TERMS:
+        logs = np.log1p(frame[name].cast(pl.Float64).to_numpy()) if name in frame.columns else np.full(1, np.nan)
+        if logs.std() > 1e-9 and np.linalg.matrix_rank(np.column_stack([*terms.values(), logs])) > len(terms):
+            terms[f"log(1 + {name}), standardised"] = (logs - logs.mean()) / logs.std()
+        else:
+            dropped.append(name)
+    clusters = frame.select(pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)).rank("dense")).to_series()
+    model = GLM(frame["correct"].to_numpy() * 1.0, np.column_stack(list(terms.values())), Binomial())
+    with warnings.catch_warnings(), np.errstate(over="ignore"):
+        warnings.simplefilter("ignore")  # a level that is always right shows as a huge odds ratio
+        fitted = model.fit(cov_type="cluster", cov_kwds={"groups": clusters.to_numpy().astype(int)})
+        low, high = np.exp(fitted.conf_int()).T
+        table = {
+            "term": list(terms),
+            "odds_ratio": np.exp(fitted.params),
+            "low": low,
+            "high": high,
+            "p_value": fitted.pvalues,
+        }
+    return pl.DataFrame(table), {
+        "observations": frame.height,
+        "sources": clusters.n_unique(),
+        "aic": fitted.aic,
+        "dropped": dropped,
+    }
+
+
+def slip_rate(frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevant_statements") -> pl.DataFrame:
+    """Fits accuracy = chance + (1 - chance) * (1 - slip) ** steps for each group.
+
+    The interval comes from the likelihood, widened by the sandwich estimate where rows share a source.
+    """
+
+    def estimate(group: pl.DataFrame) -> Row:
+        cells = group.group_by(steps, "chance").agg(pl.col("n", "hits").sum()).sort(steps, "chance")
+        count, floor, n, hits = cells.to_numpy().astype(float).T
+        likelihood = np.empty(len(_SLIPS))
+        for index, slip in enumerate(_SLIPS):
+            p = np.clip(floor + (1 - floor) * (1 - slip) ** count, 1e-12, 1 - 1e-12)
+            likelihood[index] = hits @ np.log(p) + (n - hits) @ np.log1p(-p)
+        slip = _SLIPS[likelihood.argmax()]
+        lasting = (1 - pl.col("chance")) * (1 - slip) ** pl.col(steps)
+        fitted = (pl.col("chance") + lasting).clip(1e-12, 1 - 1e-12)
+        score = (pl.col("hits") - pl.col("n") * fitted) / (fitted * (1 - fitted)) * lasting * pl.col(steps)
+        scores = group.select(pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)), score=score)
+        together = (scores.group_by("source_id").sum()["score"].to_numpy() ** 2).sum()
+        inflation = max(1, together / max((scores["score"].to_numpy() ** 2).sum(), 1e-300))
+        inside = _SLIPS[2 * (likelihood.max() - likelihood) <= Z * Z * inflation]
+        ends = {_SLIPS[0]: 0.0, _SLIPS[-1]: 1.0}
+        found = {"slip": slip, "low": inside[0], "high": inside[-1]}
+        return {"n": round(n.sum())} | {name: ends.get(value, value) for name, value in found.items()}
+
+    counted = (
+        tallies(frame, keep=[*by, steps, "chance"]).drop_nulls(steps).with_columns(pl.col("chance").fill_null(0.0))
+    )
+    return per_group(counted, by, estimate, {"n": pl.Int64, "slip": pl.Float64, "low": pl.Float64, "high": pl.Float64})
+
+
+def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) -> np.ndarray:
+    """A logistic curve above chance in log variables and one predictor, fitted on the `training` rows."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    names = ["num_variables", *filter(None, [column])]
+    values = frame.select(names).to_numpy().astype(float)
+    values = np.where([name == "sensitivity_coverage" for name in names], values, np.log1p(values))
+    values = (values - values[training].mean(axis=0)) / np.where(
+        values[training].std(axis=0) > 1e-9, values[training].std(axis=0), np.inf
+    )
+    design, floor = np.column_stack([np.ones(frame.height), values]), frame["chance"].fill_null(0).to_numpy()
+    right, rows, base = frame["correct"].to_numpy()[training], design[training], floor[training]
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        rise = expit(rows @ weights)
+        p = np.clip(base + (1 - base) * rise, 1e-9, 1 - 1e-9)
+        slope = (p - right) / (p * (1 - p)) * (1 - base) * rise * (1 - rise)
+        # The slight ridge only keeps a separable fold from running off to infinity.
+        return -np.log(np.where(right, p, 1 - p)).sum() + 0.01 * weights @ weights, rows.T @ slope + 0.02 * weights
+
+    weights = minimize(loss, np.zeros(design.shape[1]), jac=True, method="BFGS", options={"gtol": 1e-7}).x
+    return np.clip(floor + (1 - floor) * expit(design @ weights), 1e-6, 1 - 1e-6)
+
+
+def _usable(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.drop_nulls(["correct", "source_id", "num_variables", *PREDICTORS.values()])
+
+
+def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
+    """How much each predictor adds to the variable count, in held-out log-likelihood a reply. Folds are by source."""
+    frame = _usable(frame)
+    folds = np.array([derive_seed(source) % _FOLDS for source in frame["source_id"]])
+    if len(set(folds)) < 2:
+        raise InputError("comparing predictors needs replies to several sources, with their measures")
+
+    def held_out(column: str | None) -> np.ndarray:
+        p = np.empty(frame.height)
+        for fold in set(folds):
+            p[folds == fold] = _predictions(frame, column, folds != fold)[folds == fold]
+        return np.log(np.where(frame["correct"].to_numpy(), p, 1 - p))
+
+    baseline, sources = held_out(None), frame["source_id"].rank("dense").to_numpy().astype(int) - 1
+    rows = []
+    for name, column in PREDICTORS.items():
+        gains = held_out(column) - baseline
+        half = Z * np.sqrt((np.bincount(sources, gains - gains.mean()) ** 2).sum()) / len(gains)
+        rows.append(
+            {
+                "predictor": name,
+                "n": len(gains),
+                "gain": gains.mean(),
+                "low": gains.mean() - half,
+                "high": gains.mean() + half,
+            }
+        )
+    return pl.DataFrame(rows)
+
+
+def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
+    """Each predictor's mean prediction at every length, from a fit to the lengths up to `fit_up_to` alone."""
+    frame = _usable(frame)
+    short = (frame["length"] <= fit_up_to).to_numpy()
+    if not short.any():
+        raise InputError(f"no replies have a length of {fit_up_to} or less")
+    predicted = {name: _predictions(frame, column, short) for name, column in PREDICTORS.items()}
+    slip, floor = slip_rate(frame.filter(short))["slip"][0], frame["chance"].fill_null(0).to_numpy()
+    predicted["slip rate"] = floor + (1 - floor) * (1 - slip) ** frame["relevant_statements"].to_numpy()
+    means = pl.DataFrame({"x": frame["length"], **predicted}).group_by("x").mean()
+    return means.unpivot(index="x", variable_name="predictor", value_name="predicted").sort("predictor", "x")

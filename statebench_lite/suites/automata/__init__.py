@@ -1,0 +1,1 @@
+"""Cellular automata: run the machine, and report its exact final state."""

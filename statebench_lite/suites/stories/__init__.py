@@ -1,0 +1,1 @@
+"""Narrated stories about locations, counts, beliefs and corrections."""

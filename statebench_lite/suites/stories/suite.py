@@ -1,0 +1,187 @@
+"""The story suite: items, reading replies, baselines and kinds of mistake.
+
+Ana leaves the study. Ben moves the key from the jar to the crate. Where does Ana think the key is?   ->   jar
+"""
+
+import json
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+
+from statebench_lite.errors import MAX_SAMPLES, check_range, unknown
+from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
+from statebench_lite.suites import Answer, Suite, replies
+from statebench_lite.suites.stories import plot, prose
+from statebench_lite.suites.stories.plot import TYPES, Question, Story
+from statebench_lite.suites.stories.world import World, history
+
+LADDER = (6, 12, 24, 48, 96, 192)
+MAX_EVENTS = 2_000
+_STORIES_A_RUNG = 40
+_INSTRUCTION = "Think first if you like, then close with one line of this form:\nANSWER: <option>"
+_NOT = r"(?P<negated>\b(?:not|n't|than|instead of|from)(?: in| at)?(?: the)? )?"
+_NUMBER = rf"\d{{1,9}}+|{'|'.join(prose.NUMBER_WORDS)}"
+_CONTAINER = re.compile(rf"{_NOT}\b(?P<value>{'|'.join(plot.CONTAINERS).replace(' ', '[ _]')})\b", re.I)
+_VALUES = {
+    "count": re.compile(rf"{_NOT}\b(?P<value>{_NUMBER}|none)\b(?! ?[ap]\.?m\b)", re.I),
+    "current-value": re.compile(rf"{_NOT}\b(?P<value>{_NUMBER})(?:(?::00)? ?p\.?m\b|:00| o.clock|\.?$)", re.I),
+}
+
+
+def plan(
+    *,
+    seed: int = 13,
+    family: Sequence[str] = TYPES,
+    lengths: Sequence[int] = LADDER,
+    samples: int = _STORIES_A_RUNG,
+    reveal_on_entry: bool = False,
+    penalty: float = 1.0,
+) -> Iterator[list[Row]]:
+    """`samples` stories for each length, each with one question of every type."""
+    check_range("samples", samples, 1, MAX_SAMPLES)
+    check_range("the penalty", penalty, 0, 1000)
+    for name in set(family) - set(TYPES):
+        raise unknown("question type", name, TYPES)
+    for length in lengths:
+        check_range("the number of events", length, plot.SHORTEST, MAX_EVENTS)
+    shared = {"suite": "stories", "seed": seed, "reveal": reveal_on_entry, "penalty": float(penalty)}
+    for length in dict.fromkeys(lengths):
+        for index in range(samples):
+            yield [shared | {"length": length, "index": index, "family": name} for name in dict.fromkeys(family)]
+
+
+@lru_cache(512)
+def story_with_end(seed: int, length: int, index: int, reveal_on_entry: bool) -> tuple[Story, World, str]:
+    """A story, the world when it ends, and its text."""
+    story = plot.draw_story(
+        random.Random(derive_seed(seed, "story", length, index)), length, index % 5, reveal_on_entry
+    )
+    lines = [f"{at}. {line}" for at, line in enumerate(prose.sentences(story.start, story.events), 1)]
+    return story, history(story.start, story.events)[-1], prose.setting(story.start) + "\n\n" + "\n".join(lines)
+
+
+def _unpacked(recipe: Row) -> tuple[Story, World, str, Question]:
+    story, end, text = story_with_end(recipe["seed"], recipe["length"], recipe["index"], recipe["reveal"])
+    return story, end, text, story.questions[recipe["family"]]
+
+
+def _behind(item: Item) -> tuple[Story, World, str, Question]:
+    return _unpacked(json.loads(item.recipe or "{}"))
+
+
+def build(recipe: Row, prompt: bool) -> Item:
+    story, end, text, question = _unpacked(recipe)
+    answer = question.answer(end)
+    choices = {"count": [str(count) for count in range(plot.MOST_GOODS + 1)], "current-value": list(plot.TIMES)}.get(
+        question.type, [name for name, room in end.containers.items() if room == end.containers.get(answer)]
+    )
+    rules = prose.rules(recipe["reveal"], recipe["penalty"])
+    whole = f"{rules}\n\n{text}\n\nQuestion: {prose.asked(question)}\nOptions: {', '.join(choices)}\nAnswer:"
+    measures: Row = {"item_set": "stories", "num_people": len(end.whereabouts), "wrong_penalty": recipe["penalty"]}
+    measures["irrelevant_share"] = story.irrelevant / len(story.events)
+    if "belief" in question.type:
+        measures["false_belief"] = answer != end.facts[question.topic]
+    return Item(
+        item_id=digest(whole),
+        source_id=digest(recipe["reveal"], text),
+        suite="stories",
+        family=question.type,
+        format="story",
+        length=len(story.events),
+        prompt=whole if prompt else None,
+        instruction=_INSTRUCTION if prompt else None,
+        answer=[answer],
+        answer_names=[question.topic],
+        choices=choices,
+        correct_choice_index=choices.index(answer),
+        recipe=canonical_json(recipe),
+        measures=measures,
+    )
+
+
+@cache
+def _standard_set() -> dict[str, Item]:
+    return {item.item_id: item for source in plan() for item in (build(recipe, False) for recipe in source)}
+
+
+def _stated(family: str, line: str) -> list[str]:
+    values = []
+    for match in _VALUES.get(family, _CONTAINER).finditer(line):
+        value = match["value"].lower().replace("_", " ").replace("none", "zero")
+        if family in _VALUES:
+            number = prose.NUMBER_WORDS.index(value) if value in prose.NUMBER_WORDS else int(value)
+            value = str(number) if family == "count" else f"{number - 12 * (12 < number < 24)} pm"
+        if not match["negated"]:
+            values.append(value)
+    return values
+
+
+def read(item: Item, text: str) -> Answer | None:
+    """The value after the last marker or, without one, the last value stated. Echoed events and options are skipped."""
+    marked = [(section.strip().split("\n")[0], True) for section in replies.marked_sections(text)]
+    for line, is_marked in reversed([(line, False) for line in text.split("\n")] + marked):
+        values = _stated(item.family or "", line)
+        if values and not re.match(r" ?(\d+\. [A-Z]|Options:)|.*Everyone knows all this|.*A right answer scores", line):
+            if is_marked and re.search(r"\bor\b", line) and len(set(values)) > 1:
+                return None
+            return [values[0] if is_marked and "=" not in line else values[-1]]
+    return None
+
+
+def diagnose(item: Item, prediction: Answer) -> list[str]:
+    story, end, _, question = _behind(item)
+    stated = prediction[0]
+    if "belief" in question.type and stated == end.facts[question.topic]:
+        return ["reality given for belief"]
+    if stated == question.answer(story.start):
+        return ["starting state"]
+    if question.type == "count":
+        return ["lost count"]
+    return ["superseded value" if stated in question.mentions(story.start, story.events) else "other"]
+
+
+def _mention(item: Item, which: int) -> list[str]:
+    story, _, _, question = _behind(item)
+    return [question.mentions(story.start, story.events)[which]]
+
+
+def reality(item: Item, rng: random.Random) -> list[str]:
+    """Where the object really is, in place of where someone thinks it is. Other questions get a guess."""
+    _, end, _, question = _behind(item)
+    return [end.facts[question.topic]] if "belief" in question.type else guess(item, rng)
+
+
+@cache
+def _answer_counts(seed: int, family: str, reveal_on_entry: bool) -> Counter[str]:
+    ladder = plan(seed=seed, family=[family], reveal_on_entry=reveal_on_entry)
+    return Counter(question.answer(end) for (recipe,) in ladder for _, end, _, question in [_unpacked(recipe)])
+
+
+def most_common(item: Item, rng: random.Random) -> list[str]:
+    """The option that is most often right for this type, over the whole ladder of the item's seed."""
+    recipe = json.loads(item.recipe or "{}")
+    return [max(item.choices or [], key=_answer_counts(recipe["seed"], recipe["family"], recipe["reveal"]).__getitem__)]
+
+
+def guess(item: Item, rng: random.Random) -> list[str]:
+    return [rng.choice(item.choices or [])]
+
+
+SUITE = Suite(
+    plans={"stories": plan},
+    build=build,
+    find=lambda key, _: _standard_set().get(key) if len(key) == 24 else None,
+    read=read,
+    write=lambda _, answer: f"ANSWER: {answer[0]}",
+    diagnose=diagnose,
+    baselines={
+        "most-common": most_common,
+        "first-mention": lambda item, _: _mention(item, 0),
+        "last-mention": lambda item, _: _mention(item, -1),
+        "reality": reality,
+    },
+    guess=guess,
+    closed_answers=True,
+)

@@ -1,0 +1,8 @@
+"""Explorers for JupyterLab. Each is a box of controls that also leaves a static picture in the notebook."""
+
+from statebench_lite.widgets.automata import AutomatonExplorer, Leaderboard
+from statebench_lite.widgets.results import ResultsExplorer
+from statebench_lite.widgets.stories import StoryExplorer
+from statebench_lite.widgets.traces import TraceExplorer
+
+__all__ = ["AutomatonExplorer", "Leaderboard", "ResultsExplorer", "StoryExplorer", "TraceExplorer"]

@@ -1,0 +1,91 @@
+"""The automaton explorer and the leaderboard."""
+
+import json
+
+import altair as alt
+import ipywidgets as w
+import numpy as np
+import polars as pl
+
+from statebench_lite import charts, generate
+from statebench_lite.charts.grids import METRICS, SORTS
+from statebench_lite.charts.theme import spec_of
+from statebench_lite.errors import InputError
+from statebench_lite.records import Item, Reply
+from statebench_lite.suites.automata.machine import Rule
+from statebench_lite.suites.automata.suite import MANIFEST, mistakes, start_of
+from statebench_lite.suites.grading import grade
+from statebench_lite.widgets.base import Explorer, LiveChart, block, row_of, stepper
+
+_MOST_CELLS, _RING_HISTORY = 4_096, 36
+
+
+class AutomatonExplorer(Explorer):
+    """Steps through a board, and crosses the cells where `reply` differs from the step shown.
+
+    The default seed is not the frozen one, so that a saved notebook holds none of the frozen set's answers.
+    """
+
+    def __init__(self, item: Item | None = None, reply: str = "", *, seed: int = 7) -> None:
+        self._item, self.seed = item, seed
+        self.task = w.Dropdown(options=list(MANIFEST["tasks"]), description="Task")
+        self.index = w.IntSlider(0, min=0, max=MANIFEST["items_a_task"] - 1, description="Board")
+        self.reply = w.Textarea(
+            reply, description="Reply", placeholder="Paste a model's reply", rows=3, layout={"width": "620px"}
+        )
+        self.step, stepping = stepper("Step", item.length or 0 if item else MANIFEST["tasks"][self.task.value]["steps"])
+        self.verdict, chart = w.HTML(), LiveChart()
+        self._spec = spec_of(charts.board(alt.NamedData("cells")))
+        controls = [] if item else [self.task, self.index]
+        super().__init__(
+            [row_of(*controls), stepping, chart, self.reply, self.verdict], [*controls, self.step, self.reply], chart
+        )
+
+    def draw(self) -> None:
+        item = (
+            self._item
+            or generate.items("automata", seed=self.seed, family=self.task.value, samples=self.index.value + 1)[-1]
+        )
+        recipe = json.loads(item.recipe or "{}")
+        rule, start = Rule.named(recipe["rule"]), start_of(recipe)
+        if start.size > _MOST_CELLS:
+            raise InputError(f"this board has {start.size:,} cells, and the explorer draws up to {_MOST_CELLS:,}")
+        self.step.max = item.length
+        boards = list(rule.evolution(start, self.step.value))
+        shown = np.vstack(boards[-_RING_HISTORY:]) if rule.on_ring else boards[-1]  # a ring's past stands above it
+        first_row = len(boards) - len(shown) if rule.on_ring else 1
+        graded = grade(item, Reply(response=self.reply.value))
+        stated = dict(enumerate(graded.prediction or [], len(shown) - len(start)))
+        cells = [
+            {
+                "row": first_row + row,
+                "column": column + 1,
+                "live": int(live),
+                "wrong": row in stated and (stated[row] or "")[column : column + 1] != str(live),
+            }
+            for (row, column), live in np.ndenumerate(shown)
+        ]
+        self.chart.draw(self._spec, cells=cells)
+        lines = [f"{graded.status}: {graded.parts_correct} of {graded.parts_total} final rows are right"]
+        if graded.prediction and not graded.correct:
+            lines += [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)][:12] or [
+                "unexplained"
+            ]
+        self.verdict.value = (
+            block("Verdict (crosses mark where the reply differs from the step shown)", "\n".join(lines))
+            if self.reply.value
+            else ""
+        )
+
+
+class Leaderboard(Explorer):
+    """Sorts and flips a table from `stats.leaderboard`."""
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        self._table, chart = table, LiveChart()
+        self.metric = w.ToggleButtons(options=[(label, key) for key, label in METRICS.items()])
+        self.sort = w.Dropdown(options=[(name.replace("_", " "), name) for name in SORTS], description="Sort by")
+        super().__init__([row_of(self.metric, self.sort), chart], [self.metric, self.sort], chart)
+
+    def draw(self) -> None:
+        self.chart.draw(spec_of(charts.leaderboard(self._table, self.metric.value, self.sort.value)))

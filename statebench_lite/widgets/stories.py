@@ -1,0 +1,58 @@
+"""The story explorer: the true world beside what each person believes."""
+
+import altair as alt
+import ipywidgets as w
+
+from statebench_lite import charts
+from statebench_lite.charts.theme import spec_of
+from statebench_lite.suites.stories import prose
+from statebench_lite.suites.stories.suite import LADDER, story_with_end
+from statebench_lite.suites.stories.world import history
+from statebench_lite.widgets.base import Explorer, LiveChart, block, grid, row_of, stepper
+
+_RECENT = 6
+
+
+class StoryExplorer(Explorer):
+    def __init__(self, *, length: int = 24, index: int = 1, seed: int = 13, reveal_on_entry: bool = False) -> None:
+        self.seed = seed
+        self.length = w.SelectionSlider(options=sorted({*LADDER, length}), value=length, description="Events")
+        self.index = w.IntSlider(index, min=0, max=max(39, index), description="Story")
+        self.reveal = w.Checkbox(reveal_on_entry, description="Entering reveals containers")
+        self.step, stepping = stepper("Event", length)
+        self.story, self.world, chart = w.HTML(), w.HTML(), LiveChart()
+        self._spec = spec_of(charts.timeline(alt.NamedData("beliefs")))
+        controls = [self.length, self.index, self.reveal]
+        super().__init__([row_of(*controls), stepping, self.story, self.world, chart], [*controls, self.step], chart)
+
+    def draw(self) -> None:
+        story, _, _ = story_with_end(self.seed, self.length.value, self.index.value, self.reveal.value)
+        self.step.max = len(story.events)
+        step = self.step.value
+        worlds, people = history(story.start, story.events[:step]), list(story.start.whereabouts)
+        world, lines = worlds[-1], prose.sentences(story.start, story.events[:step])
+        recent = [f"{number}. {line}" for number, line in enumerate(lines, 1)][-_RECENT:]
+        asked = [f"{prose.asked(question)}  {question.answer(world)}" for question in story.questions.values()]
+        self.story.value = block("The latest events", "\n".join(recent) or prose.setting(world)) + block(
+            "If the story ended here", "\n".join(asked)
+        )
+
+        rows = [
+            [topic, value, *(world.belief(topic, person) for person in people)] for topic, value in world.facts.items()
+        ]
+        held = [
+            [goods, "", *(world.stocks[person, goods] for person in people)]
+            for goods in dict.fromkeys(kind for _, kind in world.stocks)
+        ]
+        header = ["", "In truth", *(f"{person} ({world.whereabouts[person] or 'between rooms'})" for person in people)]
+        self.world.value = grid(header, rows + held, lambda r, c: r < len(rows) and c > 1 and rows[r][c] != rows[r][1])
+
+        thing = story.questions["location"].topic
+        beliefs = [
+            {"event": event, "row": row, "who": who, "value": value, "false": value != then.facts[thing]}
+            for event, then in enumerate(worlds)
+            for row, (who, value) in enumerate(
+                [(f"The {thing}", then.facts[thing]), *((name, then.belief(thing, name)) for name in people)]
+            )
+        ]
+        self.chart.draw(self._spec, beliefs=beliefs)
