@@ -44,7 +44,7 @@ def _series(table: pl.DataFrame, column: str) -> tuple[pl.DataFrame, dict[str, A
     shorten = column == "model" and len(set(map(short_name, names))) == len(names)
     notes = [
         name
-        for name in ("origin", "mode")
+        for name in ("origin", "mode", "stored_as")
         if name in table.columns and (name == "origin" or table[name].n_unique() > 1)
     ]
     label = pl.col(column).cast(pl.String).replace({name: short_name(name) for name in names} if shorten else {})
