@@ -130,7 +130,7 @@ def _batches(source: Source, entries: Iterable[Entry]) -> Iterator[list[tuple[st
     size = 0
     for entry in entries:
         batch.append((source.place, entry))
-        size += len(entry.item and entry.item.prompt or "") + len(entry.reply and entry.reply.response or "")
+        size += len((entry.item and entry.item.prompt) or "") + len((entry.reply and entry.reply.response) or "")
         if len(batch) >= _BATCH_ROWS or size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0

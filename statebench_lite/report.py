@@ -12,7 +12,7 @@ from statebench_lite import files, store
 from statebench_lite.errors import InputError
 
 _CAPTION_WIDTH = 150
-_NAMED_MODELS = 6
+_NAMED_MODELS = 4
 
 
 def published(name: str) -> pl.DataFrame:

@@ -61,7 +61,10 @@ def _series(table: pl.DataFrame, column: str) -> tuple[pl.DataFrame, dict[str, A
         shapes = ["square" if "RoPE" in name or "±" in name else "circle" for name, _ in listed]
     dashes = cycle(_DASHES)
     dashed = [next(dashes) if str(name).startswith("baseline/") else [1, 0] for name, _ in listed]
-    domain, legend = [label for _, label in listed], alt.Legend(title=None, columns=3, symbolOpacity=1, symbolSize=70)
+    domain, legend = (
+        [label for _, label in listed],
+        alt.Legend(title=None, columns=4 if len(listed) == 4 else 3, symbolOpacity=1, symbolSize=70),
+    )
     return table, {
         "color": alt.Color("series:N", scale=alt.Scale(domain=domain, range=colours), legend=legend),
         "shape": alt.Shape("series:N", scale=alt.Scale(domain=domain, range=shapes), legend=legend),
@@ -75,14 +78,19 @@ def _x(axis: str, values: list[float], title: str | None) -> alt.X:
         return alt.X("x:Q", title=title, scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", tickCount=4))
     distinct, smallest = sorted(set(values)), min((value for value in values if value > 0), default=1)
     powers = range(math.ceil(math.log2(smallest / 1.4)), math.floor(math.log2(max(high, 1) * 1.4)) + 1)
-    ticks: list[float] = [2**power for power in powers[:: math.ceil(len(powers) / 6) or 1]]
+    ticks: list[float] = [2**power for power in powers[:: math.ceil(len(powers) / 5) or 1]]
     ticks = distinct if len(distinct) <= 6 and axis in ("length", "variables") else [0] * (low <= 0) + ticks
     scale = alt.Scale(type="log" if low > 0 else "symlog", domain=[low / 1.4, high * 1.4 or 1], nice=False)
     if low <= 0:
         scale.constant = smallest / 2
-    compact = "datum.value < 10000 ? format(datum.value, ',') : format(datum.value, '.2~s')"
+    compact = (
+        f"datum.value < {10_000 if high < 10_000 else 1000} ? format(datum.value, ',') : format(datum.value, '.2~s')"
+    )
     return alt.X(
-        "x:Q", title=title, scale=scale, axis=alt.Axis(values=ticks, labelExpr=compact, grid=False, labelOverlap=True)
+        "x:Q",
+        title=title,
+        scale=scale,
+        axis=alt.Axis(values=ticks, labelExpr=compact, grid=False, labelOverlap=True, labelSeparation=3),
     )
 
 

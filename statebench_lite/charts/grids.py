@@ -52,7 +52,7 @@ def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score
     x = {
         "title": f"{METRICS[metric]} (bar: pooled; tick: mean over tasks)",
         "scale": alt.Scale(domain=[0, 1]),
-        "axis": alt.Axis(format="%"),
+        "axis": alt.Axis(format="%", tickCount=5),
     }
     origins = {"published": "#88AADD", "baseline": "#aaaaaa", "measured": PALETTE[2], "imported": PALETTE[1]}
     origins = {name: colour for name, colour in origins.items() if name in table["origin"]}

@@ -1,5 +1,6 @@
 """One look for every chart: fonts, colours that stay with a family or model, and offline display."""
 
+import re
 from typing import Any
 
 import altair as alt
@@ -91,7 +92,14 @@ def spec_of(chart: Any) -> dict[str, Any]:
 def picture(spec: dict[str, Any]) -> str:
     import vl_convert
 
-    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    numbers: dict[str, str] = {}
+    # Vega counts its ids on from one chart to the next. Counting afresh makes the same chart the same bytes.
+    return re.sub(
+        r'(?<=id=")(?:clip|gradient_)\d+|(?<=url\(#)(?:clip|gradient_)\d+',
+        lambda old: numbers.setdefault(old[0], f"part{len(numbers)}"),
+        svg,
+    )
 
 
 def bundle(spec: dict[str, Any], svg: str | None = None, **_: Any) -> dict[str, Any]:

@@ -20,7 +20,9 @@ _GIVE_UP_AFTER = 10  # errors with no reply at all: the key, the address or the 
 
 
 def _cause(error: BaseException) -> str:
-    while (attempt := getattr(error, "last_attempt", None)) or error.__cause__ and not str(error):  # Inspect's retries
+    while (attempt := getattr(error, "last_attempt", None)) or (
+        error.__cause__ and not str(error)
+    ):  # Inspect's retries
         error = attempt.exception() if attempt else error.__cause__
     text = re.sub(r"\[/?(?:bold|blue|red)[a-z ]*\]", "", " ".join(without_secrets(str(error)).split()))
     return f"{type(error).__name__}: {text if len(text) < 500 else f'{text[:100]} … {text[-400:]}'}"

@@ -7,4 +7,18 @@ from statebench_lite.stats.leaderboard import leaderboard
 from statebench_lite.stats.paired import paired, sources_needed
 from statebench_lite.stats.regression import compare_predictors, extrapolate, regression_table, slip_rate
 
-__all__ = ['accuracy', 'audit_table', 'binned', 'compare_predictors', 'extrapolate', 'leaderboard', 'mean_interval', 'paired', 'regression_table', 'slip_rate', 'sources_needed', 'wilson', 'x50']
+__all__ = [
+    "accuracy",
+    "audit_table",
+    "binned",
+    "compare_predictors",
+    "extrapolate",
+    "leaderboard",
+    "mean_interval",
+    "paired",
+    "regression_table",
+    "slip_rate",
+    "sources_needed",
+    "wilson",
+    "x50",
+]

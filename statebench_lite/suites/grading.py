@@ -27,7 +27,7 @@ def can_grade(item: Item, reply: Reply) -> bool:
     if reply.mode == "choice":
         return bool(item.choices) and item.correct_choice_index is not None
     # Another benchmark knows its own way of reading a reply better than we do.
-    return bool(item.answer) and (reply.their_correct is None or item.suite in SUITES and bool(item.answer_names))
+    return bool(item.answer) and (reply.their_correct is None or (item.suite in SUITES and bool(item.answer_names)))
 
 
 def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
@@ -51,7 +51,7 @@ def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
         index = scores.index(max(scores))
     else:
         text, unclosed = replies.visible(reply.response or "")
-        text = replies.plain(text)
+        text = replies.plain(text.replace(item.instruction, "") if item.instruction else text)
         index, prediction = _read(item, text, reply.mode)
         if unclosed and status == "ok":
             status = "truncated"
@@ -107,7 +107,7 @@ def _read(item: Item, text: str, mode: str) -> tuple[int | None, Answer | None]:
 def _abstains(item: Item, text: str, mode: str) -> bool:
     """Whether the reply's last word is that it does not know. A marked answer followed by doubt still counts."""
     doubts = list(replies.ABSTENTION.finditer(text))
-    if not doubts or (item.instruction and replies.plain(item.instruction) in text and len(doubts) == 1):
+    if not doubts:
         return False
     before = replies.marked_sections(text[: doubts[-1].end()])[-1:]
     return all(_read(item, part, mode) == (None, None) for part in (*before, text[doubts[-1].end() :]))

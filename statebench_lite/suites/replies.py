@@ -19,7 +19,7 @@ MARKER = re.compile(
     r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M
 )
 ABSTENTION = re.compile(
-    r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how)\b)"
+    r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how|scores)\b)"
     r"|(?:can ?not|can['’]t|unable to|impossible to) (?:be )?(?:determine|tell|say|answer)d?"
     r"|no idea|i abstain|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",

@@ -46,6 +46,7 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
 
 
 def read_grid(text: str, rows: int, columns: int) -> Answer | None:
+    text = re.sub(r"(?m)^ ?([01]),\n", r"\1,", text)  # JSON with one cell a line
     for section in reversed(replies.marked_sections(text)):
         if answer := _read(section, rows, columns, marked=True):
             if None not in answer:

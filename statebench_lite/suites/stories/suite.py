@@ -23,6 +23,7 @@ _STORIES_A_RUNG = 40
 _INSTRUCTION = "Think first if you like, then close with one line of this form:\nANSWER: <option>"
 _NOT = r"(?P<negated>\b(?:not|n't|than|instead of|from)(?: in| at)?(?: the)? )?"
 _NUMBER = rf"\d{{1,9}}+|{'|'.join(prose.NUMBER_WORDS)}"
+_ECHO = re.compile(r"^ ?(?:\d+\. [A-Z]|Options:)|Everyone knows all this|A right answer scores|close with one line")
 _CONTAINER = re.compile(rf"{_NOT}\b(?P<value>{'|'.join(plot.CONTAINERS).replace(' ', '[ _]')})\b", re.I)
 _VALUES = {
     "count": re.compile(rf"{_NOT}\b(?P<value>{_NUMBER}|none)\b(?! ?[ap]\.?m\b)", re.I),
@@ -123,7 +124,7 @@ def read(item: Item, text: str) -> Answer | None:
     marked = [(section.strip().split("\n")[0], True) for section in replies.marked_sections(text)]
     for line, is_marked in reversed([(line, False) for line in text.split("\n")] + marked):
         values = _stated(item.family or "", line)
-        if values and not re.match(r" ?(\d+\. [A-Z]|Options:)|.*Everyone knows all this|.*A right answer scores", line):
+        if values and not _ECHO.search(line):
             if is_marked and re.search(r"\bor\b", line) and len(set(values)) > 1:
                 return None
             return [values[0] if is_marked and "=" not in line else values[-1]]

@@ -18,7 +18,7 @@ _VERBS = (
     r"(?:is|equals|holds|has|contains|shows|ends(?: up)?)"
     r"(?: now| still)?(?: equal to| set to| painted| in| at| as| with)?(?: the)?(?: (?:value|colou?r|magic number))?"
 )
-_NUMBER = r"-?\d{1,18}+(?:\.0++)?(?!\w|\.\d| ?[+/%×]| mod\b)"  # a sum is working, not an answer
+_NUMBER = r"-?\d{1,18}+(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b)"  # a sum is working, not an answer
 _FILLER_WORDS = re.compile(r"\([^()]{0,60}\)|\b(?:and|the|final|value|magic|number|of|for|variable)\b|[\W\d_]", re.I)
 _BARE_LIST = re.compile(r"[\s\[(]*+(\d{1,18}+(?:\s*+[,;]\s*+\d{1,18}+)++)[\s\]).;]*+")
 Pair = tuple[int, str, int, int]  # register, value, start, end
@@ -44,7 +44,7 @@ class _Reader:
         self.values = {replies.plain(value).casefold(): value for value in values}
         name = rf"(?<!\w)(?P<name>{_alternatives(list(self.registers))})(?!\w)"
         known = rf"(?:{_alternatives(list(self.values))})(?!\w)" if values else _NUMBER
-        any_value = rf"{known}|(?!the\b)[^\W\d]++" if values else _NUMBER
+        any_value = rf"{known}|(?!(?:the|now)\b)[^\W\d]++" if values else _NUMBER
         patterns = [
             rf"{name} ?(?:{_SIGNS}) ?(?:in )?(?:the )?(?P<value>{any_value})",
             rf"{name} {_VERBS}:? (?P<value>{known})",
@@ -125,15 +125,17 @@ def read(item: Item, text: str) -> Answer | None:
         if answer := reader.read(section, marked=True):
             break
     else:
-        answer = reader.read(text, marked=False)
         sample = replies.plain(" ".join(constants).replace("\1", names[0]).replace("\2", truth[0]))
-        if answer and reader.pairs(sample) and _echoes(item, text):  # this format's statements look like answers
-            return None
+        if reader.pairs(sample):  # this format's statements look like answers
+            text = _without_echo(item, text)
+        answer = reader.read(text, marked=False)
     if answer and numeric:  # a format may pad its numbers
         return [real if part == str(int(real)) else part for part, real in zip(answer, truth, strict=True)]
     return answer
 
 
-def _echoes(item: Item, text: str) -> bool:
-    prompt = item.prompt or item_rendering(item).prompt()
-    return " ".join(text.split()) in " ".join(replies.plain(prompt).split())
+def _without_echo(item: Item, text: str) -> str:
+    prompt, text = (
+        " ".join(part.split()) for part in (replies.plain(item.prompt or item_rendering(item).prompt()), text)
+    )
+    return "" if text in prompt else text.replace(prompt, "")

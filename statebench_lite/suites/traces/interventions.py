@@ -20,7 +20,8 @@ CHANGES = (
     "obeyed a stale line",
     "changed value",  # not a mistake that a reader makes, but the probe for sensitivity
 )
-SKIP, SKIP_SWAP, STOP, ALIAS, NO_TEMPORARY, NO_WRAP, STALE, ALTER = range(len(CHANGES))
+# As numpy integers: numba would compile `_record` once for each plain constant.
+SKIP, SKIP_SWAP, STOP, ALIAS, NO_TEMPORARY, NO_WRAP, STALE, ALTER = np.arange(len(CHANGES))
 _FIXED = -1
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -61,6 +62,12 @@ def _record(
 
 
 @njit(cache=True)
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):  # a slice assignment takes seconds to compile
+        target[i] = source[i]
+
+
+@njit(cache=True)
 def _aliased(program: np.ndarray, old: np.ndarray, copy: int, stop: int, state: np.ndarray, modulus: int) -> None:
     """Turns the true state after `stop` statements into what it is if a copy's target follows its source till then."""
     for at in range(stop - 1, copy, -1):
@@ -85,13 +92,14 @@ def outcomes(
         old[at], previous_write[at] = state[target], last_write[target]
         state[target], last_write[target] = written(state, program[at, 0], target, program[at, 2], modulus), at
     ahead = np.zeros((len(query), 4), np.int64)
-    ahead[:, 0], ahead[:, 3] = query, state[query]
+    for output, register in enumerate(query):
+        ahead[output, 0], ahead[output, 3] = register, state[register]
     as_is, changed = ahead.copy(), state.copy()
     found = np.empty((6 * total + len(stale) + registers, 4), np.int64)
-    count, line = 0, len(stale) - 1
+    count, line = np.int64(0), len(stale) - 1
     for copy in last_write:
         if program[copy, 0] == COPY:
-            changed[:] = state
+            _copy(state, changed)
             _aliased(program, old, copy, total, changed, modulus)
             count = _record(found, count, ALIAS, copy, changed, ahead, modulus)
 
@@ -106,7 +114,7 @@ def outcomes(
             count = _record(found, count, STOP, at + 1, state, as_is, modulus)
         first = at - 2
         if first >= registers and has_swap_targets(program, first, n):
-            changed[:] = state
+            _copy(state, changed)
             if wired_as_swap(program, first, n):  # the last copy reads the overwritten variable, with TMP loaded or not
                 changed[target] = state[program[at - 1, 1]]
                 count = _record(found, count, NO_TEMPORARY, first, changed, ahead, modulus)
@@ -135,7 +143,7 @@ def outcomes(
                         ahead[output, 0] = _FIXED
         copy = previous_write[at]
         if copy >= 0 and program[copy, 0] == COPY:
-            changed[:] = state
+            _copy(state, changed)
             _aliased(program, old, copy, at, changed, modulus)
             count = _record(found, count, ALIAS, copy, changed, ahead, modulus)
     return found[:count]

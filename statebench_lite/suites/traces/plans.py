@@ -51,7 +51,7 @@ def release_sources() -> list[Row]:
     for condition, n in product((0, 1, _CODE_ONLY_CONDITION), RELEASE_VARIABLES):
         for index, (target, (proportion, level)) in enumerate(_release_block(condition, n)):
             parts: list[object] = [_DATASET, "test", "periodic-source", n, 100, condition, index]
-            parts += [target] * (target is not None) + [f"{proportion:.17g}", level or "none"] * (condition != 1)
+            parts += [target] * (target is not None) + [f"{proportion:.17g}", level] * bool(proportion)
             sources.append(
                 {"suite": "traces", "set": "release", "seed": RELEASE_SEED, "source": digest(*parts)}
                 | {"condition": condition, "n": n, "values": 100, "length": target or 32, "resets": list(RESETS)}

@@ -1,0 +1,232 @@
+"""Prints each speed figure beside a baseline from the same run. Name benchmarks to run only those.
+
+make bench ARGS="traces query"
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import statebench_lite as sb
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "statebench_lite"]
+
+
+def show(work: str, ours: float, baseline: float | None, target: str, unit: str = "s") -> None:
+    against = "" if baseline is None else f"baseline {baseline:.3g} {unit}, ratio {ours / baseline:.2f}"
+    print(f"{work:<52}{ours:>9.3g} {unit:<3}{against:<40}{target}", flush=True)
+
+
+def best(work: Callable[[], object], number: int = 1, repeat: int = 5) -> float:
+    return min(timeit.repeat(work, number=number, repeat=repeat)) / number
+
+
+def measured(command: list[object], **options: object) -> tuple[float, float]:
+    """A command's seconds and, where /proc tells, the peak megabytes of it and its children together."""
+
+    def resident(pid: str) -> float:
+        try:
+            children = [
+                child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+            ]
+            pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        except OSError:
+            return 0
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6 + sum(map(resident, children))
+
+    started, peak = time.perf_counter(), 0.0
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
+    while process.poll() is None:
+        peak = max(peak, resident(str(process.pid)))
+        time.sleep(0.02)
+    if process.returncode:
+        sys.exit(f"failed: {command}")
+    return time.perf_counter() - started, peak
+
+
+def whole_source(length: int, variables: int = 8) -> list[object]:
+    return [
+        (trace.instance_id, trace.sensitivity_coverage, trace.final_dependency_lengths, trace.prompt())
+        for trace in sb.traces(13, variables, length).values()
+    ]
+
+
+def plain_replay(program: list[tuple[int, int, int]]) -> list[int]:
+    state = [0] * 9
+    for kind, target, argument in program:
+        if kind == 0:
+            state[target] = argument
+        elif kind == 1:
+            state[target] = state[argument]
+        else:
+            state[target] = (state[target] + argument) % 100
+    return state
+
+
+def traces(_: Path) -> None:
+    for length, number, target in (64_000, 2, 4.6), (256, 100, 15):
+        program = [tuple(row) for row in sb.traces(13, 8, length)["periodic"].program.tolist()]
+        ours, loop = (
+            best(work, number, 30) for work in (lambda n=length: whole_source(n), lambda p=program: plain_replay(p))
+        )
+        show(
+            f"One source, {length:,} assignments / plain loop",
+            1000 * ours,
+            1000 * loop,
+            f"ratio at most {target}",
+            "ms",
+        )
+    trace = sb.traces(1, 8, 64_000)["periodic"]
+    show("Diagnosis at 64,000 assignments", best(lambda: sb.diagnose(trace, list(range(9)))), None, "under 1 s")
+
+
+def scale(folder: Path) -> None:
+    show(
+        "640,000 / 64,000 assignments, 64 variables",
+        *(best(lambda n=n: whole_source(n, 64)) for n in (640_000, 64_000)),
+        "ratio near 10",
+    )
+    ids = [item.item_id for item in sb.items("release", lengths=8, samples=5, prompts=False)]
+    response = "Let me follow the swaps one at a time. " * 1300 + "\nANSWER: a ?= 1; b ?= 2; TMP ?= 3;"
+    results = []
+    for rows in 40_000, 4_000:
+        with (path := folder / "big.jsonl").open("w") as file:
+            file.writelines(
+                json.dumps({"item_id": ids[i % len(ids)], "response": f"{i} {response}"}) + "\n" for i in range(rows)
+            )
+        results.append(measured([*COMMAND, "load", path, "--model", "m", "--data", folder / str(rows)]))
+    show("Loading 2 GB / 0.2 GB of raw replies", results[0][0], results[1][0], "ratio at most 10")
+    show("  peak memory", results[0][1], results[1][1], "ratio near 1", "MB")
+
+
+def release(folder: Path) -> None:
+    command = [*COMMAND, "generate", "release", "--out", folder / "release.parquet"]
+    show("generate release --no-prompts", measured([*command, "--no-prompts"])[0], None, "under 20 s")
+    seconds, peak = measured(command)
+    show("generate release", seconds, None, "")
+    show("  peak memory, all processes", peak, None, "under 1,000 MB", "MB")
+
+
+def scoring(_: Path) -> None:
+    if not find_spec("lm_eval"):
+        return print("scoring needs the models extra and lm-eval")
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    from statebench_lite.models import Settings
+    from statebench_lite.models.huggingface import Runner
+
+    name, items = "HuggingFaceTB/SmolLM2-135M", sb.items("traces", lengths=256, samples=1, family="periodic")
+    runner, harness = Runner(name, Settings("choice", 1)), HFLM(name, device="cpu", dtype="float32")
+    runner.score(sb.items("traces", lengths=8, samples=1)[0])
+    requests = [
+        Instance("loglikelihood", {}, (item.prompt, f" {choice}"), 0) for item in items for choice in item.choices
+    ]
+    ours, theirs = [], []
+    seconds = best(lambda: ours.extend(score for item in items for score in runner.score(item).logprobs), repeat=1)
+    baseline = best(
+        lambda: theirs.extend(score for score, _ in harness.loglikelihood(requests, disable_tqdm=True)), repeat=1
+    )
+    gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+    show(
+        "Five choices at 256 assignments / lm-eval",
+        seconds,
+        baseline,
+        f"ratio at most 0.33 (scores differ by {gap:.0e})",
+    )
+
+
+def query(folder: Path) -> None:
+    """The rows are synthetic, and exist only for the timing."""
+    import duckdb
+
+    from statebench_lite import store
+    from statebench_lite.records import RESULT_COLUMNS
+
+    db, connection = sb.open(folder), duckdb.connect()
+    for model in range(10):
+        made = {
+            "model": f"'m{model}'",
+            "item_id": "i::varchar",
+            "family": "'f' || i % 4",
+            "length": "8 << (i // 4 % 14)",
+            "correct": "hash(i) % 3 = 0",
+        }
+        columns = ", ".join(f'({made.get(name, "null")})::{kind} as "{name}"' for name, kind in RESULT_COLUMNS.items())
+        store.write_run(db.run_folder(str(model)), store.describe_run(str(model), [f"m{model}"], "baseline"))
+        store.write_part(
+            db.run_folder(str(model)),
+            "results",
+            store.arrow_chunks(connection, f"select {columns} from range(1000000) t(i)"),
+        )
+    text = "select model, family, length, avg(correct::int) from {} group by all"
+    bare = text.format(f"read_parquet('{folder}/runs/*/*.parquet')")
+    ours = best(lambda: db.sql(text.format("results")))
+    show(
+        "Accuracy over 10 million results / bare DuckDB",
+        ours,
+        best(lambda: connection.sql(bare).pl()),
+        "ratio at most 1.5",
+    )
+
+
+def figures(folder: Path) -> None:
+    measured([*COMMAND, "init", folder])
+    serial = measured([*COMMAND, "figures", "--force", "--jobs", 1], cwd=folder)[0]
+    show(
+        "All figures / one after another",
+        measured([*COMMAND, "figures", "--force"], cwd=folder)[0],
+        serial,
+        "under 90 s",
+    )
+    show("  with nothing changed", measured([*COMMAND, "figures"], cwd=folder)[0], None, "under 3 s")
+
+
+def startup(_: Path) -> None:
+    def seconds(*arguments: str) -> float:
+        return best(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
+
+    polars = seconds("-c", "import polars")
+    show("import statebench_lite / import polars", seconds("-c", "import statebench_lite"), polars, "under 0.5 s")
+    show("--help / import polars", seconds("-m", "statebench_lite", "--help"), polars, "under 0.5 s")
+
+
+def browser(folder: Path) -> None:
+    sys.path.append(str(ROOT / "tests"))
+    from servers import chromium, lab_page, nudge, redrawn, run_notebook
+
+    if not (find_spec("playwright") and chromium()):
+        return print("browser needs Playwright and Chromium")
+    measured([*COMMAND, "init", folder])
+    with lab_page(folder) as page:
+        run_notebook(page)
+        redrawn(page, nudge(page, "Length"))
+        short = statistics.median(redrawn(page, nudge(page, "Seed")) for _ in range(7))
+        redrawn(page, nudge(page, "Length", "End"))
+        for label in "Step", "Seed", "Variables":
+            times = [redrawn(page, nudge(page, label)) for _ in range(7)]
+            show(
+                f"Redraw at 64,000 after {label} / at 16 after Seed",
+                statistics.median(times),
+                short,
+                f"under 300 ms (slowest {max(times):.0f})",
+                "ms",
+            )
+
+
+if __name__ == "__main__":
+    benchmarks = {work.__name__: work for work in (traces, release, scoring, query, figures, startup, browser, scale)}
+    for chosen in sys.argv[1:] or benchmarks:
+        if chosen not in benchmarks:
+            sys.exit(f"Choose from: {', '.join(benchmarks)}")
+        with tempfile.TemporaryDirectory() as scratch:
+            benchmarks[chosen](Path(scratch))

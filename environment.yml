@@ -1,0 +1,31 @@
+# From the project's folder: conda env create -f environment.yml
+name: statebench-lite
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - altair>=5.5
+  - anywidget>=0.9
+  - python-duckdb>=1.4
+  - hypothesis
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - numba>=0.60
+  - numpy>=1.26
+  - openpyxl>=3.1
+  - papermill>=2.6
+  - polars>=1.30
+  - pyarrow>=16
+  - pytest>=8
+  - pytest-xdist
+  - pyyaml>=6
+  - scipy>=1.12
+  - statsmodels>=0.14
+  - tqdm>=4.66
+  - typer>=0.15
+  - vl-convert-python>=1.8
+  - zstandard>=0.22
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import statebench_lite as sb
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "statebench_lite"]
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+os.environ.pop("STATEBENCH_LITE_DATA", None)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def _forbid_skip(report):
+    if report.skipped and os.environ.get("STATEBENCH_LITE_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"a skip is not allowed here: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if not (folder := os.environ.get("STATEBENCH_LITE_REFERENCE")):
+        pytest.skip("STATEBENCH_LITE_REFERENCE does not name the folder of reference data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def db(tmp_path):
+    return sb.open(tmp_path / "data")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command in the test's folder, and checks its exit status and that it showed no traceback."""
+
+    def run(*arguments, status=0, prefix=(), **options):
+        command = [*prefix, *COMMAND, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, **({"cwd": tmp_path} | options))
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done.stdout + done.stderr * bool(status)
+
+    return run

@@ -1,0 +1,91 @@
+"""Servers on loopback for the tests and benchmarks: any command, and JupyterLab with a browser on it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+
+@contextmanager
+def serving(command, **options):
+    """Runs `command`, with `{port}` filled in, and yields its address once it listens."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    process = subprocess.Popen([str(part).format(port=port) for part in command], **options)
+    try:
+        for _ in range(1200):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert process.poll() is None, "the server stopped"
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+
+
+@contextmanager
+def lab_page(folder):
+    """A page on `statebench-lite lab` in `folder`. Requests to anywhere else are blocked, and errors are collected."""
+    from playwright.sync_api import sync_playwright
+
+    options = "--no-browser --ip 127.0.0.1 --port {port} --IdentityProvider.token=test --LabApp.expose_app_in_browser=True --LabApp.news_url=None"
+    options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate --LabApp.extension_manager=readonly"
+    own = {name: str(folder / ".jupyter" / name) for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTERLAB_SETTINGS_DIR")}
+    command = [sys.executable, "-m", "statebench_lite", "lab", *options.split()]
+    with (
+        serving(command, cwd=folder, env=os.environ | own, stderr=subprocess.DEVNULL) as address,
+        sync_playwright() as playwright,
+    ):
+        browser = playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", "--disable-quic"])
+        page = browser.new_page(viewport={"width": 1250, "height": 2400})
+        page.set_default_timeout(120_000)
+        page.address, page.errors = address, []
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        yield page
+        browser.close()
+
+
+def run_notebook(page, path=""):
+    """Opens a notebook, by default the one that `lab` starts on, and runs all its cells."""
+    page.goto(f"{page.address}/{path and f'lab/workspaces/{path[:2]}/tree/notebooks/{path}'}?token=test")
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    page.wait_for_selector(".statebench-chart[data-version] svg", state="attached")
+
+
+def control(page, label):
+    return page.locator(".jupyter-widgets.widget-inline-hbox", has=page.locator(f"> label:text-is('{label}')")).first
+
+
+def redrawn(page, action, chart=0):
+    """Does `action`, and returns the milliseconds from its input event to the next frame with a changed chart."""
+    page.evaluate(
+        """index => {
+        const element = document.querySelectorAll(".statebench-chart")[index], before = element.innerHTML;
+        let started = performance.now();
+        for (const kind of ["keydown", "change"]) addEventListener(kind, () => (started = performance.now()), { once: true, capture: true });
+        window.redraw = new Promise((resolve, reject) => {
+            setTimeout(() => reject(new Error("the chart did not change")), 60000);
+            new MutationObserver(() => element.innerHTML !== before && requestAnimationFrame(() => resolve(performance.now() - started)))
+                .observe(element, { attributeFilter: ["data-version"] });
+        });
+    }""",
+        chart,
+    )
+    action()
+    return page.evaluate("window.redraw")
+
+
+def nudge(page, label, key="ArrowRight"):
+    return lambda: control(page, label).locator(".noUi-handle").last.press(key)

@@ -1,0 +1,139 @@
+import subprocess
+import time
+
+import nbformat
+import papermill
+import pytest
+from conftest import COMMAND, ROOT
+
+import statebench_lite as sb
+from statebench_lite.rebuild.manifest import read_manifest, typed
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+WRITE = """
+import os, pathlib, time
+assert "left_over" not in dir()
+left_over = folder = pathlib.Path(os.environ["STATEBENCH_LITE_OUTPUT"])
+(folder / f"{name}.csv").write_text(repr((size, flag, label)))
+pathlib.Path("started").touch()
+time.sleep(pause)
+assert size < 10, "too big"
+(folder / f"{name}.svg").write_text("<svg/>")
+"""
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    parameters = nbformat.v4.new_code_cell(
+        "name = ''\nsize = 1\nflag = True\nlabel = 'x'\npause = 0", metadata={"tags": ["parameters"]}
+    )
+    cells = [nbformat.v4.new_markdown_cell("# Why?"), parameters, nbformat.v4.new_code_cell(WRITE.strip())]
+    for folder in "notebooks", "figures":
+        (tmp_path / folder).mkdir()
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}),
+        tmp_path / "notebooks/n.ipynb",
+    )
+    entries = [
+        f'[{name}]\nnotebook = "n.ipynb"\nparameters = {{ name = "{name}" }}\noutputs = ["{name}"]\n' for name in "ab"
+    ]
+    (tmp_path / "figures/figures.toml").write_text("".join(entries))
+    return tmp_path / "figures"
+
+
+def test_rebuilding_overrides_and_failures(cli, workspace):
+    assert "2 built" in cli("figures", "--jobs", "1") and "2 up to date" in cli("figures")
+    cli("figures", "a", "-p", "label=0012", "-p", "flag=false")
+    assert (workspace / "a.csv").read_text() == "(1, False, '0012')"
+    assert "whole number" in cli("figures", "-p", "size=big", status=1)
+    assert "Did you mean 'size'" in cli("figures", "-p", "sise=2", status=1)
+    assert "unknown figure" in cli("figures", "c", status=1)
+
+    manifest = workspace / "figures.toml"
+    manifest.write_text(
+        manifest.read_text()
+        .replace('name = "a"', 'name = "a", size = 99')
+        .replace('name = "b"', 'name = "b", size = 2')
+    )
+    message = cli("figures", "--jobs", "1", status=1)
+    assert "n.ipynb failed at cell 3" in message and "too big" in message and "1 built" in message
+    assert (workspace / "a.csv").read_text() == "(1, False, '0012')" and (workspace / "b.csv").read_text().startswith(
+        "(2,"
+    )
+    assert "![a](a.svg)" in (workspace / "README.md").read_text()
+
+
+def test_a_killed_rebuild_keeps_the_old_figure(cli, workspace):
+    cli("figures", "a")
+    (started := workspace.parent / "started").unlink()
+    process = subprocess.Popen([*COMMAND, "figures", "a", "-p", "pause=5", "-p", "size=2"], cwd=workspace.parent)
+    while not started.exists() and process.poll() is None:
+        time.sleep(0.05)
+    process.kill()
+    assert (workspace / "a.csv").read_text() == "(1, True, 'x')" and "1 built, 1 up to date" in cli("figures")
+
+
+def test_lists_take_the_type_of_their_default():
+    assert typed("k", "[1, 2]", [8]) == typed("k", "1,2", [8]) == [1, 2] and typed("k", '["a", "01"]', []) == [
+        "a",
+        "01",
+    ]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_asks_a_question_and_holds_no_outputs(path):
+    cells = nbformat.read(path, 4).cells
+    assert cells[0].source.partition("\n")[0].endswith("?") and not any(cell.get("outputs") for cell in cells)
+    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
+
+
+def test_the_other_notebooks_run_and_leave_a_picture(tmp_path, monkeypatch):
+    monkeypatch.setenv("STATEBENCH_LITE_DATA", str(ROOT / "data"))
+    for path in set(NOTEBOOKS) - {entry.notebook for entry in read_manifest(ROOT)}:
+        executed = papermill.execute_notebook(path, tmp_path / path.name, progress_bar=False)
+        assert any(
+            "image/svg+xml" in output.get("data", {}) for cell in executed.cells for output in cell.get("outputs", [])
+        )
+
+
+RESULT_ENTRIES = [
+    "accuracy",
+    "compare",
+    "pretrained",
+    "frontier",
+    "trained",
+    "hypothesis",
+    "mistakes",
+    "stories",
+    "automata",
+    "claims",
+]
+
+
+def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "notebooks/00-start.ipynb").write_text("mine")
+    assert "kept 1" in cli("init", ".") and (tmp_path / "notebooks/00-start.ipynb").read_text() == "mine"
+    cli("figures", *RESULT_ENTRIES, "--data", "empty", "--formats", "png,pdf", "--jobs", "1")
+    assert "Nothing to draw" in (tmp_path / "figures/T1-extrapolation.svg").read_text()
+    assert (tmp_path / "figures/automata-cost.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_authors_files_draw_the_reports_figures(cli, tmp_path, reference):
+    cli("init", ".")
+    sb.open(tmp_path / "theirs").load(reference / "logs/made-up")
+    cli(
+        "figures",
+        "trained",
+        "pretrained",
+        "frontier",
+        "claims",
+        "--data",
+        "theirs",
+        "-p",
+        "figures=P1,T1,T7,T8,T9,T10,T11",
+        "--jobs",
+        "1",
+    )
+    for name in "T1-extrapolation", "T8-extrapolation-tokens", "T10-variables", "P1-best-format":
+        assert "Imported" in (tmp_path / f"figures/{name}.svg").read_text()

@@ -1,0 +1,114 @@
+import os
+import random
+import shutil
+import subprocess
+import time
+
+import pytest
+from conftest import COMMAND
+from oracles import write_lines
+
+import statebench_lite as sb
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
+TRAIN = "train --architecture gdn-pm,transformer-rope --family periodic,aperiodic --steps 20 --learning-rates 0.01 --train-length 16 --test-length 16 --jobs 1"
+
+
+def stored(folder):
+    return sb.open(folder / "data").sql(
+        "select * exclude (replied_at, graded_at) from results order by run_id, model, item_id, mode, attempt"
+    )
+
+
+def kill_at_random(command, folder, seconds, check):
+    rng = random.Random(0)
+    for share in sorted(rng.uniform(0.4, 0.9) for _ in range(2)):
+        process = subprocess.Popen(
+            [*COMMAND, *command.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        time.sleep(seconds * share)
+        process.kill()
+        process.wait()
+        check()
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["run baseline/slip-0.1 ../items.jsonl", "load ../replies.jsonl", TRAIN],
+    ids=lambda text: text.split()[0],
+)
+def test_a_killed_command_ends_as_an_unbroken_one(cli, tmp_path, command):
+    if command == TRAIN:
+        pytest.importorskip("torch")
+    items = sb.items("traces", samples=500, lengths=8, num_variables=4, prompts=False)
+    write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
+    write_lines(
+        tmp_path / "replies.jsonl",
+        [{"model": "m", "family": "a", "length": i, "correct": i % 2} for i in range(20_000)],
+    )
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    whole.mkdir(), broken.mkdir()
+    started = time.monotonic()
+    cli(*command.split(), cwd=whole)
+    heights = []
+    kill_at_random(command, broken, time.monotonic() - started, lambda: heights.append(stored(broken).height))
+    cli(*command.split(), cwd=broken)
+    assert heights == sorted(heights) and stored(broken).equals(stored(whole)) and stored(whole).height
+    assert not command.startswith("load") or set(heights) <= {0, 20_000}
+
+
+def test_a_killed_generate_leaves_the_old_file(cli, tmp_path):
+    command = "generate traces --out items.jsonl --samples 150"
+    started = time.monotonic()
+    cli(*command.split())
+    seconds, content = time.monotonic() - started, (tmp_path / "items.jsonl").read_bytes()
+    same = []
+    kill_at_random(command, tmp_path, seconds, lambda: same.append((tmp_path / "items.jsonl").read_bytes() == content))
+    assert all(same)
+
+
+def test_a_full_disk_is_an_error_and_loses_nothing(cli, tmp_path):
+    import resource
+
+    cli("generate", "traces", "--out", "items.jsonl", "--samples", "2")
+    cli("run", "baseline/chance", "items.jsonl")
+    before = stored(tmp_path)
+    for command in "run baseline/first-value items.jsonl", "load items.jsonl", "generate traces --out items.jsonl":
+        message = cli(
+            *command.split(), status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+        )
+        assert "error:" in message and "too large" in message
+    assert stored(tmp_path).equals(before) and not list(tmp_path.rglob("*.tmp"))
+    assert "48 new" in cli("run", "baseline/first-value", "items.jsonl")
+
+
+def test_a_read_only_store_can_be_read(cli, tmp_path):
+    prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []  # so that permissions bind root
+    if prefix and not shutil.which("setpriv"):
+        pytest.skip("needs setpriv when run as root")
+    cli("generate", "traces", "--out", "items.jsonl", "--samples", "1")
+    cli("run", "baseline/chance", "items.jsonl")
+    subprocess.run(["chmod", "-R", "a-w", tmp_path / "data"], check=True)
+    assert "baseline/chance" in cli("summary", prefix=prefix)
+    assert "Permission denied" in cli("run", "baseline/first-value", "items.jsonl", status=1, prefix=prefix)
+    subprocess.run(["chmod", "-R", "u+w", tmp_path / "data"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("sample peroidic", "Did you mean 'periodic'"),
+        ("sample periodic --format missing.yaml", "missing.yaml"),
+        ("generate traces --out a.csv", ".jsonl or .parquet"),
+        ("generate traces --out a.jsonl --lengths 8,x", "--lengths"),
+        ("generate traces --out a.jsonl --shard 4/4", "--shard"),
+        ("generate stories --out a.jsonl --num-variables 4", "num-variables"),
+        ("run baseline/chance missing.jsonl", "missing.jsonl"),
+        ("load missing", "no such file"),
+        ("sql nonsense", "syntax error"),
+        ("summary --by colour", "colour"),
+        ("figures", "statebench-lite init"),
+    ],
+)
+def test_a_mistake_gets_a_message(cli, command, cause):
+    assert cause in cli(*command.split(), status=1)

@@ -1,0 +1,137 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import statebench_lite as sb
+from statebench_lite.records import STATUSES, Item, Reply
+from statebench_lite.suites.grading import chat_prompt, grade
+from statebench_lite.suites.traces.formatting import BUILT_IN
+
+CHOICES = [f"a ?= {a}; b ?= {b}; TMP ?= 3;" for a, b in ((3, 7), (7, 3), (1, 3), (7, 1), (9, 9))]
+ITEM = Item(
+    "x", suite="traces", answer=["7", "3", "3"], answer_names=["a", "b", "TMP"], choices=CHOICES, correct_choice_index=1
+)
+RIGHT = [
+    "ANSWER: a ?= 7; b ?= 3; TMP ?= 3;",
+    "**Answer:** `a = 07`, **b** = 3, TMP: 003.",
+    "Answer: a=1; b=1; TMP=1\nWait, that is wrong.\nAnswer: a=7; b=3; TMP=3",
+    "Answer: a=1, b=1, TMP=1. No, I slipped. It should be a=7, b=3, TMP=3",
+    "<think>ANSWER: a ?= 1; b ?= 1; TMP ?= 1;</think>a=7 b=3 TMP=3",
+    "a=1 b=1 TMP=1</think>a=7 b=3 TMP=3",
+    "ANSWER:\n- a: 7\n- b: 3\n- tmp: 3\n\nNote that a = 3 held only at the start.",
+    '```json\n{"a": 7, "b": "3", "TMP": 3}\n```',
+    r"$\boxed{a \stackrel{?}{=} 7;\ b = 3,\quad \text{TMP} = \mathbf{3}}$",
+    "\\[\\begin{aligned} a &= 7 \\\\ b &= 3 \\\\ \\mathrm{TMP} &= 3 \\end{aligned}\\]",
+    "| name | value |\n|---|---|\n| a | 7 |\n| b | 3 |\n| TMP | 3 |",
+    "In the end a is 7, whereas b holds 3, and finally TMP equals 3.",
+    "Start: a=3, b=7, TMP=0\nThen TMP = 3\nthen a = 7\nand last of all b = 3",
+    "I don't know yet. Let me see.\nANSWER: a ?= 7; b ?= 3; TMP ?= 3;\nI'm not sure.",
+    "The answer is [7, 3, 3]",
+    "Answer: B",
+]
+
+
+@pytest.mark.parametrize("text", RIGHT)
+def test_right_answers_are_read(text):
+    assert grade(ITEM, Reply(response=text)).correct
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "parts"),
+    [
+        ("a=7; b=3; TMP=3\nANSWER: a ?= 3; b ?= 7; TMP ?= 3;", "ok", 1),
+        ("ANSWER: a ?= 7; b ?= 3;", "ok", 2),
+        ("a = -7; b = 3.5; TMP = 3", "ok", 1),
+        ("<think>a=7 b=3 TMP=3", "truncated", 0),
+        ("a <- 7; b <- 3; TMP <- 3;", "unparsed", 0),
+        ("ANSWER: a ?= <value>; b ?= <value>; TMP ?= <value>;", "unparsed", 0),
+        ("", "unparsed", 0),
+        ("I don't know", "abstained", 0),
+        ("a = 7 at first. After that, I do not know.", "abstained", 0),
+        ("Answer: a=7, b=3, TMP=3\nAnswer: I don’t know", "abstained", 0),
+    ],
+)
+def test_other_answers(text, status, parts):
+    result = grade(ITEM, Reply(response=text))
+    assert (result.status, result.correct, result.parts_correct) == (status, False, parts)
+
+
+@pytest.mark.parametrize(
+    ("text", "index"),
+    [
+        *[
+            (text, 1)
+            for text in ("B", "(b).", "**B**", "The answer is (B).", "Answer: A\nAnswer: B", r"\boxed{B}", CHOICES[1])
+        ],
+        *[
+            (text, 1)
+            for text in (f"B. {CHOICES[1]}", "A swap happens, so I pick B", "Answer: B, since option C is off")
+        ],
+        *[(text, None) for text in ("I don't know", "F", "A swap happens.", "The answer is a mystery")],
+    ],
+)
+def test_letters(text, index):
+    assert grade(ITEM, Reply("choice", response=text)).choice_index == index
+
+
+def test_a_cut_off_reply_is_wrong_and_an_error_is_left_out():
+    assert grade(ITEM, Reply(response=RIGHT[0], reply_status="truncated")).correct is False
+    assert grade(ITEM, Reply(reply_status="error")).correct is None
+
+
+def test_likelihood_is_ranked_per_token():
+    reply = Reply("choice", logprobs=[-10, -12, -30, -30, -30], choice_tokens=[5, 12, 5, 5, 5])
+    assert grade(ITEM, reply).choice_index == 1
+
+
+@pytest.mark.parametrize("format", BUILT_IN)
+def test_each_formats_sentences_are_read_and_its_echo_is_not(format):
+    for item in sb.items(
+        "traces",
+        format=format,
+        num_variables=12,
+        lengths=30,
+        samples=2,
+        filler_proportion=0.4,
+        filler_distraction="hard",
+    ):
+        graded = [grade(item, Reply(response=choice)) for choice in item.choices]
+        assert [one.correct for one in graded] == [index == item.correct_choice_index for index in range(5)]
+        assert all(None not in one.prediction for one in graded)
+        assert grade(item, Reply(response=chat_prompt(item, "generate"))).status == "unparsed"
+        assert grade(item, Reply("choice", response=chat_prompt(item, "choice"))).status == "unparsed"
+
+
+ONE_OF_EACH = [ITEM, sb.items("stories", lengths=6, samples=1)[1], sb.items("automata", samples=1)[0]]
+PIECES = [
+    "a",
+    " ",
+    "=",
+    "7",
+    "Answer:",
+    "<think>",
+    "</think>",
+    "\n",
+    "ROW1:",
+    "0101010",
+    "[",
+    "\\boxed{",
+    "*",
+    "(",
+    "_",
+    "I ",
+    "9" * 50,
+    "not ",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=25).map("".join))
+def test_any_text_gets_a_grade(text):
+    for item in ONE_OF_EACH:
+        assert all(grade(item, Reply(mode, response=text)).status in STATUSES for mode in ("generate", "choice"))
+
+
+@pytest.mark.parametrize("piece", PIECES)
+def test_a_huge_repetitive_reply_is_read(piece):
+    """A pattern that backtracks would not finish on these."""
+    assert not any(grade(item, Reply(response=piece * (60_000 // len(piece)))).correct for item in ONE_OF_EACH)

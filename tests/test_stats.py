@@ -1,0 +1,132 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy import optimize
+from scipy import stats as scipy_stats
+from scipy.special import expit
+
+from statebench_lite import stats
+
+LENGTHS = np.array([8, 16, 32, 64, 128, 256, 512])
+SOURCES = 25
+
+
+def curve(correct, n=100, chance=0.0, lengths=LENGTHS):
+    return pl.DataFrame({"length": lengths[: len(correct)], "n": n, "correct": correct, "chance": chance})
+
+
+def covers(tables, truth, low="low", high="high"):
+    table = pl.concat(tables)
+    return ((table[low].fill_null(-np.inf) <= truth) & (truth <= table[high].fill_null(np.inf))).mean()
+
+
+@pytest.mark.parametrize(("correct", "n"), [(0, 10), (3, 24), (24, 24), (500, 1000)])
+def test_wilson_is_scipys(correct, n):
+    expected = scipy_stats.binomtest(correct, n).proportion_ci(method="wilson")
+    assert stats.accuracy(pl.DataFrame({"n": n, "correct": correct})).select("low", "high").row(0) == pytest.approx(
+        tuple(expected)
+    )
+
+
+def test_copies_of_a_reply_do_not_narrow_the_interval():
+    once = pl.DataFrame({"source_id": list("abcdefghijklmnopqrst"), "correct": [True, False] * 10})
+    assert stats.accuracy(pl.concat([once] * 9))["low"].item() <= stats.accuracy(once)["low"].item()
+
+
+@pytest.mark.parametrize(("mean", "rows"), [(0.5, 1), (0.5, 4), (0.85, 4)])
+def test_accuracy_intervals_cover(mean, rows):
+    rng = np.random.default_rng(1)
+    skill = rng.beta(2 * mean, 2 * (1 - mean), (600, SOURCES))
+    trial, source = np.indices(skill.shape).reshape(2, -1)
+    frame = pl.DataFrame(
+        {"trial": trial, "source_id": source.astype(str), "n": rows, "correct": rng.binomial(rows, skill).ravel()}
+    )
+    assert 0.92 <= covers([stats.accuracy(frame, ["trial"])], mean) <= 0.98
+
+
+@pytest.mark.parametrize("families", [1, 4])
+def test_paired_intervals_cover(families):
+    rng, shape = np.random.default_rng(2), (600, SOURCES, families, 2)
+    skill = rng.uniform(0.2, 0.8, (*shape[:2], 1, 1)) + np.array([0.1, -0.05])
+    trial, source, family, model = np.indices(shape).reshape(4, -1)
+    frame = pl.DataFrame(
+        {
+            "trial": trial,
+            "source_id": source.astype(str),
+            "family": family,
+            "model": model,
+            "correct": (rng.random(shape) < skill).ravel(),
+        }
+    )
+    assert 0.92 <= covers([stats.paired(frame, "model", 0, 1, ["trial"])], 0.15) <= 0.98
+
+
+def test_the_paired_test_is_mcnemars():
+    from statsmodels.stats.contingency_tables import mcnemar
+
+    pairs = [(1, 1)] * 10 + [(1, 0)] * 9 + [(0, 1)] * 2 + [(0, 0)] * 4
+    frame = pl.DataFrame(
+        {"source_id": str(i), "model": m, "correct": bool(pair[m])} for i, pair in enumerate(pairs) for m in (0, 1)
+    )
+    unshared = pl.DataFrame({"source_id": "alone", "model": 0, "correct": True})
+    row = stats.paired(pl.concat([frame, unshared], how="vertical_relaxed"), "model", 0, 1).row(0, named=True)
+    assert (row["sources"], row["difference"], row["p_value"]) == pytest.approx(
+        (25, 0.28, mcnemar([[10, 9], [2, 4]]).pvalue)
+    )
+    assert stats.sources_needed(0.05) == 385
+
+
+def test_x50_is_the_maximum_likelihood_fit():
+    correct = np.array([97, 95, 81, 66, 40, 31, 19])
+
+    def loss(theta):
+        return -scipy_stats.binom.logpmf(correct, 100, 0.2 + 0.8 * expit(theta[1] * (theta[0] - np.log(LENGTHS)))).sum()
+
+    expected = np.exp(optimize.minimize(loss, [4, 1], method="Nelder-Mead", options={"xatol": 1e-7}).x[0])
+    row = stats.x50(curve(correct, chance=0.2)).row(0, named=True)
+    assert row["x50"] == pytest.approx(expected, rel=1e-3) and not row["poor_fit"]
+
+
+@pytest.mark.parametrize("chance", [0.0, 0.2])
+def test_x50_intervals_cover(chance):
+    rng = np.random.default_rng(3)
+    p = chance + (1 - chance) * expit(1.5 * np.log(60 / LENGTHS))
+    tables = [stats.x50(curve(rng.binomial(SOURCES, p), SOURCES, chance)) for _ in range(300)]
+    assert 0.92 <= covers(tables, 60, "x50_low", "x50_high") <= 0.98
+
+
+def test_x50_is_never_extrapolated():
+    assert stats.x50(curve([100, 95, 80, 60])).select("x50", "x50_bound").row(0) == (None, "above 64")
+    assert stats.x50(curve([55, 40, 25], chance=0.2)).select("x50", "x50_bound").row(0) == (None, "below 8")
+    cliff = stats.x50(curve([100, 100, 0, 0])).row(0, named=True)
+    assert cliff["x50_low"] == pytest.approx(16) and cliff["x50_high"] == pytest.approx(32) and 16 < cliff["x50"] < 32
+    assert stats.x50(curve([990, 900, 600, 330, 300, 310, 300], 1000))["poor_fit"].item()
+
+
+def test_the_regression_finds_planted_odds_and_clusters_its_errors():
+    rng, size = np.random.default_rng(4), 4000
+    flexible, length = rng.random(size) < 0.5, rng.choice(LENGTHS, size)
+    frame = pl.DataFrame(
+        {
+            "source_id": np.arange(size).astype(str),
+            "architecture": np.where(flexible, "GDN±", "Transformer (RoPE)"),
+            "family": "periodic",
+            "num_assignments": length,
+            "token_length": length,
+        }
+    )
+    frame = frame.with_columns(correct=rng.random(size) < expit(np.log(3) * flexible - np.log(length / 64) / 2))
+    terms, facts = stats.regression_table(frame)
+    row = terms.filter(term="architecture: GDN±").row(0, named=True)
+    assert row["low"] < 3 < row["high"] and "num_assignments" in facts["dropped"]
+    assert stats.regression_table(pl.concat([frame] * 3))[0]["low"].to_list() == pytest.approx(
+        terms["low"].to_list(), rel=1e-3
+    )
+
+
+def test_the_reports_bins():
+    frame = pl.DataFrame(
+        {"max_dependency_length": [0, 1, 2, 3, 4, 5, 8] * 3 + [9], "num_assignments": [16, 31] * 11, "correct": True}
+    )
+    assert stats.binned(frame, "dependency", []).select("x", "n").rows() == [(0, 3), (1, 3), (2, 3), (3.5, 6), (6.5, 6)]
+    assert stats.binned(frame, "assignments", [])["x"].to_list() == pytest.approx([16 * 2**0.5])

@@ -1,0 +1,162 @@
+import contextlib
+import csv
+import gzip
+import io
+import json
+
+import openpyxl
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracles import write_lines
+
+import statebench_lite as sb
+from statebench_lite.readers import cells
+from statebench_lite.readers.source import Source
+from statebench_lite.readers.tables import read
+
+CLEAN = (
+    "model,family,length,n,correct,chance\nmodèle,periodic,4096,100,37,0.2\nmodèle,solvable,1000000,1200,1000,0.25\n"
+)
+EXPECTED = [("modèle", "periodic", 4096, 100, 37, 0.2), ("modèle", "solvable", 1_000_000, 1200, 1000, 0.25)]
+COUNTS = "select model, family, length, n, correct, chance from counts order by length"
+SAVED = {
+    "semicolons": CLEAN.replace(",", ";").replace("0.2", "0,2").encode(),
+    "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "title and empty rows": ("Results, by model\n\n" + CLEAN.replace("\n", "\n,,,,,\n\n")).encode(),
+    "headers": CLEAN.replace(
+        "model,family,length,n,correct", " Model Name ,FAMILY,Context length,N,Num Correct"
+    ).encode(),
+    "spellings": CLEAN.replace("4096", '"4,096"')
+    .replace("1000000", "1M")
+    .replace("1200", "1.2k")
+    .replace("periodic", "General Finite")
+    .replace("solvable", "SOLUBLE")
+    .replace("0.25", "25%")
+    .encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_saved_table_is_the_clean_one(db, tmp_path, form):
+    (tmp_path / "saved.csv").write_bytes(SAVED[form])
+    (tmp_path / "clean.csv").write_text(CLEAN)
+    assert db.load(tmp_path / "saved.csv").added == 2 and db.load(tmp_path / "clean.csv").added == 0
+    assert db.sql(COUNTS).rows() == EXPECTED
+
+
+def test_other_file_kinds(db, tmp_path):
+    frame = pl.read_csv(io.StringIO(CLEAN))
+    frame.write_parquet(tmp_path / "a.parquet")
+    frame.write_ndjson(tmp_path / "b.jsonl")
+    (tmp_path / "c.json").write_text(json.dumps({"results": frame.to_dicts()}, indent=2))
+    book = openpyxl.Workbook()
+    for row in [["A title"], [], frame.columns, *frame.rows()]:
+        book.active.append(row)
+    book.save(tmp_path / "d.xlsx")
+    assert [file.rows for file in db.load(str(tmp_path / "?.*")).files] == [2] * 4
+    assert db.sql(COUNTS).rows() == EXPECTED
+
+
+def test_verdicts_and_ids_keep_their_meaning(db, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,System,task,length,correct,note\n0012,m,qa,4k,TRUE,x\n1e5,m,qa,4k,yes,\n12,m,qa,8,0,\n"
+    )
+    db.load(tmp_path / "a.csv", columns={"model": "system"})
+    rows = db.sql(
+        "select item_id, length, correct, graded_by, suite, extra->>'note' from results order by attempt"
+    ).rows()
+    assert rows == [
+        ("0012", 4000, True, "table", "other", "x"),
+        ("1e5", 4000, True, "table", "other", None),
+        ("12", 8, False, "table", "other", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("model,family,length,correct\nm,a,8,1\nm,a,8,0.4\n", r"row 3: column 'correct': '0.4'"),
+        ("model,family,length,correct\nm,a,4.096,1\n", r"row 2: column 'length': '4.096' could be"),
+        ("model,family,length,correct\nm,a,4,096,1\n", "row 2: it has 5 cells"),
+        ("model,family,length,correct\nm,a,,1\n", "row 2: column 'length' is empty"),
+        ("model,family,length,n,correct\nm,a,8,10,11\n", "row 2: column 'correct': 11 correct out of 10"),
+        ("model,family,steps,events,correct\nm,a,8,8,1\n", "both 'steps' and 'events'"),
+        ("family,length,correct\na,8,1\n", "row 2: no model.*--model"),
+        ('model,family,length,correct\n"m,a,8,1\n', "row 2: a quotation mark"),
+        ("model,item_id,response\nm,unheard-of,a = 1\n", "--items"),
+        ("x,y\n1,2\n", "--column"),
+        ("", "no rows"),
+    ],
+)
+def test_an_error_names_its_place_and_nothing_is_loaded(db, tmp_path, text, cause):
+    (tmp_path / "good.csv").write_text(CLEAN)
+    (tmp_path / "worse.csv").write_text(text)
+    with pytest.raises(sb.InputError, match=f"worse.csv.*{cause}"):
+        db.load(tmp_path / "good.csv", tmp_path / "worse.csv")
+    assert db.sql("select * from runs").is_empty()
+
+
+def test_broken_json_is_named(db, tmp_path):
+    for text, cause in (
+        ('{"model": "m", "correct": 1, "id": 1}\n{"model"', "row 2: not valid JSON"),
+        ("[" * 100_000, "nested"),
+    ):
+        (tmp_path / "a.jsonl").write_text(text)
+        with pytest.raises(sb.InputError, match=cause):
+            db.load(tmp_path / "a.jsonl")
+
+
+def test_a_file_that_grew_replaces_its_earlier_load_and_another_does_not(db, tmp_path):
+    rows = [{"model": "m", "family": "periodic", "length": 8, "correct": bool(i % 3)} for i in range(9)]
+    for count, total in (4, 4), (9, 9), (4, 9):
+        db.load(write_lines(tmp_path / "r.jsonl", rows[:count]))
+        assert db.summary()["n"].to_list() == [total]
+    db.load(write_lines(tmp_path / "r.jsonl", rows[1:3]))
+    assert db.summary()["n"].to_list() == [11]
+
+
+def test_counts_and_results_are_never_pooled(db, tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    (tmp_path / "b.csv").write_text(
+        "model,family,length,correct,status\nmodèle,periodic,8,1,ok\nmodèle,periodic,8,,error\nmodèle,periodic,8,0,truncated\n"
+    )
+    db.load(tmp_path)
+    summary = db.summary(where="family = 'periodic'").sort("stored_as")
+    assert summary.select("stored_as", "n", "correct", "error").rows() == [("counts", 100, 37, 0), ("results", 2, 1, 1)]
+    assert db.summary(where="length = 8", leave_out=["error", "truncated"])["accuracy"].item() == 1
+
+
+def test_exported_text_is_no_formula(db, cli, tmp_path):
+    db.load(write_lines(tmp_path / "a.jsonl", [{"model": "=1+1", "family": "@x", "length": 8, "correct": True}]))
+    assert list(csv.reader(cli("sql", "select model, family, -1 as number, [1] as list from results").splitlines()))[
+        1
+    ] == ["'=1+1", "'@x", "-1", "[1]"]
+
+
+@given(st.integers(0, 10**12))
+def test_grouped_numbers(number):
+    assert {
+        cells.whole(f"{number:,}"),
+        cells.whole(f"{number:,}".replace(",", " ")),
+        cells.whole(f"{number}.0"),
+        cells.whole(f"{number:,}".replace(",", "."), True),
+    } == {number}
+
+
+@given(
+    st.lists(st.sampled_from([*b'",;\n\0\xff1k.e', *b"model family length correct n periodic".split()]), max_size=30)
+)
+def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "random.csv"
+    path.write_bytes(
+        b"model,family,length,correct\nm,a,1,1\n" + b"".join(bytes([p]) if isinstance(p, int) else p for p in pieces)
+    )
+    source = Source(path)
+    with contextlib.suppress(sb.InputError), source.located():
+        assert all(isinstance(entry.described["length"], int) for entry in read(source))
