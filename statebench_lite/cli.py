@@ -180,7 +180,7 @@ def run(
     data: Data = None,
 ) -> None:
     """Ask a model every item that the store has no answer to yet."""
-    arguments = dict(locals()) | {"shard": _shard(shard)}
+    arguments: dict[str, Any] = dict(locals()) | {"shard": _shard(shard)}
     from statebench_lite import evaluate
 
     report = evaluate.run(**arguments)

@@ -36,8 +36,8 @@ class RunReport:
         if self.estimate:
             characters, most = self.estimate
             return (
-                f"{head}. Dry run: {self.requests:,} requests, about {characters // _CHARACTERS_A_TOKEN:,} input tokens "
-                f"({characters:,} characters) and at most {most:,} output tokens. Nothing was sent."
+                f"{head}. Dry run: {self.requests:,} requests, about {characters // _CHARACTERS_A_TOKEN:,} input "
+                f"tokens ({characters:,} characters) and at most {most:,} output tokens. Nothing was sent."
             )
         statuses = "".join(f", {count:,} {status}" for status, count in sorted(self.statuses.items()))
         failed = f"\nLast error: {self.last_error}\nRun it again to retry the errors." if self.statuses["error"] else ""

@@ -90,14 +90,15 @@ class LoadReport:
 
     def __str__(self) -> str:
         shown = [str(file) for index, file in enumerate(self.files) if index < _SHOWN_FILES or file.notes]
-        total = f"In all: {sum(file.rows for file in self.files):,} rows read from {len(self.files):,} files, {self.added:,} added"
+        rows = sum(file.rows for file in self.files)
+        total = f"In all: {rows:,} rows read from {len(self.files):,} files, {self.added:,} added"
         return "\n".join(shown + [total] * (len(self.files) > 1))
 
     __repr__ = __str__
 
 
 def _expand(paths: Iterable[str | Path]) -> dict[Path, bool]:
-    """Each file, and whether it was named outright. One that was merely found is passed over if it is something else."""
+    """Each file, and whether it was named outright. One that was merely found may be passed over."""
     found: dict[Path, bool] = {}
     for given in paths:
         path = Path(given).expanduser()

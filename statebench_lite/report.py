@@ -42,13 +42,13 @@ def provenance(db: store.Store, rows: pl.DataFrame, estimates: pl.DataFrame | No
         if len(models) > _NAMED_MODELS:
             span = " to ".join(dict.fromkeys(map(_size, known[:1] + known[-1:])))
             named = [f"{len(models)} models" + f" of {span} parameters" * bool(known)]
+        heading = "Baseline rules, not models" if origin == "baseline" else origin.capitalize()
         unknown_size = " (size not recorded)" * (origin != "baseline" and not known)
-        sentences.append(
-            f"{'Baseline rules, not models' if origin == 'baseline' else origin.capitalize()}: {', '.join(named)}{unknown_size}."
-        )
+        sentences.append(f"{heading}: {', '.join(named)}{unknown_size}.")
     if estimates is not None and estimates.height:
-        span = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(estimates["n"]), max(estimates["n"]))))
-        sentences.append(f"n = {span} a point." + " Intervals are 95%." * ("low" in estimates.columns))
+        counts, unit = (estimates["n"], "") if "n" in estimates.columns else (estimates["sources"], " paired sources")
+        span = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
+        sentences.append(f"n = {span}{unit} a point." + " Intervals are 95%." * ("low" in estimates.columns))
     return " ".join(sentences)
 
 

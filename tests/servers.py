@@ -38,7 +38,8 @@ def lab_page(folder):
     """A page on `statebench-lite lab` in `folder`. Requests to anywhere else are blocked, and errors are collected."""
     from playwright.sync_api import sync_playwright
 
-    options = "--no-browser --ip 127.0.0.1 --port {port} --IdentityProvider.token=test --LabApp.expose_app_in_browser=True --LabApp.news_url=None"
+    options = "--no-browser --ip 127.0.0.1 --port {port} --IdentityProvider.token=test --LabApp.news_url=None"
+    options += " --LabApp.expose_app_in_browser=True"
     options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate --LabApp.extension_manager=readonly"
     own = {name: str(folder / ".jupyter" / name) for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTERLAB_SETTINGS_DIR")}
     command = [sys.executable, "-m", "statebench_lite", "lab", *options.split()]
@@ -48,7 +49,7 @@ def lab_page(folder):
     ):
         browser = playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", "--disable-quic"])
         page = browser.new_page(viewport={"width": 1250, "height": 2400})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         page.address, page.errors = address, []
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.on("pageerror", lambda error: page.errors.append(str(error)))
@@ -65,7 +66,7 @@ def run_notebook(page, path=""):
 
 
 def control(page, label):
-    return page.locator(".jupyter-widgets.widget-inline-hbox", has=page.locator(f"> label:text-is('{label}')")).first
+    return page.locator(".widget-inline-hbox", has=page.locator(f"> label:text-is('{label}')")).first
 
 
 def redrawn(page, action, chart=0):
@@ -74,10 +75,11 @@ def redrawn(page, action, chart=0):
         """index => {
         const element = document.querySelectorAll(".statebench-chart")[index], before = element.innerHTML;
         let started = performance.now();
-        for (const kind of ["keydown", "change"]) addEventListener(kind, () => (started = performance.now()), { once: true, capture: true });
+        const start = () => (started = performance.now()), finish = () => performance.now() - started;
+        for (const kind of ["keydown", "change"]) addEventListener(kind, start, { once: true, capture: true });
         window.redraw = new Promise((resolve, reject) => {
             setTimeout(() => reject(new Error("the chart did not change")), 60000);
-            new MutationObserver(() => element.innerHTML !== before && requestAnimationFrame(() => resolve(performance.now() - started)))
+            new MutationObserver(() => element.innerHTML !== before && requestAnimationFrame(() => resolve(finish())))
                 .observe(element, { attributeFilter: ["data-version"] });
         });
     }""",

@@ -65,7 +65,7 @@ def test_real_replies(reference):
         items[row["item"]] = build({"family": "LIFE", "rule": "B3/S23", "start": start, "length": row["steps"]}, True)
         assert items[row["item"]].answer == expected
     tally = Counter()
-    for row in map(json.loads, gzip.open(folder / "responses.jsonl.gz")):
+    for row in map(json.loads, gzip.decompress((folder / "responses.jsonl.gz").read_bytes()).splitlines()):
         result = grade(items[row["item"]], Reply(response=row["response"]))
         tally.update([(row["run"].split("_")[1], key) for key in (result.status, result.correct)])
         assert result.correct or row["upstream_score"] < 1

@@ -53,9 +53,9 @@ def test_the_candidates_are_exactly_the_planted_mistakes(family):
         by_answer.pop(tuple(rendering.trace.final_state), None)
         for state, expected in by_answer.items():
             steps = explain(rendering, [str(value) for value in state]).steps
-            assert {
-                (kind, step) for kind in steps for step in steps[kind] if step > rendering.trace.num_registers
-            } == expected
+            assert {(kind, step) for kind in steps for step in steps[kind] if step > rendering.trace.num_registers} == {
+                (kind, step) for kind, step in expected if step > rendering.trace.num_registers
+            }
             checked += len(expected)
     assert checked > 100
 

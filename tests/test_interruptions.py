@@ -11,7 +11,8 @@ from oracles import write_lines
 import statebench_lite as sb
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
-TRAIN = "train --architecture gdn-pm,transformer-rope --family periodic,aperiodic --steps 20 --learning-rates 0.01 --train-length 16 --test-length 16 --jobs 1"
+TRAIN = "train --architecture gdn-pm,transformer-rope --family periodic,aperiodic --steps 20"
+TRAIN += " --learning-rates 0.01 --train-length 16 --test-length 16 --jobs 1"
 
 
 def stored(folder):

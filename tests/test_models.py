@@ -82,7 +82,8 @@ def test_the_lm_eval_recipe(tiny, db, tmp_path):
     pytest.importorskip("lm_eval")
     items = sb.items("traces", lengths=8, samples=1)
     write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
-    options = f"--model hf --model_args pretrained={tiny},dtype=float32 --device cpu --tasks statebench_choice --log_samples --output_path logs"
+    options = f"--model hf --model_args pretrained={tiny},dtype=float32 --device cpu"
+    options += " --tasks statebench_choice --log_samples --output_path logs"
     subprocess.run(
         [sys.executable, "-m", "lm_eval", *options.split(), "--include_path", ROOT / "docs/recipes"],
         cwd=tmp_path,

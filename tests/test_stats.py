@@ -118,7 +118,7 @@ def test_the_regression_finds_planted_odds_and_clusters_its_errors():
     frame = frame.with_columns(correct=rng.random(size) < expit(np.log(3) * flexible - np.log(length / 64) / 2))
     terms, facts = stats.regression_table(frame)
     row = terms.filter(term="architecture: GDN±").row(0, named=True)
-    assert row["low"] < 3 < row["high"] and "num_assignments" in facts["dropped"]
+    assert row["odds_ratio"] == pytest.approx(3, rel=0.2) and "num_assignments" in facts["dropped"]
     assert stats.regression_table(pl.concat([frame] * 3))[0]["low"].to_list() == pytest.approx(
         terms["low"].to_list(), rel=1e-3
     )

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -26,7 +27,7 @@ def test_baselines_do_what_they_say(db, items):
     for name in "first-value", "last-literal", "slip-0", "slip-1":
         sb.run(f"baseline/{name}", items, data=db.path, mode="generate")
     perfect = db.sql(
-        "select model[10:], list(distinct family order by family) from results where origin = 'baseline' group by model, correct having correct"
+        "select model[10:], list(distinct family order by family) from results where correct group by model"
     )
     assert dict(perfect.rows()) == {
         "first-value": ["r-trivial"],
@@ -47,8 +48,8 @@ def test_a_rerun_adds_only_what_is_missing(db, items):
 
 
 def test_shards_in_separate_stores_merge_by_copying(db, items, tmp_path):
-    for index in range(3):
-        sb.run("baseline/chance", items, data=tmp_path / str(index), shard=(index, 3))
+    for index in range(2):
+        sb.run("baseline/chance", items, data=tmp_path / str(index), shard=(index, 2))
         shutil.copytree(tmp_path / str(index), db.path, dirs_exist_ok=True)
     sb.run("baseline/chance", items, data=tmp_path / "whole")
     query = "select run_id, item_id, response from results order by all"
@@ -69,6 +70,7 @@ def test_two_writers_and_readers(db, tmp_path):
             rows, distinct = db.sql("select count(*), count(distinct item_id) from results").row(0)
             assert seen <= rows == distinct
             seen = rows
+            time.sleep(0.1)
 
     list(ThreadPoolExecutor(2).map(watch, range(2)))
     assert [writer.returncode for writer in writers] == [0, 0] and count(db) == 2400

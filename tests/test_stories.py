@@ -74,7 +74,7 @@ def test_the_plans_example():
 
 
 def test_hi_tom(reference):
-    rows = json.load(gzip.open(reference / "outside/hitom/Hi-ToM_data.json.gz"))
+    rows = json.loads(gzip.decompress((reference / "outside/hitom/Hi-ToM_data.json.gz").read_bytes()))
     rows = rows["data"] if isinstance(rows, dict) else rows
     usable = [
         row for row in rows if (row["prompting_type"], row["deception"], row["story_length"]) == ("CoTP", False, 1)

@@ -14,7 +14,7 @@ _COLOUR = (
 )
 
 
-def braid(marks: Any, width: int = 720) -> alt.LayerChart:
+def braid(marks: Any, width: int = 720) -> Any:
     """`marks` come from `tables.braid`. One whose mark is `cursor` or `suspect` shades its statement."""
     ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
     x = alt.X("x:Q", title="Statements done", scale=alt.Scale(nice=False, zero=False), axis=ticks)

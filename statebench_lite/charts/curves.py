@@ -131,7 +131,7 @@ def curves(
     table, look = _series(labelled(table), series)
     positions = table["x"].drop_nulls().to_list()
     y_axis = alt.Axis(format="%" if y_range == (0, 1.02) else "~f", tickCount=5)
-    y = {"title": y_title, "scale": alt.Scale(domain=list(y_range), nice=False), "axis": y_axis}
+    y: dict[str, Any] = {"title": y_title, "scale": alt.Scale(domain=list(y_range), nice=False), "axis": y_axis}
     base = alt.Chart().encode(x=_x(axis, positions, x_title), color=look["color"])
     layers = []
     if "chance" in table.columns:
@@ -182,7 +182,7 @@ def intervals(
     if series:
         table, look = _series(table, series)
         style = {"color": look["color"], "yOffset": alt.YOffset("series:N", sort=look["color"]["scale"]["domain"])}
-    x = {
+    x: dict[str, Any] = {
         "title": title,
         "scale": alt.Scale(type="log" if log else "linear"),
         "axis": alt.Axis(format="%" if percent else "~g", tickCount=5),

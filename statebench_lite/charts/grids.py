@@ -49,7 +49,7 @@ def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score
         name=pl.when(pl.len().over("model") > 1).then(pl.format("{} ({})", "model", "origin")).otherwise("model"),
     )
     y = alt.Y("name:N", sort=table["name"].to_list(), title=None, axis=alt.Axis(labelLimit=260, ticks=False))
-    x = {
+    x: dict[str, Any] = {
         "title": f"{METRICS[metric]} (bar: pooled; tick: mean over tasks)",
         "scale": alt.Scale(domain=[0, 1]),
         "axis": alt.Axis(format="%", tickCount=5),

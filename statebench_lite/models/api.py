@@ -19,7 +19,7 @@ except ImportError:
 _GIVE_UP_AFTER = 10  # errors with no reply at all: the key, the address or the model's name is wrong
 
 
-def _cause(error: BaseException) -> str:
+def _cause(error: Any) -> str:
     while (attempt := getattr(error, "last_attempt", None)) or (
         error.__cause__ and not str(error)
     ):  # Inspect's retries

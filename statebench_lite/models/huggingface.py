@@ -1,7 +1,6 @@
 """Causal language models through transformers: choices by likelihood, or greedy generation."""
 
 import copy
-import os
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -34,7 +33,8 @@ def pick_device(name: str) -> torch.device:
 
 
 def _shared_prefix(*sequences: list[int]) -> int:
-    return len(os.path.commonprefix(sequences))  # type: ignore[type-var]
+    differing = (at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
+    return next(differing, min(map(len, sequences)))
 
 
 class Runner:

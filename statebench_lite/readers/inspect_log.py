@@ -68,7 +68,7 @@ def _entry(source: Source, run: Row, sample: Row) -> Entry:
     source.place = f", sample {sample['id']}"
     output, metadata = sample.get("output") or {}, sample.get("metadata") or {}
     usage, target = output.get("usage") or {}, sample.get("target")
-    reply = Reply(**{name: usage.get(name) for name in ("input_tokens", "output_tokens", "reasoning_tokens")})
+    reply = Reply.from_row({name: usage.get(name) for name in ("input_tokens", "output_tokens", "reasoning_tokens")})
     if sample.get("error") or not output.get("choices"):
         reply.reply_status, reply.error = "error", (sample.get("error") or {}).get("message", "no output")
     else:
@@ -76,7 +76,7 @@ def _entry(source: Source, run: Row, sample: Row) -> Entry:
         text = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
         reply.response = (sample.get("attachments") or {}).get(text.removeprefix("attachment://"), text)
         reply.reply_status = STOP_STATUSES.get(output["choices"][0].get("stop_reason"), "ok")
-    score = next(iter((sample.get("scores") or {}).values()), {}).get("value")
+    score = next((scored.get("value") for scored in (sample.get("scores") or {}).values()), None)
     reply.their_correct = _VERDICTS.get(score) if isinstance(score, str | int | float) else None
 
     entry = Entry(run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"]), reply=reply)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from statebench_lite.readers.items import item_of, stated_values
 from statebench_lite.readers.source import Entry, Source, read_json
@@ -30,7 +31,7 @@ def read(source: Source) -> Iterator[Entry]:
             entry.fallback |= stated_values(target) or {"answer": [target]}
             for response in row["resps"][0]:
                 reply = Reply(response=response, their_correct=None if verdict is None else bool(verdict))
-                yield Entry(**vars(entry) | {"reply": reply})
+                yield replace(entry, reply=reply)
             continue
         logprobs = [float(pair[0]) for pair in row["filtered_resps"]]
         entry.reply = Reply("choice", logprobs=logprobs, their_correct=None if verdict is None else bool(verdict))

@@ -1,26 +1,17 @@
 """Runs the notebooks that `figures/figures.toml` names, and keeps each figure until its successor is whole."""
 
-import ast
 import csv
 import hashlib
 import html
-import json
-import os
 import re
-import shutil
 import sys
-import tempfile
-import time
-import tomllib
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from statebench_lite import files, parallel
-from statebench_lite.errors import InputError, unknown
+from statebench_lite import files
+from statebench_lite.errors import unknown
 from statebench_lite.rebuild.manifest import FORMATS, MANIFEST, Entry, read_manifest, selected
 from statebench_lite.rebuild.runner import run_all
-from statebench_lite.records import Row, digest
+from statebench_lite.records import digest
 from statebench_lite.workspace import data_for, find_root
 
 

@@ -45,7 +45,7 @@ def per_group(
 ) -> pl.DataFrame:
     """One row for each group, in sorted order, with the estimate's `columns` (name -> type)."""
     groups = frame.partition_by(list(by), as_dict=True) if by else {(): frame} if frame.height else {}
-    rows = [dict(zip(by, key, strict=True)) | estimate(group) for key, group in groups.items()]
+    rows: list[Any] = [dict(zip(by, key, strict=True)) | estimate(group) for key, group in groups.items()]
     table = pl.DataFrame(rows, schema={name: frame.schema[name] for name in by} | columns)
     return table.sort(by, nulls_last=True) if by else table
 
@@ -56,7 +56,7 @@ def source_totals(counted: pl.DataFrame) -> np.ndarray:
     rows = [shared.group_by("n", pl.col("hits").round(9)).len().sort("n", "hits").to_numpy().astype(float)]
     if (alone := counted.filter(pl.col("source_id").is_null())).height:
         graded = alone.filter(pl.col("hits") != pl.col("hits").round())  # a score between right and wrong
-        n, hits = (alone[name].sum() - graded[name].sum() for name in ("n", "hits"))
+        n, hits = (float(alone[name].sum()) - float(graded[name].sum()) for name in ("n", "hits"))
         rows += [[[1, 1, hits], [1, 0, n - hits]], graded.group_by("n", "hits").len().sort("n", "hits").to_numpy()]
     totals = np.vstack(rows).astype(float)
     return totals[totals[:, 2] > 0]

@@ -53,8 +53,8 @@ def text(value: object, tag: str = "span", style: str = "") -> str:
 
 
 def block(heading: str, value: object) -> str:
-    style = "white-space:pre-wrap;max-height:13em;overflow:auto;line-height:1.35;margin:0;padding:6px;background:#8881"
-    return text(heading, "b") + text(value, "pre", style)
+    style = "white-space:pre-wrap;word-break:normal;max-height:13em;overflow:auto;line-height:1.35;padding:6px"
+    return text(heading, "b") + text(value, "pre", style + ";background:#8881")
 
 
 def grid(header: Iterable[object], rows: Iterable[Iterable[object]], marked: Callable[[int, int], object]) -> str:

@@ -13,6 +13,7 @@ async function render({ model, el }) {
       view?.finalize();
       const whole = { ...spec, datasets: { ...spec.datasets, ...rows } };
       view = (await vegaEmbed(el, whole, { actions: false, renderer: "svg" })).view;
+      Object.assign(el.querySelector("svg").style, { maxWidth: "100%", height: "auto" });
       view.addEventListener("click", (_, item) => item?.datum && model.send({ ...item.datum }));
     }
     el.dataset.version = drawnVersion = version;
@@ -24,7 +25,7 @@ async function render({ model, el }) {
     el.textContent = `The chart could not be drawn: ${error}`;
   }));
   el.classList.add("statebench-chart");
-  el.style.overflowX = "auto";
+  el.style.maxWidth = "100%";
   model.on("change:content", schedule);
   await schedule();
   return () => view?.finalize();

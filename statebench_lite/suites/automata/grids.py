@@ -47,6 +47,7 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
 
 def read_grid(text: str, rows: int, columns: int) -> Answer | None:
     text = re.sub(r"(?m)^ ?([01]),\n", r"\1,", text)  # JSON with one cell a line
+    text = re.sub(r"It starts as:[01\n]*+", "", text)  # an echo of the prompt
     for section in reversed(replies.marked_sections(text)):
         if answer := _read(section, rows, columns, marked=True):
             if None not in answer:

@@ -90,8 +90,8 @@ def build(recipe: Row, prompt: bool) -> Item:
     board, names = "\n".join(to_rows(start)), [f"ROW{row + 1}" for row in range(len(start))]
     template = "\n".join(f"{name}: <{start.shape[1]} digits>" for name in names)
     text = (
-        f"Run this cellular automaton yourself, without tools. Every cell is 0 or 1.\n\n{rule.describe(start.shape)}\n\n"
-        f"It starts as:\n{board}\n\nGive its state after exactly {steps} step{'s' * (steps != 1)}. "
+        f"Run this cellular automaton yourself, without tools. Every cell is 0 or 1.\n\n{rule.describe(start.shape)}"
+        f"\n\nIt starts as:\n{board}\n\nGive its state after exactly {steps} step{'s' * (steps != 1)}. "
         f"Think first if you like, then close with this form:\n{template}"
     )
     return Item(

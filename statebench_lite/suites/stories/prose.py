@@ -67,7 +67,8 @@ def sentence(world: World, event: Event) -> str:
             return f'A note arrives in the {event.room}. It says, "{correction} {topic} is at {value}."'
         case "tell":
             near = other in world.present(world.whereabouts[person])
-            return f"{person} {f'whispers to {other}' if near else f'phones {other} to say'} that {_fact(world, topic, value)}."
+            tells = f"whispers to {other}" if near else f"phones {other} to say"
+            return f"{person} {tells} that {_fact(world, topic, value)}."
     return f"{person} {value}."
 
 

@@ -113,7 +113,7 @@ def audit(items: Iterable[Item]) -> pl.DataFrame:
     for item in items:
         if item.suite != "traces" or not item.choices or item.correct_choice_index is None:
             raise InputError(f"item {item.item_id} is not a trace with choices, so there is nothing to audit")
-        item, right = completed(item, prompt=False), item.correct_choice_index
+        right, item = int(item.correct_choice_index), completed(item, prompt=False)
         stated = [answers.read(item, replies.plain(choice)) or [None] for choice in item.choices or []]
         if any(None in answer for answer in stated):
             raise InputError(f"item {item.item_id} has a choice that does not state every value")

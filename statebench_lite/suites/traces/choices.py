@@ -68,7 +68,7 @@ def _arguments(trace: Trace, kind: int) -> list[int]:
 @cache
 def _small_moves(n: int) -> np.ndarray:
     """Every exchange of two and rotation of three positions, as rows of indices."""
-    cycles = [*combinations(range(n), 2)]
+    cycles: list[tuple[int, ...]] = [*combinations(range(n), 2)]
     cycles += [cycle for a, b, c in combinations(range(n), 3) for cycle in ((a, b, c), (a, c, b))]
     moves = np.tile(np.arange(n), (len(cycles), 1))
     for move, cycle in zip(moves, cycles, strict=True):

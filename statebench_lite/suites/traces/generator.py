@@ -12,13 +12,13 @@ import math
 import numpy as np
 from numba import njit
 
-from statebench_lite.suites.traces.twister import below, sample, shuffled, uniform
+from statebench_lite.suites.traces.twister import below, sample, shuffled, small, uniform
 
 CONSTANT, COPY, INCREMENT = 0, 1, 2
 UNSET = -1
 
 
-@njit(cache=True, inline="always")
+@small
 def _put(program: np.ndarray, at: int, kind: int, target: int, argument: int) -> None:
     program[at, 0] = kind
     program[at, 1] = target
@@ -62,7 +62,7 @@ def _draw_swaps(rng: np.ndarray, n: int, count: int) -> np.ndarray:
     return swaps
 
 
-@njit(cache=True)
+@small
 def _draw_reset_target(rng: np.ndarray, swaps_left: np.ndarray, times_reset: np.ndarray) -> int:
     most, fewest, ties = -1, 0, 0
     for variable in range(len(swaps_left)):

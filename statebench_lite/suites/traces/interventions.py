@@ -9,6 +9,7 @@ from numba import njit
 
 from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT, UNSET
 from statebench_lite.suites.traces.measures import has_swap_targets, wired_as_swap, written
+from statebench_lite.suites.traces.twister import small
 
 CHANGES = (
     "skipped statement",
@@ -26,7 +27,7 @@ _FIXED = -1
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-@njit(cache=True, inline="always")
+@small
 def _mix(fingerprint: np.uint64, value: int) -> np.uint64:
     fingerprint = (fingerprint ^ np.uint64(value + 2)) * _MULTIPLIER
     return fingerprint ^ (fingerprint >> np.uint64(29))
@@ -42,7 +43,7 @@ def fingerprints(answers: np.ndarray) -> np.ndarray:
     return hashed.view(np.int64)
 
 
-@njit(cache=True)
+@small
 def _record(
     found: np.ndarray, count: int, kind: int, at: int, state: np.ndarray, ahead: np.ndarray, modulus: int
 ) -> int:
@@ -61,13 +62,13 @@ def _record(
     return count + 1
 
 
-@njit(cache=True)
+@small
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for i in range(len(source)):  # a slice assignment takes seconds to compile
         target[i] = source[i]
 
 
-@njit(cache=True)
+@small
 def _aliased(program: np.ndarray, old: np.ndarray, copy: int, stop: int, state: np.ndarray, modulus: int) -> None:
     """Turns the true state after `stop` statements into what it is if a copy's target follows its source till then."""
     for at in range(stop - 1, copy, -1):

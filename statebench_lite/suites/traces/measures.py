@@ -4,9 +4,10 @@ import numpy as np
 from numba import njit
 
 from statebench_lite.suites.traces.generator import CONSTANT, COPY, UNSET
+from statebench_lite.suites.traces.twister import small
 
 
-@njit(cache=True, inline="always")
+@small
 def written(state: np.ndarray, kind: int, target: int, argument: int, num_values: int) -> int:
     """The value that one statement writes."""
     if kind == CONSTANT:
@@ -42,7 +43,7 @@ def replay(program: np.ndarray, start: np.ndarray, num_values: int) -> np.ndarra
     return states
 
 
-@njit(cache=True, inline="always")
+@small
 def has_swap_targets(program: np.ndarray, at: int, n: int) -> bool:
     """Whether the three statements from `at` write TMP and then two different variables."""
     if at + 2 >= len(program) or program[at, 1] != n:
@@ -51,7 +52,7 @@ def has_swap_targets(program: np.ndarray, at: int, n: int) -> bool:
     return left != n and right != n and left != right
 
 
-@njit(cache=True, inline="always")
+@small
 def wired_as_swap(program: np.ndarray, at: int, n: int) -> bool:
     return (
         program[at, 0] == COPY

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from string import Template
 
-from statebench_lite.errors import MAX_LENGTH, InputError, check_range
+from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, InputError, check_range
 from statebench_lite.suites.traces.formatting import (
     BUILT_IN,
     FILLER_LEVELS,
@@ -20,7 +20,8 @@ Statement = tuple[int, str, str]  # kind, target, and the value, source or delta
 _NUMBER = r"\d{1,9}+"
 _NAME = r"[^\W\d]\w{0,63}+"
 _CODE = re.compile(
-    rf"({_NAME}) ?(?:<-|←|:=|=) ?(?:({_NUMBER})|({_NAME})|\(? ?({_NAME}) ?([+-]) ?({_NUMBER}) ?\)? ?(?:mod|%) ?({_NUMBER}))"
+    rf"({_NAME}) ?(?:<-|←|:=|=) ?(?:({_NUMBER})|({_NAME})"
+    rf"|\(? ?({_NAME}) ?([+-]) ?({_NUMBER}) ?\)? ?(?:mod|%) ?({_NUMBER}))"
 )
 
 
@@ -143,10 +144,10 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     has_temporary = temporary in written and len(names) > 1
 
     literals = list(dict.fromkeys(value for kind, _, value in statements if kind == CONSTANT))
-    values = format.values(next(iter(moduli), 100))
+    values = format.values(100)
     if moduli:
-        check_range("the modulus", *moduli, 2, 1_000_000)
-        values = [str(value) for value in range(*moduli)]
+        check_range("the modulus", max(moduli), 2, MAX_VALUES)
+        values = [str(value) for value in range(max(moduli))]
     elif words["value_selection"] != "prefix" or not set(literals) <= set(values):
         values = words["values"] if set(literals) <= set(words["values"]) else literals
     register = {name: index for index, name in enumerate(names)}

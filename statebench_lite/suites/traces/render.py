@@ -241,7 +241,7 @@ class Rendering:
             gap = f"[… {total - 2 * half:,} lines are not shown here …]"
             return separator.join([*self._lines(0, half), gap, *self._lines(total - half, total)])
         if not self.num_filler_lines and (table := self._table(separator)):
-            return str(_join(self.trace.program, *table)[: -len(separator.encode()) or None], "utf-8")
+            return str(_join(self.trace.program, *table)[: -len(separator.encode()) or None].data, "utf-8")
         return separator.join(self._lines(0, total))
 
     def prompt(self, most_lines: int | None = None) -> str:

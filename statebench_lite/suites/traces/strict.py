@@ -86,7 +86,7 @@ class StrictSource:
         done = 0
         for position in np.sort(rng.integers(early_count + 1, size=reset_count)):
             held = np.array(_apply(held.tolist(), early[done:position]))
-            target = rng.integers(n)
+            target = int(rng.integers(n))
             held[target] = generator.draw_reset_value(draws, held, target, num_values)
             pieces += [_statements(early[done:position], n), np.array([(CONSTANT, target, held[target])])]
             done = position

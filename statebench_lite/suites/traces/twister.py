@@ -7,6 +7,8 @@ from numba import njit
 
 _SIZE = 624
 _LOW32 = 0xFFFFFFFF
+# For helpers of hot loops that allocate nothing: counting references to their arrays would cost more than they do.
+small = njit(cache=True, forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
 def seeded(seed: int) -> np.ndarray:
@@ -37,7 +39,7 @@ def _init_by_array(low: int, high: int) -> np.ndarray:
     return state
 
 
-@njit(cache=True)
+@small
 def _refill(state: np.ndarray) -> None:
     for i in range(_SIZE):
         mixed = (state[i] & 0x80000000) | (state[i + 1 if i + 1 < _SIZE else 0] & 0x7FFFFFFF)
@@ -45,7 +47,7 @@ def _refill(state: np.ndarray) -> None:
     state[_SIZE] = 0
 
 
-@njit(cache=True, inline="always")
+@small
 def _word(state: np.ndarray) -> int:
     if state[_SIZE] >= _SIZE:
         _refill(state)
@@ -64,9 +66,9 @@ def uniform(state: np.ndarray) -> float:
     return (high * 67108864.0 + (_word(state) >> 6)) / 9007199254740992.0
 
 
-@njit(cache=True, _nrt=False)
+@small
 def below(state: np.ndarray, bound: int) -> int:
-    """`randrange(bound)`, for a bound below 2**32. It allocates nothing, so reference counting is off."""
+    """`randrange(bound)`, for a bound below 2**32."""
     shift = 32
     while bound >> (32 - shift):
         shift -= 1
