@@ -95,16 +95,14 @@ def scale(folder: Path) -> None:
         *(best(lambda n=n: whole_source(n, 64)) for n in (640_000, 64_000)),
         "ratio near 10",
     )
-    ids = [item.item_id for item in sb.items("release", lengths=8, samples=5, prompts=False)]
-    response = "Let me follow the swaps one at a time. " * 1300 + "\nANSWER: a ?= 1; b ?= 2; TMP ?= 3;"
+    row = {"family": "qa", "length": 8, "correct": True, "response": "Let me follow the swaps one at a time. " * 1300}
     results = []
     for rows in 40_000, 4_000:
         with (path := folder / "big.jsonl").open("w") as file:
-            file.writelines(
-                json.dumps({"item_id": ids[i % len(ids)], "response": f"{i} {response}"}) + "\n" for i in range(rows)
-            )
+            file.writelines(json.dumps(row | {"id": str(i)}) + "
+" for i in range(rows))
         results.append(measured([*COMMAND, "load", path, "--model", "m", "--data", folder / str(rows)]))
-    show("Loading 2 GB / 0.2 GB of raw replies", results[0][0], results[1][0], "ratio at most 10")
+    show("Loading 2 GB / 0.2 GB of judged replies", results[0][0], results[1][0], "ratio at most 10")
     show("  peak memory", results[0][1], results[1][1], "ratio near 1", "MB")
 
 

@@ -1,5 +1,6 @@
 """The `statebench-lite` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import io
 import json
 import os
 import re
@@ -311,6 +312,8 @@ def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # model names come in any script
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
         app(prog_name="statebench-lite")

@@ -202,7 +202,7 @@ class Loader:
     def _rows(
         self, source: Source, reader: ModuleType, report: FileReport, fallback_model: str | None
     ) -> Iterator[list[Row]]:
-        mode, ungraded = self.defaults["mode"], 0
+        mode, ungraded, lengthless = self.defaults["mode"], 0, 0
         cells: Counter[tuple] = Counter()
         for batch in _batches(source, reader.read(source)):
             self.catalogue.prepare(entry for _, entry in batch)
@@ -237,12 +237,14 @@ class Loader:
                     rows.append(result_row(item, reply, reader.NAME) | entry.columns | run)
                     report.matched += matched
                     report.statuses[rows[-1]["status"]] += 1
+                    lengthless += item.length is None
                     ungraded += reply.error == _UNGRADABLE
             yield rows
         source.place = ""
         if ungraded and ungraded + report.statuses["too_long"] == report.rows:
             raise InputError("no reply can be graded: their items are unknown, or their choices are. Add --items FILE")
         report.notes += [f"{ungraded:,} replies are kept as errors, {_UNGRADABLE}"] * bool(ungraded)
+        report.notes += [f"{lengthless:,} rows have no length, so curves and x50 leave them out"] * bool(lengthless)
         if repeated := sum(count > 1 for count in cells.values()):
             report.notes.append(
                 f"{repeated:,} cells appear more than once, and summaries add them up. If another column tells them "

@@ -78,7 +78,7 @@ def redrawn(page, action, chart=0):
         const start = () => (started = performance.now()), finish = () => performance.now() - started;
         for (const kind of ["keydown", "change"]) addEventListener(kind, start, { once: true, capture: true });
         window.redraw = new Promise((resolve, reject) => {
-            setTimeout(() => reject(new Error("the chart did not change")), 60000);
+            setTimeout(() => reject(new Error("the chart did not change")), 30000);
             new MutationObserver(() => element.innerHTML !== before && requestAnimationFrame(() => resolve(finish())))
                 .observe(element, { attributeFilter: ["data-version"] });
         });

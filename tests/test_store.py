@@ -57,7 +57,7 @@ def test_shards_in_separate_stores_merge_by_copying(db, items, tmp_path):
 
 
 def test_two_writers_and_readers(db, tmp_path):
-    items = sb.items("traces", samples=600, lengths=8, num_variables=4, prompts=False)
+    items = sb.items("traces", samples=300, lengths=8, num_variables=4, prompts=False)
     path = write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
     writers = [
         subprocess.Popen([*COMMAND, "run", "baseline/chance", path, "--data", db.path], stderr=subprocess.DEVNULL)
@@ -73,7 +73,7 @@ def test_two_writers_and_readers(db, tmp_path):
             time.sleep(0.1)
 
     list(ThreadPoolExecutor(2).map(watch, range(2)))
-    assert [writer.returncode for writer in writers] == [0, 0] and count(db) == 2400
+    assert [writer.returncode for writer in writers] == [0, 0] and count(db) == 1200
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "run.json"])

@@ -81,13 +81,15 @@ def test_in_a_real_browser(tmp_path):
         return lambda: control(page, label).locator("select").select_option(label=option)
 
     def check_nothing_raised():
+        page.screenshot(path=tmp_path / f"{page.title()[:2]}.png")  # for a person to look at
         assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count() == 0
         assert not page.errors and "could not be drawn" not in page.content().replace("`The chart could not", "")
 
     with lab_page(tmp_path) as page:
         run_notebook(page)
-        for label in "Step", "Length", "Variables", "Values", "Seed":
+        for label in "Step", "Length", "Variables", "Seed":
             redrawn(page, nudge(page, label))
+        redrawn(page, nudge(page, "Values", "ArrowLeft"))
         for label, option in ("Family", "Aperiodic"), ("Follow", "b"), ("Format", "cube-painting"):
             redrawn(page, choose(label, option))
         nudge(page, "Filler")()

@@ -34,7 +34,7 @@ def text(value: Any) -> str:
     """Ids keep their spelling. A spreadsheet's 12.0 is the 12 that was typed."""
     if isinstance(value, list | dict):
         raise InputError("expected one value, found a list or object")
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip("\0").strip()
 
 
 def is_missing(value: Any) -> bool:

@@ -108,7 +108,8 @@ class Source:
         if self.head.startswith(b"\xd0\xcf\x11\xe0"):
             raise InputError("this is an old or encrypted Excel file. Save it as .xlsx or CSV")
         start = self.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-        return "json" if start[:1] in (b"{", b"[") and self.suffix not in (".csv", ".tsv") else "text"
+        looks_like_json = start[:1] in (b"{", b"[") and self.suffix not in (".csv", ".tsv")
+        return "json" if looks_like_json or self.suffix in (".json", ".jsonl", ".ndjson") else "text"
 
     @cached_property
     def first(self) -> Row:
