@@ -90,4 +90,4 @@ def redrawn(page, action, chart=0):
 
 
 def nudge(page, label, key="ArrowRight"):
-    return lambda: control(page, label).locator(".noUi-handle").last.press(key)
+    return lambda: control(page, label).locator(".noUi-handle").first.press(key)

@@ -98,12 +98,12 @@ def test_in_a_real_browser(tmp_path):
         check_nothing_raised()
 
         run_notebook(page, "05-results-explorer.ipynb")
-        redrawn(page, nudge(page, "Length", "ArrowLeft"))
+        redrawn(page, nudge(page, "Length"))
         redrawn(page, choose("Families", "General finite"))
         page.locator(".statebench-chart .mark-symbol.role-mark path").first.dispatch_event("click")
         page.wait_for_selector("b:text('Single mistakes that give this reply')")
-        redrawn(page, choose("Metric", "Per variable or row"))
         check_nothing_raised()
+        redrawn(page, choose("Metric", "Per variable or row"))
 
         run_notebook(page, "15-stories.ipynb")
         for label, key in ("Event", "ArrowLeft"), ("Story", "ArrowRight"), ("Events", "ArrowRight"):
