@@ -31,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
             server.most = max(server.most, server.flying)
             script = next((script for start, script in server.scripts.items() if prompt.startswith(start)), [])
             behaviour = script.pop(0) if script else "stop"
-        time.sleep(4 if behaviour == "slow" else server.delay)
+        time.sleep(8 if behaviour == "slow" else server.delay)
         text = "ANSWER: " + " ".join(f"{name} ?= {value};" for name, value in interpret(prompt).items())
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": behaviour}
         usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
@@ -77,7 +77,7 @@ def items():
 def test_failures_are_retried_or_recorded(mock, db, items):
     scripts = [[429], [500], ["slow"] * 2, ["length"], ["content_filter"], [500] * 9, [400]]
     mock.scripts = {item.prompt: script for item, script in zip(items, scripts, strict=False)}
-    options = {"data": db.path, "retries": 1, "timeout": 2, "max_tokens": 99, "concurrency": 8}
+    options = {"data": db.path, "retries": 1, "timeout": 5, "max_tokens": 99, "concurrency": 8}
     assert sb.run(MODEL, items, **options).statuses == {"ok": 7, "truncated": 1, "refused": 1, "error": 3}
     assert all(not body.get("tools") and 99 in body.values() for body in mock.bodies)
     stored = db.sql("select * from results, (select * from runs)").write_json()

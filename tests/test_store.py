@@ -47,6 +47,11 @@ def test_a_rerun_adds_only_what_is_missing(db, items):
     )
 
 
+def test_a_damaged_recipe_is_named(db, items):
+    with pytest.raises(sb.InputError, match=f"recipe of item {items[0].item_id}"):
+        sb.run("baseline/chance", [Item.from_row(items[0].row() | {"recipe": "{}"})], data=db.path)
+
+
 def test_shards_in_separate_stores_merge_by_copying(db, items, tmp_path):
     for index in range(2):
         sb.run("baseline/chance", items, data=tmp_path / str(index), shard=(index, 2))

@@ -116,5 +116,5 @@ def test_in_a_real_browser(tmp_path):
         control(page, "Sort by").scroll_into_view_if_needed()
         page.wait_for_function("document.querySelectorAll('.statebench-chart[data-version]').length == 2")
         redrawn(page, choose("Sort by", "model"), chart=1)
-        redrawn(page, lambda: page.get_by_role("button", name="Boards exactly right").click(), chart=1)
+        redrawn(page, lambda: page.get_by_role("button", name="Boards right").click(), chart=1)
         check_nothing_raised()

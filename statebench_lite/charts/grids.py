@@ -8,7 +8,7 @@ import polars as pl
 from statebench_lite.charts.theme import PALETTE
 from statebench_lite.errors import unknown
 
-METRICS = {"per_row": "Rows right", "exact": "Boards exactly right"}
+METRICS = {"per_row": "Rows right", "exact": "Boards right"}
 SORTS = ("score", "task mean", "rows_per_1000_tokens", "median_tokens", "truncated", "model")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 
+from statebench_lite.errors import InputError
 from statebench_lite.records import Item, Row, digest
 
 SUITES = {
@@ -44,13 +45,22 @@ def suite_named(name: str) -> Suite | None:
     return import_module(SUITES[name]).SUITE if name in SUITES else None
 
 
+def _rebuilt(suite: Suite, item: Item, recipe: Row, prompt: bool) -> Item:
+    try:
+        return suite.build(recipe, prompt)
+    except InputError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"the recipe of item {item.item_id} is damaged ({error!r})") from None
+
+
 def completed(item: Item, prompt: bool = True) -> Item:
     """The item with the answer and, if asked, the prompt that its file or the store left out."""
     suite = suite_named(item.suite)
     if not (suite and item.recipe) or (item.answer and (item.prompt or not prompt)):
         return item
     recipe = json.loads(item.recipe)
-    built = suite.build(recipe, prompt and not recipe.get(OWN_PROMPT))
+    built = _rebuilt(suite, item, recipe, prompt and not recipe.get(OWN_PROMPT))
     return replace(
         item,
         prompt=item.prompt or built.prompt,
@@ -65,7 +75,7 @@ def verified(item: Item) -> Item:
     recipe = json.loads(item.recipe) if item.recipe else {OWN_PROMPT: True}
     if not suite or recipe.get(OWN_PROMPT):
         return item
-    built = suite.build(recipe, item.prompt is not None)
+    built = _rebuilt(suite, item, recipe, item.prompt is not None)
     given, expected = ([one.prompt, one.instruction, one.choices, one.answer] for one in (item, built))
     if all(value is None or value == original for value, original in zip(given, expected, strict=True)):
         return replace(built, item_id=item.item_id, measures=built.measures | item.measures)
