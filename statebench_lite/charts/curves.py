@@ -95,8 +95,9 @@ def _x(axis: str, values: list[float], title: str | None) -> alt.X:
 
 
 def _faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None) -> Any:
+    short = alt.Header(labelExpr="peek(split(datum.label, '/'))")  # a model's name, without its provider
     facets = {
-        name: kind(f"{field}:N", sort=_ordered(table[field]), title=None)
+        name: kind(f"{field}:N", sort=_ordered(table[field]), title=None, header=short if field == "model" else {})
         for name, kind, field in (("column", alt.Column, column), ("row", alt.Row, row))
         if field in table.columns
     }
@@ -222,7 +223,7 @@ def stacked(
         if kind in table[part]
     }
     chart = (
-        alt.Chart(table, width=min(260, 740 // table[column].n_unique()), height=120)
+        alt.Chart(table, width=min(260, 740 // table[column].n_unique()), height=145 if row else 120)
         .mark_bar(stroke="white", strokeWidth=0.4)
         .encode(
             alt.X("x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True)),

@@ -24,7 +24,7 @@ def _bin(axis: str, largest: float) -> pl.Expr:
     if axis == "assignments":
         return value.log(2).add(1e-9).floor()
     if axis == "tokens":  # the report's first stratum ends at 2,048, which would hold all of a small run
-        return value.log(2).add(1e-9).floor().clip(10 if largest >= 16_384 else 0)
+        return value.log(2).add(1e-9).floor().clip(10 if largest >= 65_536 else 0)
     if axis == "dependency":  # 0, 1, 2, 3-4, 5-8, ...
         return pl.when(value == 0).then(-1).otherwise(value.clip(1).log(2).sub(1e-9).ceil())
     return (value * 10 - 1e-9).ceil().clip(1) if axis == "sensitivity" else value
