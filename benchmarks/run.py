@@ -99,8 +99,7 @@ def scale(folder: Path) -> None:
     results = []
     for rows in 40_000, 4_000:
         with (path := folder / "big.jsonl").open("w") as file:
-            file.writelines(json.dumps(row | {"id": str(i)}) + "
-" for i in range(rows))
+            file.writelines(json.dumps(row | {"id": str(i)}) + "\n" for i in range(rows))
         results.append(measured([*COMMAND, "load", path, "--model", "m", "--data", folder / str(rows)]))
     show("Loading 2 GB / 0.2 GB of judged replies", results[0][0], results[1][0], "ratio at most 10")
     show("  peak memory", results[0][1], results[1][1], "ratio near 1", "MB")

@@ -133,7 +133,7 @@ class TraceExplorer(Explorer):
         what = f"The final value of {names[self.follow.value]}" if self.follow.value >= 0 else "The whole answer"
         self.dependence.value = text(
             f"{what} depends on {np.count_nonzero(lit):,} of {len(trace):,} statements in the "
-            f"{FAMILY_LABELS[trace.family]} trace. Below, a square is a literal, a diamond an increment, and a curve a copy."
+            f"{FAMILY_LABELS[trace.family]} trace. Squares are literals, diamonds increments, and curves copies."
         )
         draw_braid(self.chart, rendering, step, lit if self.follow.value >= 0 else None, [])
         # A family that the format cannot express is shown as code.
