@@ -61,7 +61,7 @@ def _build(item_set: str, prompts: bool, as_lines: bool, recipes: list[Row]) -> 
     rows = [_suite(item_set).build(recipe, prompts).row() for recipe in recipes]
     if as_lines:
         return len(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
-    return len(rows), files.arrow_table(rows, ITEM_COLUMNS)
+    return len(rows), rows  # as Arrow, they would cost each worker 90 MB of libraries
 
 
 def write(item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs: int, options: Row) -> int:
@@ -84,7 +84,7 @@ def write(item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs:
 
     with files.replacing(out) as temporary:
         if out.suffix == ".parquet":
-            files.write_parquet(temporary, pieces(), ITEM_COLUMNS)
+            files.write_parquet(temporary, (files.arrow_table(rows, ITEM_COLUMNS) for rows in pieces()), ITEM_COLUMNS)
         else:
             with temporary.open("wb") as file:
                 file.writelines(pieces())

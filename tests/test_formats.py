@@ -92,6 +92,20 @@ def test_weighted_variants_follow_their_weights(own):
     )
 
 
+@pytest.mark.parametrize("template", ['"TEXT"', '{choices: [{text: "TEXT"}, {text: "TEXT"}]}'])
+def test_a_users_filler_fills_every_field_alike_in_an_excerpt(own, tmp_path, template):
+    (tmp_path / "corpus.txt").write_text("One. Two. Three.")
+    line = template.replace("TEXT", "{$filler_index} $filler_text $variable~$value of $num_values")
+    path = own(OWN.replace("templates:", f"filler_corpus_path: corpus.txt\ntemplates:\n  filler_hard: {line}"))
+    rendering = sb.traces(1, 4, 60, num_values=5)["periodic"].render(path, 0.5, "hard")
+    whole, excerpt = (re.findall(r"{(\d+)} (\w+)\. (\w+)~(\d) of 5", rendering.prompt(most)) for most in (None, 30))
+    assert [int(found[0]) for found in whole] == list(range(1, 67))
+    assert " ".join(found[1] for found in whole) in "One Two Three " * 23
+    names = rendering.vocabulary.names
+    assert [found[2:] for found in whole] == [(names[at], str(value)) for _, at, value in rendering.stale_lines()]
+    assert excerpt[-1] == whole[-1] and set(excerpt) < set(whole)
+
+
 def test_upstreams_wording_gives_upstreams_bytes(reference, own):
     """The templates are cut out of a reference prompt, so none of their text is kept here."""
     folder = reference / "statebench/upstream_rows/rendered"

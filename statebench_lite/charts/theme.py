@@ -89,10 +89,16 @@ def spec_of(chart: Any) -> dict[str, Any]:
         return chart.to_dict(validate=False)
 
 
+def _rounded(coordinates: str) -> str:
+    return ",".join(f"{round(float(number), 3) + 0.0:.10g}" for number in coordinates.split(","))
+
+
 def picture(spec: dict[str, Any]) -> str:
     import vl_convert
 
     svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    # The last digits of a position differ between processors.
+    svg = re.sub(r'(?<=transform="translate\()[^)]*', lambda found: _rounded(found[0]), svg)
     numbers: dict[str, str] = {}
     # Vega counts its ids on from one chart to the next. Counting afresh makes the same chart the same bytes.
     return re.sub(

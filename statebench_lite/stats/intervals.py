@@ -57,7 +57,8 @@ def source_totals(counted: pl.DataFrame) -> np.ndarray:
     if (alone := counted.filter(pl.col("source_id").is_null())).height:
         graded = alone.filter(pl.col("hits") != pl.col("hits").round())  # a score between right and wrong
         n, hits = (float(alone[name].sum()) - float(graded[name].sum()) for name in ("n", "hits"))
-        rows += [[[1, 1, hits], [1, 0, n - hits]], graded.group_by("n", "hits").len().sort("n", "hits").to_numpy()]
+        rows.append(np.array([[1, 1, hits], [1, 0, n - hits]]))
+        rows.append(graded.group_by("n", "hits").len().sort("n", "hits").to_numpy())
     totals = np.vstack(rows).astype(float)
     return totals[totals[:, 2] > 0]
 

@@ -9,7 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
-from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
+from statebench_lite.suites.traces.generator import CONSTANT, INCREMENT
+from statebench_lite.suites.traces.measures import last_sources
 from statebench_lite.suites.traces.trace import Trace
 
 State = tuple[int, ...]
@@ -78,11 +79,9 @@ def _small_moves(n: int) -> np.ndarray:
 
 def _near_misses(trace: Trace, rng: random.Random) -> list[State]:
     """Small rearrangements that two shallow readings of the program score just as they score the truth."""
-    n, program = trace.num_variables, trace.program
+    n = trace.num_variables
     truth, start = np.array(trace.final_state[:n]), np.array(trace.starting_state())
-    last_source = np.arange(trace.num_registers)
-    copies = program[program[:, 0] == COPY]
-    last_source[copies[:, 1]] = copies[:, 2]  # of repeated indices, the last one stays
+    last_source = last_sources(trace.program, trace.num_registers)
     positions = np.array(sorted(rng.sample(range(n), _MAX_LISTED)) if n > _MAX_LISTED else range(n))
     moves = _small_moves(len(positions))
     states = np.tile(truth, (len(moves), 1))

@@ -215,6 +215,8 @@ def _section(value: Any, name: str, keys: list[str]) -> Row:
 def _text(value: Any, name: str, allowed: tuple[str, ...] = ()) -> str:
     if not isinstance(value, str):
         raise InputError(f"{name} must be text" if value is not None else f"{name} is missing")
+    if "\0" in value or "\1" in value:  # rendering marks its slots with these
+        raise InputError(f"{name} holds the control character 0 or 1")
     if allowed and value not in allowed:
         raise unknown(name, value, allowed)
     return value

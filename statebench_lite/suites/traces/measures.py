@@ -43,6 +43,31 @@ def replay(program: np.ndarray, start: np.ndarray, num_values: int) -> np.ndarra
     return states
 
 
+@njit(cache=True)
+def first_values(program: np.ndarray, registers: int, num_values: int) -> np.ndarray:
+    state = np.full(registers, UNSET, np.int64)
+    first = state.copy()
+    at, unset = 0, registers
+    while unset:
+        target = program[at, 1]
+        state[target] = written(state, program[at, 0], target, program[at, 2], num_values)
+        if first[target] == UNSET:
+            first[target] = state[target]
+            unset -= 1
+        at += 1
+    return first
+
+
+@njit(cache=True)
+def last_sources(program: np.ndarray, registers: int) -> np.ndarray:
+    """The register that each one last copied from, or itself."""
+    sources = np.arange(registers)
+    for at in range(len(program)):
+        if program[at, 0] == COPY:
+            sources[program[at, 1]] = program[at, 2]
+    return sources
+
+
 @small
 def has_swap_targets(program: np.ndarray, at: int, n: int) -> bool:
     """Whether the three statements from `at` write TMP and then two different variables."""

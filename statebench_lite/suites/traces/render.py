@@ -1,17 +1,19 @@
 """Writes a trace in a format: its statements, filler, prompt and answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import cycle, islice, repeat
 from string import Template
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numba import njit
 
-from statebench_lite.errors import MAX_FILLER_LINES, InputError, unknown
+from statebench_lite.errors import MAX_FILLER_LINES, InputError
 from statebench_lite.records import Row, derive_seed
 from statebench_lite.suites.traces import twister
-from statebench_lite.suites.traces.formatting import FILLER_LEVELS, STATEMENT_TEMPLATES, Format, Vocabulary
+from statebench_lite.suites.traces.filler import Filler, check_filler, draw_filler
+from statebench_lite.suites.traces.formatting import STATEMENT_TEMPLATES, Format, Vocabulary
 from statebench_lite.suites.traces.generator import CONSTANT, COPY
 
 if TYPE_CHECKING:
@@ -20,12 +22,16 @@ if TYPE_CHECKING:
 _MAX_TABLE = 30_000  # statements worth writing out in advance
 
 
+def _pattern(marked: str) -> str:
+    """A `str.format` pattern from text whose slots stand between the characters 0 and 1."""
+    return marked.replace("{", "{{").replace("}", "}}").replace("\0", "{").replace("\1", "}")
+
+
 @lru_cache(1024)
 def _compiled(text: str) -> tuple[str, frozenset[str]]:
     """A `string.Template` as a `str.format` pattern, which is several times faster, and its placeholders."""
     names = frozenset(Template(text).get_identifiers())
-    marked = Template(text).substitute({name: f"\0{name}\1" for name in names})
-    return marked.replace("{", "{{").replace("}", "}}").replace("\0", "{").replace("\1", "}"), names
+    return _pattern(Template(text).substitute({name: f"\0{name}\1" for name in names})), names
 
 
 @njit(cache=True)
@@ -47,20 +53,6 @@ def _join(program: np.ndarray, words: np.ndarray, sizes: np.ndarray) -> np.ndarr
 def listed(names: Sequence[str]) -> str:
     """`a, b, and c`."""
     return " and ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])}, and {names[-1]}"
-
-
-def check_filler(format: Format, proportion: float, level: str | None) -> str | None:
-    """The filler level to use: none without filler, and easy where none is named."""
-    if not 0 <= proportion < 1:
-        raise InputError(f"the filler proportion must be at least 0 and below 1, not {proportion}")
-    if level is not None and level not in FILLER_LEVELS:
-        raise unknown("filler level", level, FILLER_LEVELS)
-    if not proportion:
-        return None
-    level = level or "easy"
-    if not format.variants(f"filler_{level}"):
-        raise InputError(f"the format {format.name!r} has no {level} filler. Every built-in format has, such as ruler")
-    return level
 
 
 class Rendering:
@@ -115,28 +107,19 @@ class Rendering:
         return vocabulary
 
     @cached_property
-    def filler(self) -> np.ndarray:
-        """One row a filler line: how many statements precede it, and the register and value it may mention."""
-        count, statements = self.num_filler_lines, len(self.trace)
-        lines = np.zeros((count, 3), np.int64)
-        if count:
-            self._corpus_start = twister.below(self._rng, len(self.format.corpus)) if self.format.corpus else 0
-            if self.filler_distraction != "easy":
-                lines[:, 1:] = twister.pairs_below(self._rng, count, self.trace.num_registers, self.trace.num_values)
-            is_filler = np.ones(statements + count, bool)
-            is_filler[twister.sample(self._rng, statements + count, statements)] = False
-            lines[:, 0] = np.flatnonzero(is_filler) - np.arange(count)
-        return lines
+    def _filler(self) -> Filler:
+        trace, count = self.trace, self.num_filler_lines
+        mentions = None if self.filler_distraction == "easy" else (trace.num_registers, trace.num_values)
+        return draw_filler(self._rng.tobytes(), count, len(trace), count and len(self.format.corpus), mentions)
 
     def stale_lines(self) -> np.ndarray:
-        """The rows of `filler` whose text pairs a register with a value."""
+        """Filler that pairs a register with a value. A row has the count of statements before it, and those two."""
         variants = self.format.variants(f"filler_{self.filler_distraction}") if self.num_filler_lines else []
         shown = any({"variable", "value"} <= _compiled(variant["text"])[1] for variant in variants)
-        return self.filler if shown else self.filler[:0]
+        return self._filler.lines if shown else self._filler.lines[:0]
 
     def choice_order(self, count: int) -> list[int]:
-        self.filler  # noqa: B018  (its draws come first)
-        return twister.shuffled(self._rng.copy(), count).tolist()
+        return twister.shuffled(self._filler.rng_after.copy(), count).tolist()
 
     @cached_property
     def _context(self) -> Row:
@@ -163,6 +146,14 @@ class Rendering:
                     break
         pattern, names = _compiled(variant["text"])
         return pattern.format_map(fields if names <= fields.keys() else self._context | fields)
+
+    def _fill_many(self, template: str, positions: range, columns: dict[str, Iterable[object]]) -> list[str]:
+        """`_fill` at each position, with its fields from the columns."""
+        if len(self.format.variants(template)) > 1:
+            rows = zip(positions, *columns.values(), strict=False)
+            return [self._fill(template, at, **dict(zip(columns, row, strict=True))) for at, *row in rows]
+        slots = {name: f"\0{index}\1" for index, name in enumerate(columns)}
+        return list(islice(map(_pattern(self._fill(template, 0, **slots)).format, *columns.values()), len(positions)))
 
     def _statement(self, kind: int, target: int, argument: int, position: int = 0) -> str:
         names, template = self.vocabulary.names, STATEMENT_TEMPLATES[kind]
@@ -206,25 +197,25 @@ class Rendering:
 
     def _lines(self, start: int, stop: int) -> list[str]:
         """A stretch of the program's lines, filler included."""
-        positions = self.filler[:, 0] + np.arange(self.num_filler_lines)
+        positions = self._filler.lines[:, 0] + np.arange(self.num_filler_lines)
         first, last = np.searchsorted(positions, [start, stop]).tolist()
         lines, is_filler = np.empty(stop - start, object), np.zeros(stop - start, bool)
         is_filler[positions[first:last] - start] = True
         lines[~is_filler] = self.statements(start - first, stop - last)
-        names, values, corpus = self.vocabulary.names, self.vocabulary.values, self.format.corpus or [""]
-        lines[is_filler] = [
-            self._fill(
-                f"filler_{self.filler_distraction}",
-                index,
-                filler_index=index + 1,
-                filler_dots=self._dots,
-                filler_text=corpus[(self._corpus_start + index) % len(corpus)],
-                variable=names[register],
-                value=values[value],
-            )
-            for index, (_, register, value) in enumerate(self.filler[first:last].tolist(), first)
-        ]
+        if first < last:
+            lines[is_filler] = self._filler_lines(first, last)
         return lines.tolist()
+
+    def _filler_lines(self, first: int, last: int) -> list[str]:
+        (rows, corpus_start, _), corpus = self._filler, self.format.corpus or [""]
+        columns: dict[str, Iterable[object]] = {
+            "filler_index": range(first + 1, last + 1),
+            "filler_dots": repeat(self._dots),
+            "filler_text": islice(cycle(corpus), (corpus_start + first) % len(corpus), None),
+            "variable": map(self.vocabulary.names.__getitem__, rows[first:last, 1].tolist()),
+            "value": map(self.vocabulary.values.__getitem__, rows[first:last, 2].tolist()),
+        }
+        return self._fill_many(f"filler_{self.filler_distraction}", range(first, last), columns)
 
     @cached_property
     def _dots(self) -> str:
@@ -262,6 +253,8 @@ class Rendering:
         return [self.vocabulary.values[state[register]] for register in self.trace.query.tolist()]
 
     def completion(self, state: Sequence[int] | None = None) -> str:
-        pairs = enumerate(zip(self.answer_names, self.answer(state), strict=True))
-        clauses = [self._fill("state_assertion", at, variable=name, value=value) for at, (name, value) in pairs]
+        names = self.answer_names
+        clauses = self._fill_many(
+            "state_assertion", range(len(names)), {"variable": names, "value": self.answer(state)}
+        )
         return self.format.spec["layout"]["completion_separator"].join(clauses)

@@ -139,8 +139,7 @@ class Trace:
 
     def starting_state(self) -> list[int]:
         """The first value of every register."""
-        states = self.states(0, int(self.settled().argmax()) + 1)
-        return states[(states >= 0).argmax(axis=0), np.arange(self.num_registers)].tolist()
+        return measures.first_values(self.program, self.num_registers, self.num_values).tolist()
 
     def settled(self) -> np.ndarray:
         """Marks upstream's sample points: the end of the opening, and then of each step."""
