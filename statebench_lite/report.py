@@ -47,7 +47,9 @@ def provenance(db: store.Store, rows: pl.DataFrame, estimates: pl.DataFrame | No
         sentences.append(f"{heading}: {', '.join(named)}{unknown_size}.")
     if estimates is not None and estimates.height:
         counts, unit = (estimates["n"], "") if "n" in estimates.columns else (estimates["sources"], " paired sources")
-        span = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
+        span = " to ".join(
+            dict.fromkeys(f"{count:,}" for count in (min(counts.drop_nulls()), max(counts.drop_nulls())))
+        )
         sentences.append(f"n = {span}{unit} a point." + " Intervals are 95%." * ("low" in estimates.columns))
     return " ".join(sentences)
 
