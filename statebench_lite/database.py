@@ -16,7 +16,7 @@ from statebench_lite.records import GRADE_COLUMNS, LEFT_OUT, RESULT_COLUMNS, STA
 from statebench_lite.suites import completed, grading, suite_named
 
 if TYPE_CHECKING:
-    from statebench_lite.loading import LoadReport
+    from statebench_lite.readers.outcome import LoadReport
 
 # Rows that differ in any of these are different kinds of evidence, so a summary never adds them up.
 _NEVER_POOLED = ("suite", "origin", "mode", "stored_as")

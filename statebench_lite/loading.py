@@ -1,12 +1,11 @@
 """Loads files into the store, all of them or none. Each file becomes one run, named after its content."""
 
-import glob
 import hashlib
 import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
@@ -18,24 +17,15 @@ from statebench_lite import files, store
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.matching import Catalogue, described, with_defaults
 from statebench_lite.readers import read_items, reader_for
+from statebench_lite.readers.outcome import SHOWN_FILES, FileReport, LoadReport
+from statebench_lite.readers.paths import expand
 from statebench_lite.readers.source import Entry, Source
 from statebench_lite.readers.tables import NotATableError
 from statebench_lite.records import COUNT_COLUMNS, REPLY_COLUMNS, Item, Reply, Row, without_secrets
 from statebench_lite.suites import replies, stored_row
 from statebench_lite.suites.grading import can_grade, result_row
 
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson", ".eval")
-# Files that a reader consults, and that hold no results of their own.
-_COMPANIONS = (
-    "metrics.json",
-    "all_results.json",
-    "manifest.json",
-    "results_????-??-??T*.json",
-    "*-requests.jsonl",
-    "doc_metadata/*",
-)
 _BATCH_ROWS, _BATCH_CHARACTERS = 5_000, 2**24
-_SHOWN_FILES = 30
 # What makes two loaded rows the same. Grades are left out, since a later version may read a reply better.
 _IDENTITY = {
     "results": (
@@ -58,72 +48,6 @@ _UNGRADABLE = "not graded: its item is unknown, or its choices are. Load it agai
 
 class _NoModelError(InputError):
     pass
-
-
-@dataclass
-class FileReport:
-    path: Path
-    shape: str
-    table: str = "results"
-    rows: int = 0
-    matched: int = 0
-    added: int = 0
-    statuses: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        parts = [f"{self.rows:,} rows read"] * bool(self.rows)
-        if self.rows and self.table == "results":
-            parts += [f"{self.matched:,} matched", f"{self.rows - self.matched:,} unmatched"]
-            parts[-1] += f" ({', '.join(f'{count:,} {status}' for status, count in sorted(self.statuses.items()))})"
-        parts += [f"{self.added:,} added to {self.table}" if self.added else "already loaded"] * bool(self.rows)
-        return "\n  ".join([f"{self.path} [{self.shape}]: {', '.join(parts) or 'nothing loaded'}", *self.notes])
-
-
-@dataclass
-class LoadReport:
-    files: list[FileReport]
-
-    @property
-    def added(self) -> int:
-        return sum(file.added for file in self.files)
-
-    def __str__(self) -> str:
-        shown = [str(file) for index, file in enumerate(self.files) if index < _SHOWN_FILES or file.notes]
-        rows = sum(file.rows for file in self.files)
-        total = f"In all: {rows:,} rows read from {len(self.files):,} files, {self.added:,} added"
-        return "\n".join(shown + [total] * (len(self.files) > 1))
-
-    __repr__ = __str__
-
-
-def _expand(paths: Iterable[str | Path]) -> dict[Path, bool]:
-    """Each file, and whether it was named outright. One that was merely found may be passed over."""
-    found: dict[Path, bool] = {}
-    for given in paths:
-        path = Path(given).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        if not matches:
-            raise InputError(f"{given}: no such file or folder")
-        for match in matches:
-            if match.is_dir():
-                inside = (
-                    file
-                    for file in sorted(match.rglob("*"))
-                    if not any(p[0] == "." for p in file.relative_to(match).parts)
-                )
-                found = {file: False for file in inside if file.is_file() and Source(file).suffix in _SUFFIXES} | found
-            elif match.match(_COMPANIONS[3]):  # lm-eval's summary stands for its samples
-                found |= dict.fromkeys(
-                    sorted(match.parent.glob(f"samples_*_{match.stem.removeprefix('results_')}.jsonl*")), True
-                )
-            else:
-                found[match] = match == path or found.get(match, False)
-    return {
-        file: named
-        for file, named in found.items()
-        if named or not any(map(Path(str(file).removesuffix(".gz")).match, _COMPANIONS))
-    }
 
 
 def _batches(source: Source, entries: Iterable[Entry]) -> Iterator[list[tuple[str, Entry]]]:
@@ -284,17 +208,17 @@ def load(
 ) -> LoadReport:
     if defaults["mode"] not in (None, "choice", "generate"):
         raise unknown("mode", defaults["mode"], ("choice", "generate"))
-    sources = [(Source(path, columns), named) for path, named in _expand(paths).items()]
+    sources = [(Source(path, columns), named) for path, named in expand(paths).items()]
     files.check_writable(db.path / "staging")
     staging = Path(tempfile.mkdtemp(dir=db.path / "staging"))
     try:
         loader = Loader(db, staging, model, defaults)
-        for path in _expand([items] if items else []):
+        for path in expand([items] if items else []):
             for item in read_items(path):
                 loader.catalogue.add(item)
         reports = list(_stage_all(loader, sources))
         if not any(report.rows for report in reports):
-            raise InputError("\n".join(["found no results or items to load", *map(str, reports[:_SHOWN_FILES])]))
+            raise InputError("\n".join(["found no results or items to load", *map(str, reports[:SHOWN_FILES])]))
         for folder in [folder for folder in staging.iterdir() if folder.is_dir()]:
             db.adopt(folder)
     finally:

@@ -28,6 +28,13 @@ RIGHT = [
     "I don't know yet. Let me see.\nANSWER: a ?= 7; b ?= 3; TMP ?= 3;\nI'm not sure.",
     "The answer is [7, 3, 3]",
     "Answer: B",
+    "ANSWER: a ?= <7>; b ?= <3>; TMP ?= <3>;",
+    "a: 3 → 9 → 7\nb: 7 -> 3\nTMP: 0 → 3",
+    "a = (99 + 8) mod 100 = 7; b = TMP = 3",
+    "Start: a=3, b=7, TMP=0\nFinal: (a, b, TMP) = (7, 3, 3)",
+    "| Step | a | b | TMP |\n|---|---|---|---|\n| 0 | 3 | 7 | 0 |\n| 3 | 7 | 3 | 3 |",
+    '{"answer": "a = 7\\nb = 3\\nTMP = 3"}',
+    "- a – 7\n- b – 3\n- TMP – 3",
 ]
 
 
@@ -42,6 +49,7 @@ def test_right_answers_are_read(text):
         ("a=7; b=3; TMP=3\nANSWER: a ?= 3; b ?= 7; TMP ?= 3;", "ok", 1),
         ("ANSWER: a ?= 7; b ?= 3;", "ok", 2),
         ("a = -7; b = 3.5; TMP = 3", "ok", 1),
+        ("a = 7 or 3; b = 3; TMP = 3", "ok", 2),
         ("<think>a=7 b=3 TMP=3", "truncated", 0),
         ("a <- 7; b <- 3; TMP <- 3;", "unparsed", 0),
         ("ANSWER: a ?= <value>; b ?= <value>; TMP ?= <value>;", "unparsed", 0),
@@ -72,6 +80,37 @@ def test_other_answers(text, status, parts):
 )
 def test_letters(text, index):
     assert grade(ITEM, Reply("choice", response=text)).choice_index == index
+
+
+def test_large_values_may_group_their_thousands():
+    (item,) = sb.items("traces", format="ruler", family="periodic", lengths=8, samples=1)
+    text = "; ".join(f"{name} = {int(value):,}" for name, value in zip(item.answer_names, item.answer, strict=True))
+    assert grade(item, Reply(response=text)).correct
+
+
+@pytest.mark.parametrize(
+    ("family", "text", "stated"),
+    [
+        ("count", "Emil has four olives (7 - 3).", "4"),
+        ("count", "Emil has 4 olives and 5 figs after step 2. No one ate any.", "4"),
+        ("count", "He had 7 olives and gave 3 olives away, which leaves 4.", "4"),
+        ("count", "ANSWER: 7 - 3 = 4", "4"),
+        ("count", "ANSWER: -4", "-4"),
+        ("count", "ANSWER: 4.5", None),
+        ("location", "**Drawer**\n\nEmil moved it to the vase, and Lena moved it again.", "drawer"),
+        ("location", "ANSWER: kitchen\nIt was in the drawer earlier.", None),
+        ("location", "It is in the vase or the drawer.", None),
+    ],
+)
+def test_story_answers(family, text, stated):
+    item = Item("x", suite="stories", family=family, answer=["4"], answer_names=["olives"])
+    assert grade(item, Reply(response=text)).prediction == (stated and [stated])
+
+
+def test_labelled_rows_outrank_a_later_bare_grid():
+    (item,) = sb.items("automata", family="LIFE", seed=1, samples=1)
+    labelled = "\n".join(f"ROW{at}: {row}" for at, row in enumerate(item.answer, 1))
+    assert grade(item, Reply(response=labelled + "\nFor reference, an earlier step:\n" + "1010101\n" * 7)).correct
 
 
 def test_a_cut_off_reply_is_wrong_and_an_error_is_left_out():
@@ -122,6 +161,10 @@ PIECES = [
     "I ",
     "9" * 50,
     "not ",
+    "a = ",
+    "1 → ",
+    "| a | b | TMP ",
+    "(a, b",
 ]
 
 

@@ -51,6 +51,8 @@ def visible(text: str) -> tuple[str, bool]:
 
 def plain(text: str) -> str:
     """The text without Markdown, LaTeX and JSON punctuation. A box or an answer tag becomes `answer:`."""
+    if text.lstrip().startswith(('{"', "{\n", "```json")):  # elsewhere, \n starts a LaTeX command
+        text = text.replace("\\n", "\n")
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
     return text.strip()

@@ -33,7 +33,8 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
     labelled = {int(match[1]): _bits(match[2]) for match in matches}
     grids = _bare_grids(text, columns)
     whole = [(grid, end) for grid, end in grids if len(grid) >= rows]
-    if whole and (not matches or whole[-1][1] > matches[-1].end() + columns):
+    as_asked = len({match[1] for match in matches if match[0].startswith(f"ROW{match[1]}:")}) >= rows
+    if whole and not as_asked and (not matches or whole[-1][1] > matches[-1].end() + columns):
         grid = whole[-1][0]
         return list(grid[-rows:] if len(grid) % rows == 0 else grid[:rows])
     first = 0 if 0 in labelled and rows not in labelled else 1
@@ -47,6 +48,7 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
 
 def read_grid(text: str, rows: int, columns: int) -> Answer | None:
     text = re.sub(r"(?m)^ ?([01]),\n", r"\1,", text)  # JSON with one cell a line
+    text = re.sub(r"(?m)^ ?\d{1,4}[.)] (?=[01]{2})", "", text)  # a numbered list
     text = re.sub(r"It starts as:[01\n]*+", "", text)  # an echo of the prompt
     for section in reversed(replies.marked_sections(text)):
         if answer := _read(section, rows, columns, marked=True):

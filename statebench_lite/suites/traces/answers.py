@@ -13,12 +13,14 @@ from statebench_lite.suites import OWN_PROMPT, Answer, replies
 from statebench_lite.suites.traces.formatting import load_format
 from statebench_lite.suites.traces.items import item_rendering
 
-_SIGNS = r"\?=|\? =|==?|:=?|→|->|\|"
+_SIGNS = r"\?=|\? =|==?|:=?|→|->|[|–—]"
 _VERBS = (
     r"(?:is|equals|holds|has|contains|shows|ends(?: up)?)"
-    r"(?: now| still)?(?: equal to| set to| painted| in| at| as| with)?(?: the)?(?: (?:value|colou?r|magic number))?"
+    r"(?: now| still)?(?: equal to| set to| painted| in| on| at| as| with)?(?: the)?(?: (?:value|colou?r|magic number))?"
 )
-_NUMBER = r"-?\d{1,18}+(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b)"  # a sum is working, not an answer
+_NUMBER = r"-?\d{1,18}+(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_TUPLES = re.compile(r"[(\[]([^()\[\]\n]++)[)\]] ?\??= ?[(\[]([^()\[\]\n]++)[)\]]")
 _FILLER_WORDS = re.compile(r"\([^()]{0,60}\)|\b(?:and|the|final|value|magic|number|of|for|variable)\b|[\W\d_]", re.I)
 _BARE_LIST = re.compile(r"[\s\[(]*+(\d{1,18}+(?:\s*+[,;]\s*+\d{1,18}+)++)[\s\]).;]*+")
 Pair = tuple[int, str, int, int]  # register, value, start, end
@@ -42,11 +44,15 @@ class _Reader:
                 self.registers.setdefault(short, register)
             self.registers.setdefault(name.replace(" ", "_"), register)
         self.values = {replies.plain(value).casefold(): value for value in values}
-        name = rf"(?<!\w)(?P<name>{_alternatives(list(self.registers))})(?!\w)"
+        any_name = _alternatives(list(self.registers))
+        name = rf"(?<!\w)(?P<name>{any_name})(?!\w)"
+        term = rf"(?:{any_name}|\d{{1,18}}+)"
+        step = rf"\(?{term}(?: ?[+-] ?\d{{1,18}}+)?\)?(?: ?(?:mod|%) ?\d{{1,18}}+)? ?= ?"
+        working = rf"(?:\d{{1,18}}+ ?(?:→|->) ?(?=\d))*+(?:{step}){{0,4}}"  # as in a: 3 → 7, or a = b = 3 + 4 = 7
         known = rf"(?:{_alternatives(list(self.values))})(?!\w)" if values else _NUMBER
         any_value = rf"{known}|(?!(?:the|now)\b)[^\W\d]++" if values else _NUMBER
         patterns = [
-            rf"{name} ?(?:{_SIGNS}) ?(?:in )?(?:the )?(?P<value>{any_value})",
+            rf"{name}(?= ?(?:{_SIGNS}) ?(?:in )?(?:the )?{working}(?:<(?={known}))?(?P<value>{any_value}))",
             rf"{name} {_VERBS}:? (?P<value>{known})",
             *(re.escape(s).replace("\1", name, 1).replace("\2", rf"(?P<value>{any_value})", 1) for s in sentences),
         ]
@@ -59,11 +65,33 @@ class _Reader:
                 value = match["value"].casefold()
                 value = self.values.get(value, value) if self.values else str(int(value.partition(".")[0]))
                 if (register := self.registers.get(self.fold(match["name"]))) is not None:
-                    found[match.start("name")] = (register, value, match.start(), match.end())
+                    found[match.start("name")] = (register, value, match.start(), max(match.end(), match.end("value")))
         return [found[start] for start in sorted(found)]
+
+    def _zipped(self, names: list[str], values: list[str]) -> str | None:
+        """`a = 7, b = 3`, if `names` hold every register."""
+        named = {self.registers.get(self.fold(name.strip())) for name in names} - {None}
+        if len(names) == len(values) and len(named) == self.count:
+            return ", ".join(f"{name.strip()} = {value.strip()}" for name, value in zip(names, values, strict=True))
+        return None
+
+    def _as_pairs(self, text: str) -> str:
+        """Writes out `(a, b) = (7, 3)`, and the rows of a table that has a column for each register."""
+        text = _TUPLES.sub(lambda match: self._zipped(match[1].split(","), match[2].split(",")) or match[0], text)
+        lines = text.split("\n")
+        header: list[str] = []
+        for at, cells in enumerate(line.split("|") for line in lines):
+            if len(cells) < 3:
+                header = []
+            elif self._zipped(cells, cells):
+                header = cells
+            elif len(cells) == len(header):
+                lines[at] = self._zipped(header, cells) or lines[at]
+        return "\n".join(lines)
 
     def read(self, text: str, marked: bool) -> Answer | None:
         """The last list that names every register or, if there is none, the last value given for each."""
+        text = self._as_pairs(text)
         pairs = self.pairs(text)
         if not pairs:
             bare = _BARE_LIST.fullmatch(text)
@@ -119,6 +147,8 @@ def read(item: Item, text: str) -> Answer | None:
                 clause = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", slot, clause, count=1)
             sentences = (*sentences, *filter(None, [_sentence(clause)]))
     numeric = all(part.isdecimal() for part in truth)
+    if numeric and all(len(part) > 4 for part in truth):  # among smaller values, such a comma makes a list
+        text = _THOUSANDS.sub("", text)
     reader = _reader(tuple(names), () if numeric else tuple(sorted({*values, *truth})), sentences)
 
     for section in reversed(replies.marked_sections(text)):
