@@ -208,6 +208,14 @@ def load(
 
 
 @app.command()
+def remove(run_id: Annotated[str, Argument(help="From the `runs` view.")], data: Data = None) -> None:
+    """Take a run or a load out of the store. Its files are set aside, not deleted."""
+    from statebench_lite.store import Store
+
+    print(f"Moved to {Store(data).remove(run_id)}. To undo, move what it holds back into runs/.")
+
+
+@app.command()
 def sql(query: str, data: Data = None) -> None:
     """Query the views runs, items, results and counts. Prints CSV when piped."""
     from statebench_lite.store import Store
@@ -219,7 +227,7 @@ def sql(query: str, data: Data = None) -> None:
 def summary(
     by: Annotated[str, Option(metavar="A,B", help="Columns to group by.")] = "model,family",
     where: Annotated[str | None, Option(metavar="SQL", help="A condition on the rows.")] = None,
-    leave_out: Annotated[str, Option(metavar="A,B", help="Statuses that do not count at all.")] = "too_long,error",
+    leave_out: Annotated[str, Option(metavar="A,B", help="Every status that should not count.")] = "too_long,error",
     data: Data = None,
 ) -> None:
     """Accuracy and x50, with 95% intervals and a count of each status."""
@@ -229,7 +237,8 @@ def summary(
     table = Database(data).summary(groups, where, leave_out=statuses)
     _print(table)
     if table.is_empty():
-        print("No results match." if where else "The store has no results. Use `run` or `load`.", file=sys.stderr)
+        no_match = "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
+        print(no_match if where else "The store has no results. Use `run` or `load`.", file=sys.stderr)
 
 
 @app.command()

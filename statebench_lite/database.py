@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from statebench_lite import files, stats, store
-from statebench_lite.errors import InputError, unknown
+from statebench_lite.errors import InputError, check_choice, unknown
 from statebench_lite.records import GRADE_COLUMNS, LEFT_OUT, RESULT_COLUMNS, STATUSES, Item, Reply, Row
 from statebench_lite.suites import completed, grading, suite_named
 
@@ -77,6 +77,12 @@ class Database(store.Store):
         return table.select(
             *first, "x50_bound", "poor_fit", "chance", "sources", *STATUSES[1:], *keys[len(set(given)) :]
         ).rename(names)
+
+    def check_models(self, names: Sequence[str]) -> None:
+        """Refuses a name that the store does not have, which would otherwise give an empty figure."""
+        known = self.sql("select distinct model from runs where model is not null order by model")["model"]
+        for name in names:
+            check_choice("model", name, known)
 
     def item(self, item_id: str) -> Item:
         """A stored item, with its prompt and answer rebuilt."""

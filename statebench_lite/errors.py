@@ -31,5 +31,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(known) or 'none'}")
 
 
+def check_choice(kind: str, name: object, known: Iterable[object]) -> None:
+    if name not in (known := list(known)):
+        raise unknown(kind, str(name), map(str, known))
+
+
 def missing_extra(extra: str, purpose: str) -> InputError:
     return InputError(f'{purpose} needs the `{extra}` extra. In the project\'s folder: pip install ".[{extra}]"')

@@ -1,5 +1,6 @@
 """Loads files into the store, all of them or none. Each file becomes one run, named after its content."""
 
+import difflib
 import hashlib
 import shutil
 import tempfile
@@ -21,7 +22,7 @@ from statebench_lite.readers.outcome import SHOWN_FILES, FileReport, LoadReport
 from statebench_lite.readers.paths import expand
 from statebench_lite.readers.source import Entry, Source
 from statebench_lite.readers.tables import NotATableError
-from statebench_lite.records import COUNT_COLUMNS, REPLY_COLUMNS, Item, Reply, Row, without_secrets
+from statebench_lite.records import COUNT_COLUMNS, FAMILIES, REPLY_COLUMNS, Item, Reply, Row, digest, without_secrets
 from statebench_lite.suites import replies, stored_row
 from statebench_lite.suites.grading import can_grade, result_row
 
@@ -44,6 +45,7 @@ _IDENTITY = {
     "items": ("item_id",),
 }
 _UNGRADABLE = "not graded: its item is unknown, or its choices are. Load it again with --items"
+_NO_MODE = "name no mode. The report's figures need --mode choice (P1 to P8) or --mode generate (F1)"
 
 
 class _NoModelError(InputError):
@@ -100,14 +102,27 @@ class Loader:
                 t if report.table == "items" else t.set_column(0, "run_id", pa.repeat(run_id, len(t))) for t in groups
             )
             part = store.write_part(folder, report.table, named)
-        older = self._earlier_versions(source, report.table, part)
+        place = digest(source.path.resolve().parent, size=12)  # tells folders apart, and keeps their names private
+        older = self._earlier_versions(source, place, report.table, part)
+        report.notes += [
+            f"an earlier load of this file is still counted. If this one corrects it: statebench-lite remove {other}"
+            for other, run in self.db.runs.items()
+            if (run.get("source"), run.get("source_folder")) == (source.name, place)
+            and other not in older
+            and report.table != "items"
+        ]
         report.added = report.rows
         report.notes += [f"takes the place of {len(older)} earlier load of this file, whose rows it has"] * bool(older)
-        details = {"source": source.name, "settings": {"shape": reader.NAME}, "supersedes": older}
+        details = {
+            "source": source.name,
+            "source_folder": place,
+            "settings": {"shape": reader.NAME},
+            "supersedes": older,
+        }
         store.write_run(folder, store.describe_run(run_id, list(models), "imported", **details))
         return report
 
-    def _earlier_versions(self, source: Source, table: str, part: Path) -> list[str]:
+    def _earlier_versions(self, source: Source, place: str, table: str, part: Path) -> list[str]:
         """Runs loaded from a file of this name that has since grown, or had its errors retried."""
         same_name = [run_id for run_id, run in self.db.runs.items() if run.get("source") == source.name]
         if table == "items":
@@ -118,6 +133,9 @@ class Loader:
         new = f"({store.scan([part])})"
         query = f"""select count(*) from (select {columns} from {table} where run_id = $run{kept}
             except all select {columns} from {new})"""
+        has_ids = same_name and table == "results" and self.db.sql(f"select count(source_id) from {new}").item()
+        if not has_ids:  # bare verdicts and counts can match another folder's by luck
+            same_name = [run_id for run_id in same_name if self.db.runs[run_id].get("source_folder") == place]
         models = set(self.db.sql(f"select distinct model from {new}")["model"]) if same_name else set()
         related = [run_id for run_id in same_name if models.issuperset(self.db.runs[run_id]["models"] or [None])]
         related = [run_id for run_id in related if any(file.name.startswith(table) for file in self.db.parts[run_id])]
@@ -126,7 +144,9 @@ class Loader:
     def _rows(
         self, source: Source, reader: ModuleType, report: FileReport, fallback_model: str | None
     ) -> Iterator[list[Row]]:
-        mode, ungraded, lengthless = self.defaults["mode"], 0, 0
+        mode, ungraded, lengthless, modeless = self.defaults["mode"], 0, 0, 0
+        own_names: set[str] = set()
+        families: set[str] = set()
         cells: Counter[tuple] = Counter()
         for batch in _batches(source, reader.read(source)):
             self.catalogue.prepare(entry for _, entry in batch)
@@ -140,6 +160,9 @@ class Loader:
                 table = "results" if entry.reply else "counts" if entry.count else "items"
                 if report.rows > 1 and table != report.table:
                     raise InputError(f"this row holds {table}, and the rows before it hold {report.table}")
+                if self.model and isinstance(entry.model, str) and len(own_names := own_names | {entry.model}) > 1:
+                    named = " and ".join(map(repr, sorted(own_names)))
+                    raise InputError(f"--model would merge {named}. Load this file without --model")
                 report.table, entry.model = table, self.model or entry.model or fallback_model
                 if table == "items" and entry.item:
                     self.catalogue.add(entry.item)
@@ -163,10 +186,20 @@ class Loader:
                     report.statuses[rows[-1]["status"]] += 1
                     lengthless += item.length is None
                     ungraded += reply.error == _UNGRADABLE
+            if report.table != "items":
+                modeless += sum(row["family"] in FAMILIES and row["mode"] in (None, "unknown") for row in rows)
+                families |= {row["family"] for row in rows if row["suite"] == "other" and row["family"]}
             yield rows
         source.place = ""
         if ungraded and ungraded + report.statuses["too_long"] == report.rows:
-            raise InputError("no reply can be graded: their items are unknown, or their choices are. Add --items FILE")
+            hint = f", or check the format {self.defaults['format']!r}" * bool(self.defaults["format"])
+            raise InputError(
+                f"no reply can be graded: their items are unknown, or their choices are. Add --items FILE{hint}"
+            )
+        report.notes += [f"{modeless:,} rows {_NO_MODE}"] * bool(modeless)
+        for family in sorted(families):
+            for close in difflib.get_close_matches(family.lower(), FAMILIES, 1, 0.8):
+                report.notes.append(f"{family!r} is kept as another benchmark's family. Did you mean {close!r}?")
         report.notes += [f"{ungraded:,} replies are kept as errors, {_UNGRADABLE}"] * bool(ungraded)
         report.notes += [f"{lengthless:,} rows have no length, so curves and x50 leave them out"] * bool(lengthless)
         if repeated := sum(count > 1 for count in cells.values()):

@@ -65,8 +65,6 @@ def _save_numbers(name: str, numbers: pl.DataFrame) -> Path | None:
 
 def figure(name: str, chart: Any, numbers: pl.DataFrame, title: str, caption: str = "") -> None:
     """Shows a chart under its title and caption. In a rebuild, it is saved as `name`, with the plotted `numbers`."""
-    import vl_convert
-
     from statebench_lite.charts import theme
 
     spec = theme.spec_of(chart if numbers.height else theme.message("Nothing to draw: no results match."))
@@ -74,9 +72,6 @@ def figure(name: str, chart: Any, numbers: pl.DataFrame, title: str, caption: st
     svg = theme.picture(spec)
     if folder := _save_numbers(name, numbers):
         (folder / f"{name}.svg").write_text(svg, "utf-8")
-        exporters = {"png": lambda: vl_convert.svg_to_png(svg, scale=2), "pdf": lambda: vl_convert.svg_to_pdf(svg)}
-        for kind in exporters.keys() & set(os.environ.get(files.FORMATS_VARIABLE, "").split(",")):
-            (folder / f"{name}.{kind}").write_bytes(exporters[kind]())
     display(theme.bundle(spec, svg), raw=True)
 
 

@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +25,7 @@ import polars as pl
 import pyarrow as pa
 
 from statebench_lite import __version__, files
-from statebench_lite.errors import InputError
+from statebench_lite.errors import InputError, unknown
 from statebench_lite.records import (
     COUNT_COLUMNS,
     ITEM_COLUMNS,
@@ -213,6 +214,23 @@ class Store:
             if not self.parts.get(folder.name):  # otherwise another process has just loaded the same file
                 for file in sorted(folder.iterdir()):
                     file.replace(target / file.name)
+
+    def remove(self, run_id: str) -> Path:
+        """Moves a run, and those that it took the place of, to a new folder under `removed`. Returns that folder."""
+        self.refresh()
+        if run_id not in self.runs:
+            raise unknown("run", run_id, self.runs)
+        (self.path / "removed").mkdir(exist_ok=True)
+        target = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=self.path / "removed"))
+
+        def move(name: str) -> None:
+            for older in (_read_run(self.run_folder(name) / "run.json") or {}).get("supersedes", []):
+                if older in os.listdir(self.path / "runs") and older != name:
+                    move(older)
+            self.run_folder(name).rename(target / name)
+
+        move(run_id)
+        return target
 
     def compact(self, run_id: str) -> None:
         self.refresh()

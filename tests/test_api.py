@@ -75,10 +75,12 @@ def items():
 
 
 def test_failures_are_retried_or_recorded(mock, db, items):
-    scripts = [[429], [500], ["slow"] * 2, ["length"], ["content_filter"], [500] * 9, [400]]
+    scripts = [["slow"] * 2, [429], [500], ["length"], ["content_filter"], [500] * 9, [400]]
     mock.scripts = {item.prompt: script for item, script in zip(items, scripts, strict=False)}
-    options = {"data": db.path, "retries": 1, "timeout": 5, "max_tokens": 99, "concurrency": 8}
-    assert sb.run(MODEL, items, **options).statuses == {"ok": 7, "truncated": 1, "refused": 1, "error": 3}
+    options = {"data": db.path, "retries": 1, "max_tokens": 99, "concurrency": 8}
+    assert sb.run(MODEL, items[1:], **options).statuses == {"ok": 7, "truncated": 1, "refused": 1, "error": 2}
+    # Apart from the others, which a busy machine could otherwise time out too.
+    assert sb.run(MODEL, items[:1], timeout=2, **options).statuses == {"error": 1}
     assert all(not body.get("tools") and 99 in body.values() for body in mock.bodies)
     stored = db.sql("select * from results, (select * from runs)").write_json()
     assert "refused for" in stored and KEY not in stored

@@ -122,3 +122,9 @@ def test_strict_families_stay_matched_and_recall_can_grow():
         assert all((program[:, 1] == programs[0][:, 1]).all() for program in programs)
         assert items[1].answer == items[2].answer == items[3].answer and "TMP" not in items[0].answer_names
         assert (programs[3][-64:, 0] == COPY).all() and items[1].measures["recall_distance"] > length / 4
+
+
+@pytest.mark.parametrize("options", [{"resets": 192}, {"num_variables": 128}])
+def test_a_strict_set_without_room_is_refused(options):
+    with pytest.raises(sb.InputError, match="needs a length of"):
+        sb.items("strict", lengths=256, **options)

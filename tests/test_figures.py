@@ -114,9 +114,25 @@ def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks/00-start.ipynb").write_text("mine")
     assert "kept 1" in cli("init", ".") and (tmp_path / "notebooks/00-start.ipynb").read_text() == "mine"
-    cli("figures", *RESULT_ENTRIES, "--data", "empty", "--formats", "png,pdf", "--jobs", "1")
+    printed = cli("figures", *RESULT_ENTRIES, "--data", "empty", "--formats", "png,pdf", "--jobs", "1")
+    assert "no results match in accuracy-by-length" in printed
+    assert "baseline/all-zero" in (tmp_path / "figures/automata-leaderboard.csv").read_text()
     assert "Nothing to draw" in (tmp_path / "figures/T1-extrapolation.svg").read_text()
     assert (tmp_path / "figures/automata-cost.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_plain_tables_draw_the_reports_figures(cli, tmp_path):
+    cli("init", ".")
+    (tmp_path / "own.csv").write_text(
+        "model,mode,family,length,n,correct\npicker,choice,periodic,4k,50,20\nwriter,generate,periodic,4k,50,9\n"
+    )
+    sb.open(tmp_path / "own").load(tmp_path / "own.csv")
+    (stale := tmp_path / "figures/P1-best-format.png").write_bytes(b"from an earlier rebuild")
+    cli("figures", "accuracy", "P1", "F1", "--data", "own", "--jobs", "1")
+    for name, model in ("accuracy-by-length", "writer"), ("P1-best-format", "picker"), ("F1-written-answers", "writer"):
+        assert f"{model} (imported" in (tmp_path / f"figures/{name}.svg").read_text()
+    assert stale.read_bytes().startswith(b"\x89PNG")
+    assert "Did you mean 'picker'" in cli("figures", "accuracy", "-p", "models=piker", "--data", "own", status=1)
 
 
 def test_the_authors_files_draw_the_reports_figures(cli, tmp_path, reference):

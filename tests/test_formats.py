@@ -208,3 +208,13 @@ def test_any_paste_gives_a_trace_or_a_clear_error(pieces):
     with contextlib.suppress(sb.InputError):
         trace = sb.parse(" ".join(pieces))
         assert all(0 <= value < trace.num_values for value in trace.final_state) and trace._repr_html_()
+
+
+def test_pasted_code_keeps_its_numbers_and_its_order():
+    assert sb.parse("a = 5; b = 200; c = a; a = b").final_state == [200, 200, 5]
+    assert sb.parse("```python\na = 1; b = 100; a = b\n```").final_state == [100, 100]
+    swap = sb.parse("x = 3; y = 7; t = x; x = y; y = t")
+    assert swap.final_state == [7, 3, 3] and sb.diagnose(swap, {"t": 3, "x": 7, "y": 3}).correct
+    assert swap.depends_on("x").tolist() == [False, True, False, True, False]
+    with pytest.raises(sb.InputError, match="line 1"):
+        sb.parse("swap(a, b)\na = 1; b = 2")

@@ -130,3 +130,12 @@ def test_the_reports_bins():
     )
     assert stats.binned(frame, "dependency", []).select("x", "n").rows() == [(0, 3), (1, 3), (2, 3), (3.5, 6), (6.5, 6)]
     assert stats.binned(frame, "assignments", [])["x"].to_list() == pytest.approx([16 * 2**0.5])
+
+
+def test_a_level_that_is_always_right_is_left_out_of_the_regression():
+    right = {"r-trivial": 40, "aperiodic": 30, "periodic": 10}
+    rows = [
+        {"family": name, "source_id": str(i), "correct": i < count} for name, count in right.items() for i in range(40)
+    ]
+    terms, facts = stats.regression_table(pl.DataFrame(rows), ["family"])
+    assert facts["separated"] == ["family: r-trivial"] and terms["odds_ratio"].to_list() == pytest.approx([3, 1 / 9])

@@ -38,6 +38,8 @@ SAVED = {
     .replace("solvable", "SOLUBLE")
     .replace("0.25", "25%")
     .encode(),
+    "percentages": CLEAN.replace("correct", "Correct (%)").replace(",1000,", ",83.33,").encode(),
+    "accuracy": CLEAN.replace("correct", "accuracy").replace(",37,", ",0.37,").replace(",1000,", ",83.3%,").encode(),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -86,6 +88,7 @@ def test_verdicts_and_ids_keep_their_meaning(db, tmp_path):
         ("model,family,length,correct\nm,a,4,096,1\n", "row 2: it has 5 cells"),
         ("model,family,length,correct\nm,a,,1\n", "row 2: column 'length' is empty"),
         ("model,family,length,n,correct\nm,a,8,10,11\n", "row 2: column 'correct': 11 correct out of 10"),
+        ("model,family,length,n,accuracy\nm,a,8,10,0.55\n", "row 2: column 'accuracy': 55.0% of 10"),
         ("model,family,steps,events,correct\nm,a,8,8,1\n", "both 'steps' and 'events'"),
         ("family,length,correct\na,8,1\n", "row 2: no model.*--model"),
         ('model,family,length,correct\n"m,a,8,1\n', "row 2: a quotation mark"),
@@ -119,6 +122,47 @@ def test_a_file_that_grew_replaces_its_earlier_load_and_another_does_not(db, tmp
         assert db.summary()["n"].to_list() == [total]
     db.load(write_lines(tmp_path / "r.jsonl", rows[1:3]))
     assert db.summary()["n"].to_list() == [11]
+
+
+def test_a_corrected_file_names_the_load_to_remove(db, cli, tmp_path):
+    path = tmp_path / "a.csv"
+    for text in CLEAN.rpartition("modèle")[0], CLEAN, CLEAN.replace(",37,", ",38,"):
+        path.write_text(text)
+        report = str(db.load(path))
+    assert "Moved to" in cli("remove", report.partition("statebench-lite remove ")[2], "--data", db.path)
+    assert db.sql("select correct from counts order by length")["correct"].to_list() == [38, 1000]
+    assert len(list(db.path.glob("removed/*/*/*.parquet"))) == 2
+    assert "unknown run" in cli("remove", "..", "--data", db.path, status=1)
+
+
+def test_bare_verdicts_from_another_folder_replace_nothing(db, tmp_path):
+    for count in 2, 3:
+        (tmp_path / str(count)).mkdir()
+        (path := tmp_path / f"{count}/r.csv").write_text("model,family,length,correct\n" + "m,periodic,8,1\n" * count)
+        db.load(path, mode="choice")
+    assert db.summary().select("n", "chance").row(0) == (5, pytest.approx(0.2))
+
+
+def test_failures_and_stop_reasons_are_statuses(db, tmp_path):
+    replies = ",,RateLimitError 429", "a = 53; b =,length,", "a = 53,end_turn,"
+    rows = [f"24900a1576c07a30e9ccaabd,{reply}" for reply in replies]
+    (tmp_path / "a.csv").write_text("\n".join(["example_id,response,finish_reason,error", *rows]))
+    db.load(tmp_path / "a.csv", model="m")
+    assert db.sql("select status from results order by attempt")["status"].to_list() == ["error", "truncated", "ok"]
+
+
+def test_sheets_and_models_stay_apart(db, tmp_path):
+    book = openpyxl.Workbook()
+    for name, correct in ("first", 9), ("second", 1):
+        sheet = book.create_sheet(name)
+        for row in ["family", "length", "n", "correct"], ["periodic", 8, 10, correct]:
+            sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    db.load(tmp_path / "a.xlsx", columns={"model": "sheet"})
+    assert db.summary().select("model", "correct").rows() == [("first", 9), ("second", 1)]
+    (tmp_path / "b.csv").write_text(CLEAN.replace("modèle", "other", 1))
+    with pytest.raises(sb.InputError, match="row 3: --model would merge"):
+        db.load(tmp_path / "b.csv", model="mine")
 
 
 def test_counts_and_results_are_never_pooled(db, tmp_path):

@@ -79,7 +79,9 @@ def _x(axis: str, values: list[float], title: str | None) -> alt.X:
     distinct, smallest = sorted(set(values)), min((value for value in values if value > 0), default=1)
     powers = range(math.ceil(math.log2(smallest / 1.4)), math.floor(math.log2(max(high, 1) * 1.4)) + 1)
     ticks: list[float] = [2**power for power in powers[:: math.ceil(len(powers) / 5) or 1]]
-    ticks = distinct if len(distinct) <= 6 and axis in ("length", "variables") else [0] * (low <= 0) + ticks
+    ticks = [0] * (low <= 0) + ticks
+    if axis in ("length", "variables") and (len(distinct) <= 6 or all(value % 1000 == 0 for value in distinct)):
+        ticks = distinct[:: math.ceil(len(distinct) / 6)]
     scale = alt.Scale(type="log" if low > 0 else "symlog", domain=[low / 1.4, high * 1.4 or 1], nice=False)
     if low <= 0:
         scale.constant = smallest / 2

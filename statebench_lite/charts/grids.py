@@ -48,7 +48,9 @@ def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score
         cut=cut,
         name=pl.when(pl.len().over("model") > 1).then(pl.format("{} ({})", "model", "origin")).otherwise("model"),
     )
-    y = alt.Y("name:N", sort=table["name"].to_list(), title=None, axis=alt.Axis(labelLimit=260, ticks=False))
+    partial = pl.format("{} (only {} of {} boards)", "name", "asked", pl.col("asked").max())
+    table = table.with_columns(name=pl.when(pl.col("asked") < pl.col("asked").max()).then(partial).otherwise("name"))
+    y = alt.Y("name:N", sort=table["name"].to_list(), title=None, axis=alt.Axis(labelLimit=360, ticks=False))
     x: dict[str, Any] = {
         "title": f"{METRICS[metric]} (bar: pooled; tick: mean over tasks)",
         "scale": alt.Scale(domain=[0, 1]),

@@ -1,6 +1,7 @@
 """Causal language models through transformers: choices by likelihood, or greedy generation."""
 
 import copy
+import inspect
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -77,14 +78,22 @@ class Runner:
     def encode(self, text: str) -> list[int]:
         return self.start + self.tokenizer(text, add_special_tokens=False)["input_ids"]
 
+    @cached_property
+    def _cache_name(self) -> str:
+        """Transformers renamed it in the course of version 5, and ignores an argument that it does not know."""
+        return "cache" if "cache" in inspect.signature(self.network.forward).parameters else "past_key_values"
+
     def _forward(self, rows: list[list[int]], cache: Any, keep: int) -> Any:
         tokens = torch.tensor(rows, device=self.device)
-        return self.network(tokens, past_key_values=cache, use_cache=True, logits_to_keep=keep)
+        return self.network(tokens, use_cache=True, logits_to_keep=keep, **{self._cache_name: cache})
+
+    def _cache_after(self, tokens: list[int], cache: Any = None) -> Any:
+        return getattr(self._forward([tokens], cache, 1), self._cache_name, None)
 
     @cached_property
     def _shares_cache(self) -> bool:
         """Whether the cache is plain keys and values, which can be copied across choices. Recurrent ones are not."""
-        layers = getattr(getattr(self._forward([[0]], None, 1), "past_key_values", None), "layers", None)
+        layers = getattr(self._cache_after([0]), "layers", None)
         plain = ("DynamicLayer", "DynamicSlidingWindowLayer")
         return bool(layers) and all(type(layer).__name__ in plain for layer in layers or ())
 
@@ -92,10 +101,10 @@ class Runner:
         """The cache after `tokens`. Questions about one story differ in the last paragraph, so the rest is kept."""
         split = _shared_prefix(self.encode(prompt.rpartition("\n\n")[0]), tokens)
         if split < _SHARED_HEAD or len(tokens) - split < 12:
-            return self._forward([tokens], None, 1).past_key_values
+            return self._cache_after(tokens)
         if self._head[0] != tokens[:split]:
-            self._head = (tokens[:split], self._forward([tokens[:split]], None, 1).past_key_values)
-        return self._forward([tokens[split:]], copy.deepcopy(self._head[1]), 1).past_key_values
+            self._head = (tokens[:split], self._cache_after(tokens[:split]))
+        return self._cache_after(tokens[split:], copy.deepcopy(self._head[1]))
 
     @torch.inference_mode()
     def score(self, item: Item) -> Reply:

@@ -13,7 +13,7 @@ from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError, unknown
 from statebench_lite.readers import cells
 from statebench_lite.readers.items import item_of, stated_values
 from statebench_lite.readers.source import Entry, Source
-from statebench_lite.records import MEASURE_COLUMNS, STATUSES, Reply, Row
+from statebench_lite.records import MEASURE_COLUMNS, STATUSES, STOP_STATUSES, Reply, Row
 
 NAME = "table"
 # Our column, then other headers that mean it. Our own name wins where a table has both.
@@ -30,7 +30,10 @@ _HEADERS = {
     "answer": ("target", "gold"),
     "correct": ("is_correct", "n_correct", "num_correct"),
     "n": ("total", "n_total", "num_samples"),
-    **dict.fromkeys(("chance", "num_choices", "mode", "status", "architecture", "trained_on"), ()),
+    "accuracy": ("acc", "percent_correct"),
+    "status": ("finish_reason", "stop_reason"),
+    "error": ("error_message",),
+    **dict.fromkeys(("chance", "num_choices", "mode", "architecture", "trained_on"), ()),
     **dict.fromkeys(("input_tokens", "output_tokens", "reasoning_tokens"), ()),
     **{
         name: ()
@@ -42,13 +45,8 @@ _OURS = {other: name for name, others in _HEADERS.items() for other in (name, *o
 _WHOLE = {"length", "n", "num_choices", "input_tokens", "output_tokens", "reasoning_tokens"}
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
-_STATUS_WORDS = {
-    "completed": "ok",
-    "stop": "ok",
-    "incomplete": "truncated",
-    "length": "truncated",
-    "refusal": "refused",
-}
+_STATUS_WORDS = STOP_STATUSES | {"failed": "error"}
+_STATUS_WORDS |= dict.fromkeys(("completed", "success", "stop", "end_turn", "stop_sequence", "eos", "tool_calls"), "ok")
 
 
 def recognises(source: Source) -> bool:
@@ -83,6 +81,12 @@ def _mapping(headers: tuple[str, ...], overrides: tuple[tuple[str, str], ...]) -
         mapped |= {ours: found[0]} if found else {}
     if "example_id" in mapped and _plain(mapped.get("item_id")) == "id":
         del mapped["item_id"]
+    if "n" in mapped and "%" in mapped.get("correct", ""):
+        mapped["accuracy"] = mapped.pop("correct")
+    if "n" not in mapped or "correct" in mapped:
+        mapped.pop("accuracy", None)
+    if "n" in mapped:  # among counts, it would be a standard error
+        mapped.pop("error", None)
     return mapped
 
 
@@ -140,10 +144,15 @@ def _sheet_records(source: Source) -> Iterator[Row]:
             raise InputError(
                 "this archive is not a workbook or an Inspect log. Unpack it and load the folder"
             ) from None
+        found = {}
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
             rows = enumerate(map(list, sheet.iter_rows(values_only=True)), 1)
-            yield from _grid_records(rows, source, f", sheet {sheet.title}")
+            records = _grid_records(rows, source, f", sheet {sheet.title}")
+            if first := next(records, None):
+                found[sheet.title] = source.place, chain([first], records)
+        for title, (source.place, remaining) in found.items():
+            yield from (({"sheet": title} if len(found) > 1 else {}) | record for record in remaining)
 
 
 def _json_records(source: Source) -> Iterator[Row]:
@@ -179,7 +188,7 @@ def read(source: Source) -> Iterator[Entry]:
             "family, length and correct (with n, for counts). Map other headers with --column OURS=THEIRS"
         )
     overrides = tuple(source.columns.items())
-    if not {"correct", "response", "status"} & _mapping(tuple(first), overrides).keys():
+    if not {"correct", "accuracy", "response", "status"} & _mapping(tuple(first), overrides).keys():
         raise NotATableError(
             "there is no column 'correct' or 'response'. Map another header with --column correct=HEADER"
         )
@@ -194,9 +203,15 @@ def _entry(record: Row, mapping: dict[str, str], decimal_comma: bool) -> Entry:
     by_type: dict[str, Callable[[Any], Any]] = {"BIGINT": whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean}
     special = {"correct": whole if "n" in mapping else cells.boolean, "status": _status, "mode": _mode}
     special |= dict.fromkeys(("chance", "filler_proportion", "sensitivity_coverage"), cells.share)
+    in_percent = re.search("%|percent", mapping.get("accuracy", ""), re.I)
+    special["accuracy"] = lambda value: cells.share(f"{cells.text(value).rstrip('%')}%" if in_percent else value)
     row: Row = {}
     for name, header in mapping.items():
         value = record[header]
+        if name == "response" and isinstance(value, dict) and isinstance(value.get("content"), str):
+            value = value["content"]  # a chat message
+        elif name == "error":
+            value = None if not value or cells.is_missing(value) else _extra(value)
         parse = special.get(name) or (whole if name in _WHOLE else by_type.get(MEASURE_COLUMNS.get(name, "")))
         try:
             if name in ("response", "answer"):
@@ -225,14 +240,17 @@ def _entry(record: Row, mapping: dict[str, str], decimal_comma: bool) -> Entry:
         row.setdefault("chance", 1 / choices)
     entry = Entry(row.pop("model", None), row.pop("item_id", None) or row.get("example_id"), item, row)
     if "n" in mapping:
-        require("family", "length", "n", "correct")
+        require("family", "length", "n", "accuracy" if "accuracy" in mapping else "correct")
+        if "accuracy" in mapping:
+            row["correct"] = _count_from(row.pop("accuracy"), row["n"], mapping["accuracy"])
         if not row["n"] or row["correct"] > row["n"]:
-            raise InputError(
-                f"column {mapping['correct']!r}: {row['correct']} correct out of {row['n']} is not possible"
-            )
+            header = mapping.get("correct", mapping["n"])
+            raise InputError(f"column {header!r}: {row['correct']} correct out of {row['n']} is not possible")
         entry.count = row
         return entry
-    status = row.pop("status", "ok")
+    failure = row.pop("error", None)
+    never_answered = failure and _plain(failure) not in ("false", "no", "0") and not row.get("response")
+    status = row.pop("status", "error" if never_answered and ("response" in row or "correct" not in row) else "ok")
     if not entry.key:
         if "response" in row and "correct" not in mapping and not row.get("answer"):
             require("example_id" if "example_id" in mapping else "item_id")
@@ -248,8 +266,16 @@ def _entry(record: Row, mapping: dict[str, str], decimal_comma: bool) -> Entry:
     verdict = row.pop("correct", None)
     response = response or (None if verdict is not None else response)
     entry.reply = Reply(row.pop("mode", ""), response=response, reply_status=status, their_correct=verdict, **tokens)
+    entry.reply.error = failure
     entry.columns = {name: row.pop(name) for name in ("chance", "architecture", "trained_on") if name in row}
     return entry
+
+
+def _count_from(accuracy: float, n: int, header: str) -> int:
+    correct = round(accuracy * n)
+    if abs(accuracy * n - correct) > 0.00501 * n:  # more than rounding to whole percent explains
+        raise InputError(f"column {header!r}: {accuracy:.1%} of {n} is not a whole number of answers")
+    return correct
 
 
 def _extra(value: Any) -> str:

@@ -27,6 +27,10 @@ def _shared_inputs(data: Path) -> str:
     return digest(code, stored, [_hash(path) for path in sorted(data.glob("published/*"))])
 
 
+def _has_no_rows(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().count(b"\n") <= 1
+
+
 def _markdown_table(path: Path) -> list[str]:
     with path.open(newline="", encoding="utf-8") as file:
         rows = [
@@ -66,6 +70,8 @@ def rebuild(
     entries, data = read_manifest(root), data_for(root, data)
     chosen, shared, stamps = selected(entries, names, overrides), _shared_inputs(data), root / "figures" / ".build"
     files.check_writable(stamps)
+    if not any(data.glob("runs/*")):
+        print(f"warning: the store {data} has no runs, so figures of results will be empty", file=sys.stderr)
     inputs = {entry.name: digest(shared, _hash(entry.notebook), entry.parameters) for entry in chosen}
 
     def stamp(entry: Entry, kind: str) -> tuple[Path, str]:
@@ -84,7 +90,9 @@ def rebuild(
             failed += 1
             print(f"{entry.name}: {entry.notebook.name} failed at {problem}", file=sys.stderr)
             continue
-        print(f"{entry.name}: built in {seconds:.0f} s", flush=True)
+        empty = [name for name in entry.outputs if _has_no_rows(root / "figures" / f"{name}.csv")]
+        note = f"; no results match in {', '.join(empty)}" * bool(empty)
+        print(f"{entry.name}: built in {seconds:.0f} s{note}", flush=True)
         for path, text in (stamp(entry, kind) for kind in {"svg", *formats}):
             path.write_text(text)
     _write_gallery(root, entries)

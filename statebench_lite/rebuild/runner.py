@@ -4,6 +4,7 @@ Importing the libraries takes longer than most notebooks do, so a kernel is clea
 """
 
 import json
+import logging
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +26,7 @@ class Kernel:
         self.root, self.formats = root, formats
         self.scratch = Path(tempfile.mkdtemp())
         self.outputs = self.scratch / "outputs"
-        self.variables = {
-            files.DATA_VARIABLE: str(data),
-            files.OUTPUT_VARIABLE: str(self.outputs),
-            files.FORMATS_VARIABLE: ",".join(formats),
-        }
+        self.variables = {files.DATA_VARIABLE: str(data), files.OUTPUT_VARIABLE: str(self.outputs)}
         self.manager: Any = None
 
     def _prepare(self) -> None:
@@ -61,6 +59,16 @@ class Kernel:
             self.manager = None
             run_sync(manager.shutdown_kernel)(now=True)
 
+    def _export(self) -> None:
+        """Makes the formats that were asked for, and those that exist already and would otherwise be out of date."""
+        for svg, kind in product(sorted(self.outputs.glob("*.svg")), ("png", "pdf")):
+            path = svg.with_suffix(f".{kind}")
+            if kind in self.formats or (self.root / "figures" / path.name).exists():
+                import vl_convert
+
+                text = svg.read_text("utf-8")
+                path.write_bytes(vl_convert.svg_to_png(text, scale=2) if kind == "png" else vl_convert.svg_to_pdf(text))
+
     def run(self, entry: Entry) -> str | None:
         """Runs one notebook and publishes its outputs. Returns where it went wrong, if it did."""
         import papermill
@@ -81,6 +89,7 @@ class Kernel:
         except (RuntimeError, TimeoutError) as error:
             self.stop()
             return f"its kernel: {error}"
+        self._export()
         made = {path.name: path for path in self.outputs.iterdir() if path.suffix[1:] in (*FORMATS, "csv")}
         if not entry.overridden and (missing := sorted(set(entry.expected(self.formats)) - made.keys())):
             return f"its end: it did not make {', '.join(missing)}"
@@ -95,6 +104,8 @@ def run_all(
 ) -> Iterator[tuple[Entry, str | None, float]]:
     """Yields each entry as it finishes, with its problem, if any, and the seconds that it took."""
     kernels: dict[int, Kernel] = {}
+    # Parameters are checked by now. Papermill's own check takes an = inside a string for an error.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
 
     def work(entry: Entry) -> tuple[Entry, str | None, float]:
         started, thread = time.monotonic(), threading.get_ident()

@@ -1,6 +1,6 @@
 """Frames in, estimates out. Every interval is 95%, and every bootstrap is seeded."""
 
-from statebench_lite.stats.bins import binned
+from statebench_lite.stats.bins import binned, shared_axis
 from statebench_lite.stats.horizon import x50
 from statebench_lite.stats.intervals import accuracy, audit_table, mean_interval, wilson
 from statebench_lite.stats.leaderboard import leaderboard
@@ -17,6 +17,7 @@ __all__ = [
     "mean_interval",
     "paired",
     "regression_table",
+    "shared_axis",
     "slip_rate",
     "sources_needed",
     "wilson",

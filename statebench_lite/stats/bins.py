@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from statebench_lite.errors import unknown
+from statebench_lite.errors import check_choice
 from statebench_lite.stats.intervals import accuracy
 
 _FEWEST = 3  # replies in a bin that is drawn
@@ -30,10 +30,18 @@ def _bin(axis: str, largest: float) -> pl.Expr:
     return (value * 10 - 1e-9).ceil().clip(1) if axis == "sensitivity" else value
 
 
+def shared_axis(frame: pl.DataFrame, wanted: str) -> str:
+    """`wanted` if every model has values on it. Otherwise assignments, or else length: a plain table has no tokens."""
+    check_choice("axis", wanted, AXES)
+    for axis in wanted, "assignments":
+        if frame.group_by("model").agg(known=pl.col(AXES[axis]).is_not_null().any())["known"].all():
+            return axis
+    return "length"
+
+
 def binned(frame: pl.DataFrame, axis: str, by: Sequence[str], value: str = "correct") -> pl.DataFrame:
     """Accuracy in each bin of `axis`, with the bin's position as `x`. All groups share the positions."""
-    if axis not in AXES:
-        raise unknown("axis", axis, AXES)
+    check_choice("axis", axis, AXES)
     if axis == "tokens" and "tokens" not in frame.columns:
         frame = frame.with_columns(tokens=pl.coalesce("token_length", "input_tokens"))
     frame = frame.drop_nulls(AXES[axis])

@@ -38,7 +38,7 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
         .group_by(_RUN)
         .agg(
             pl.col("n", "rows_total").sum().round().cast(pl.Int64),
-            pl.col("rows_correct", "truncated").sum(),
+            pl.col("asked", "rows_correct", "truncated").sum(),
             exact=pl.col("exact_items").sum() / pl.col("n").sum(),
             per_row=pl.col("rows_correct").sum() / pl.col("rows_total").sum(),
             exact_task_mean=(pl.col("exact_items") / pl.col("n")).drop_nans().mean(),

@@ -27,12 +27,18 @@ def regression_table(
 ) -> tuple[pl.DataFrame, Row]:
     """The report's logistic regression, with errors clustered by source: its terms, and facts about the fit.
 
-    A term that does not vary, or that repeats the others, is left out and named under `dropped`.
+    A term that does not vary, or that repeats the others, is left out and named under `dropped`. A level that is
+    always right or always wrong has no finite odds ratio, so it is left out too, and named under `separated`.
     """
     from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_linear_model import GLM
 
     frame = frame.drop_nulls(["correct", *factors])
+    separated, references = [], []
+    for factor in [*factors] * len(factors):  # leaving out one factor's level can separate another's
+        varies = pl.col("correct").n_unique().over(factor) > 1
+        separated += [f"{factor}: {level}" for level in sorted(frame.filter(~varies)[factor].unique())]
+        frame = frame.filter(varies)
     if frame["correct"].n_unique() < 2:
         raise InputError("a regression needs both right and wrong replies")
     terms = {"intercept": np.ones(frame.height)}
@@ -40,6 +46,7 @@ def regression_table(
         levels = sorted(
             frame[factor].unique(), key=lambda level: (not str(level).startswith(_REFERENCES.get(factor, "")), level)
         )
+        references.append(f"{factor}: {levels[0]}")
         terms |= {f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels[1:]}
     dropped = []
     for name in _REPORT_TERMS:
@@ -51,7 +58,7 @@ def regression_table(
     clusters = frame.select(pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)).rank("dense")).to_series()
     model = GLM(frame["correct"].to_numpy() * 1.0, np.column_stack(list(terms.values())), Binomial())
     with warnings.catch_warnings(), np.errstate(over="ignore"):
-        warnings.simplefilter("ignore")  # a level that is always right shows as a huge odds ratio
+        warnings.simplefilter("ignore")  # a term that nearly separates shows in its wide interval
         fitted = model.fit(cov_type="cluster", cov_kwds={"groups": clusters.to_numpy().astype(int)})
         low, high = np.exp(fitted.conf_int()).T
         table = {
@@ -64,7 +71,9 @@ def regression_table(
     return pl.DataFrame(table), {
         "observations": frame.height,
         "sources": clusters.n_unique(),
-        "aic": fitted.aic,
+        "aic": float(fitted.aic),
+        "references": references,
+        "separated": separated,
         "dropped": dropped,
     }
 
@@ -130,7 +139,10 @@ def _usable(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
-    """How much each predictor adds to the variable count, in held-out log-likelihood a reply. Folds are by source."""
+    """How much each predictor adds to the variable count, in held-out log-likelihood a reply. Folds are by source.
+
+    `rivals_best` tells whether the paired interval of its shortfall from the best predictor includes 0.
+    """
     frame = _usable(frame)
     folds = np.array([derive_seed(source) % _FOLDS for source in frame["source_id"]])
     if len(set(folds)) < 2:
@@ -143,20 +155,23 @@ def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
         return np.log(np.where(frame["correct"].to_numpy(), p, 1 - p))
 
     baseline, sources = held_out(None), frame["source_id"].rank("dense").to_numpy().astype(int) - 1
-    rows = []
-    for name, column in PREDICTORS.items():
-        gains = held_out(column) - baseline
-        half = Z * np.sqrt((np.bincount(sources, gains - gains.mean()) ** 2).sum()) / len(gains)
-        rows.append(
-            {
-                "predictor": name,
-                "n": len(gains),
-                "gain": gains.mean(),
-                "low": gains.mean() - half,
-                "high": gains.mean() + half,
-            }
-        )
-    return pl.DataFrame(rows)
+
+    def margin(values: np.ndarray) -> float:
+        return Z * np.sqrt((np.bincount(sources, values - values.mean()) ** 2).sum()) / len(values)
+
+    found = {name: held_out(column) - baseline for name, column in PREDICTORS.items()}
+    best = max(found.values(), key=lambda gains: gains.mean())
+    return pl.DataFrame(
+        {
+            "predictor": name,
+            "n": len(gains),
+            "gain": gains.mean(),
+            "low": gains.mean() - margin(gains),
+            "high": gains.mean() + margin(gains),
+            "rivals_best": bool((best - gains).mean() <= margin(best - gains)),
+        }
+        for name, gains in found.items()
+    )
 
 
 def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:

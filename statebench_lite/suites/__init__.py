@@ -36,6 +36,7 @@ class Suite:
     baselines: Mapping[str, Callable[..., list[str]]] = field(default_factory=dict)
     guess: Callable[[Item, random.Random], list[str]] | None = None  # for items without choices
     closed_answers: bool = False  # the prompt lists the choices, so a written answer has their chance level too
+    usual_choices: int = 0  # gives the chance level where a file holds only the verdict on a choice
     stores_answers: bool = True
     max_tokens: int = 16_384
 

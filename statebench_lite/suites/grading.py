@@ -36,6 +36,8 @@ def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
     chance = 0.0 if suite and reply.mode == "generate" else None
     if options and (reply.mode == "choice" or (suite and suite.closed_answers)):
         chance = 1 / options
+    elif reply.mode == "choice" and suite and suite.usual_choices:
+        chance = 1 / suite.usual_choices
     status = reply.reply_status
     if status in LEFT_OUT:
         return Grade(status, None, chance=chance)

@@ -50,7 +50,9 @@ class AutomatonExplorer(Explorer):
         rule, start = Rule.named(recipe["rule"]), start_of(recipe)
         if start.size > _MOST_CELLS:
             raise InputError(f"this board has {start.size:,} cells, and the explorer draws up to {_MOST_CELLS:,}")
+        at_end = self.step.value == self.step.max
         self.step.max = item.length
+        self.step.value = self.step.max if at_end else self.step.value
         boards = list(rule.evolution(start, self.step.value))
         shown = np.vstack(boards[-_RING_HISTORY:]) if rule.on_ring else boards[-1]  # a ring's past stands above it
         first_row = len(boards) - len(shown) if rule.on_ring else 1

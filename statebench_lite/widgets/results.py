@@ -1,5 +1,6 @@
 """The results explorer: accuracy against length, and the replies behind each point."""
 
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
@@ -19,6 +20,7 @@ from statebench_lite.widgets.traces import draw_braid
 _METRICS = {"Whole answer": "correct", "Per variable or row": "variable_accuracy"}
 _SERIES = ["model", "origin", "mode", "family"]
 _PICKERS = {"model": "Models", "family": "Families", "format": "Formats", "num_variables": "Variables", "mode": "Modes"}
+_PICKERS["filler_proportion"] = "Filler"
 _NONE = "(none)"
 _FIRST_MODELS, _LISTED_REPLIES, _SHOWN_CHARACTERS = 4, 200, 20_000
 
@@ -33,13 +35,12 @@ def _excerpt(value: str) -> str:
 
 
 class ResultsExplorer(Explorer):
-    def __init__(self, db: Database | None = None, models: list[str] | None = None) -> None:
-        self.db, self._listed_suite, self._first_models = db or Database(), "", models
-        present = self.db.graded(
-            columns="distinct suite, list_contains($models, model) as asked".replace(
-                "$models", f"[{', '.join(map(quoted, models or ['']))}]"
-            )
-        )
+    def __init__(self, db: Database | str | Path | None = None, models: list[str] | str | None = None) -> None:
+        self.db, self._listed_suite = db if isinstance(db, Database) else Database(db), ""
+        self._first_models = [models] if isinstance(models, str) else models or []
+        self.db.check_models(self._first_models)
+        asked = ", ".join(map(quoted, self._first_models or [""]))
+        present = self.db.graded(columns=f"distinct suite, model in ({asked}) as asked")
         suites = list(dict.fromkeys(present.sort("asked", "suite", descending=True)["suite"]))
         self.suite = w.Dropdown(options=suites, description="Suite")
         self.metric = w.Dropdown(options=_METRICS, description="Metric")
@@ -78,9 +79,13 @@ class ResultsExplorer(Explorer):
                 ),
             )
             picker.options = [(FAMILY_LABELS.get(value, value), value) for value in values]
-            picker.value = values
-        ranked = present.sort(pl.col("trained_on").is_not_null(), pl.col("origin") == "baseline", "model")["model"]
-        asked = [model for model in self._first_models or [] if model in ranked]
+            unpadded = [value for value in values if name == "filler_proportion" and value in ("0.0", _NONE)]
+            picker.value = unpadded or values  # filler is often tried at one length only, where it would bend the curve
+        origin = pl.col("origin")
+        ranked = present.sort(origin != "imported", pl.col("trained_on").is_not_null(), origin == "baseline", "model")[
+            "model"
+        ]
+        asked = [model for model in self._first_models if model in ranked]
         self.pickers["model"].value = asked or list(dict.fromkeys(ranked))[:_FIRST_MODELS]
         lengths = sorted(present["length"].drop_nulls().unique()) or [0]
         self.lengths.options = lengths

@@ -5,8 +5,10 @@ import ipywidgets as w
 
 from statebench_lite import charts
 from statebench_lite.charts.theme import spec_of
+from statebench_lite.errors import MAX_SAMPLES, check_range
 from statebench_lite.suites.stories import prose
-from statebench_lite.suites.stories.suite import LADDER, story_with_end
+from statebench_lite.suites.stories.plot import SHORTEST
+from statebench_lite.suites.stories.suite import LADDER, MAX_EVENTS, story_with_end
 from statebench_lite.suites.stories.world import history
 from statebench_lite.widgets.base import Explorer, LiveChart, block, grid, row_of, stepper
 
@@ -15,6 +17,8 @@ _RECENT = 6
 
 class StoryExplorer(Explorer):
     def __init__(self, *, length: int = 24, index: int = 1, seed: int = 13, reveal_on_entry: bool = False) -> None:
+        check_range("the number of events", length, SHORTEST, MAX_EVENTS)
+        check_range("the story's index", index, 0, MAX_SAMPLES)
         self.seed = seed
         self.length = w.SelectionSlider(options=sorted({*LADDER, length}), value=length, description="Events")
         self.index = w.IntSlider(index, min=0, max=max(39, index), description="Story")

@@ -8,6 +8,7 @@ import numpy as np
 
 from statebench_lite import charts
 from statebench_lite.charts.theme import spec_of
+from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range
 from statebench_lite.records import FAMILY_LABELS, Row, trace_family
 from statebench_lite.suites.traces import tables
 from statebench_lite.suites.traces.formatting import BUILT_IN, DEFAULT_FORMAT, FILLER_LEVELS, load_format
@@ -27,14 +28,16 @@ def _spec() -> Row:
     return spec_of(charts.braid_with_overview(alt.NamedData("marks"), alt.NamedData("stretches")))
 
 
-def draw_braid(chart: LiveChart, rendering: Rendering, step: int, lit: np.ndarray | None, suspects: list[int]) -> None:
+def draw_braid(
+    chart: LiveChart, rendering: Rendering, step: int, lit: np.ndarray | None, suspects: list[int] | None = None
+) -> None:
     """A window around `step`, counted from 1, with that statement or the `suspects` shaded."""
     trace = rendering.trace
     start = max(0, min(step - _WINDOW // 2, len(trace) - _WINDOW))
     stop = min(len(trace), start + _WINDOW)
     shaded = [
         {"mark": "suspect" if suspects else "cursor", "x": at - 1, "x2": at}
-        for at in suspects or [step]
+        for at in ([step] if suspects is None else suspects)
         if start < at <= stop
     ]
     stretches = tables.overview(trace.depends_on() if lit is None else lit, start, stop)
@@ -57,8 +60,15 @@ class TraceExplorer(Explorer):
         filler_proportion: float = 0.0,
         filler_distraction: str = "easy",
         step: int = 13,
-        follow: int | None = None,
+        follow: int | str | None = None,
     ) -> None:
+        if not isinstance(trace, Trace | None):
+            raise InputError('the explorer takes one trace, such as sb.traces()["periodic"] or sb.parse(text)')
+        check_choice("filler level", filler_distraction, FILLER_LEVELS)
+        check_range("the step", step, 1, 2 * MAX_LENGTH)
+        if isinstance(follow, str):
+            named = trace or _matched(seed, num_variables, length, num_values=num_values)[trace_family(family)]
+            follow = named.render(format).vocabulary.register(follow)
         self._own = trace
         self.family = w.Dropdown(
             options=[(label, key) for key, label in FAMILY_LABELS.items()],
@@ -135,7 +145,7 @@ class TraceExplorer(Explorer):
             f"{what} depends on {np.count_nonzero(lit):,} of {len(trace):,} statements in the "
             f"{FAMILY_LABELS[trace.family]} trace. Squares are literals, diamonds increments, and curves copies."
         )
-        draw_braid(self.chart, rendering, step, lit if self.follow.value >= 0 else None, [])
+        draw_braid(self.chart, rendering, step, lit if self.follow.value >= 0 else None)
         # A family that the format cannot express is shown as code.
         able = {name: not format.obstacle(name, one.num_variables, one.num_values) for name, one in shown.items()}
         renderings = [one.render(format if able[name] or self._own else DEFAULT_FORMAT) for name, one in shown.items()]

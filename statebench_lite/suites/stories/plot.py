@@ -33,7 +33,14 @@ SHORTEST = 6
 _FAIR_FROM = 24  # events: shorter stories have no room for misleading mentions
 _THREAD_TRIES = 30
 # A shortcut may be right only on these of every five stories, which caps it at 40%. Beliefs are true on exactly those.
-_LAST_MENTION_SLOTS = {"location": (0, 1), "belief": (0, 3), "nested-belief": (0, 2), "current-value": (1, 4)}
+_LAST_MENTION_SLOTS = {
+    "location": (0, 1),
+    "belief": (0, 3),
+    "nested-belief": (0, 2),
+    "current-value": (1, 4),
+    "count": (2, 3),
+}
+_OWN_MENTION_SLOTS = {"belief": (1, 2), "nested-belief": (2, 3)}
 _TRUE_BELIEF_SLOTS = {"belief": (0, 2), "nested-belief": (0, 4)}
 
 
@@ -48,11 +55,11 @@ class Question:
             return str(world.stocks[self.people[0], self.topic])
         return (world.belief(self.topic, *self.people) if self.people else world.facts[self.topic]) or ""
 
-    def mentions(self, start: World, events: list[Event]) -> list[str]:
-        """The values that the story names together with what is asked about, in order."""
+    def mentions(self, start: World, events: list[Event], own: bool = False) -> list[str]:
+        """The values that the story names together with what is asked about and, if `own`, with who is."""
         about = [event for event in events if event.topic == self.topic]
-        if self.type == "count":
-            about = [event for event in about if self.people[0] in (event.person, event.other)]
+        if self.people and (own or self.type == "count"):
+            about = [event for event in about if event.person in self.people or event.other in self.people]
         return [self.answer(start), *(event.value or str(event.amount) for event in about)]
 
 
@@ -153,12 +160,12 @@ def _attempt(rng: random.Random, start: World, shares: dict[str, int], slot: int
 
     def is_fair(question: Question, world: World, drawn: list[Event]) -> bool:
         answer, mentions = question.answer(world), question.mentions(start, drawn)
-        if (
-            len(threads) >= _FAIR_FROM
-            and answer == mentions[-1]
-            and slot not in _LAST_MENTION_SLOTS.get(question.type, (2, 3))
-        ):
-            return False
+        if len(threads) >= _FAIR_FROM:
+            if answer == mentions[-1] and slot not in _LAST_MENTION_SLOTS[question.type]:
+                return False
+            own_slots = _OWN_MENTION_SLOTS.get(question.type)
+            if own_slots and slot not in own_slots and answer == question.mentions(start, drawn, own=True)[-1]:
+                return False
         # With two people, one's belief cannot be false while what they share is true.
         true_slots = _TRUE_BELIEF_SLOTS.get(question.type.removeprefix("nested-" * (len(people) == 2)))
         return answer != mentions[0] and (not true_slots or (answer == world.facts[thing]) == (slot in true_slots))

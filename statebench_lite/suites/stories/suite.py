@@ -24,9 +24,14 @@ _INSTRUCTION = "Think first if you like, then close with one line of this form:\
 _NOT = r"(?P<negated>\b(?:not|n't|than|instead of|from)(?: in| at)?(?: the)? )?"
 _NUMBER = rf"\d{{1,9}}+|{'|'.join(prose.NUMBER_WORDS)}"
 _ECHO = re.compile(r"^ ?(?:\d+\. [A-Z]|Options:)|Everyone knows all this|A right answer scores|close with one line")
+_ASIDE = re.compile(r"\([^()]{0,80}\)")
 _CONTAINER = re.compile(rf"{_NOT}\b(?P<value>{'|'.join(plot.CONTAINERS).replace(' ', '[ _]')})\b", re.I)
 _VALUES = {
-    "count": re.compile(rf"{_NOT}\b(?P<value>{_NUMBER}|none)\b(?! ?[ap]\.?m\b)", re.I),
+    "count": re.compile(
+        rf"{_NOT}(?<!step )(?<!event )(?<!no )(?<!\d\.)(?P<value>(?<![\w)] )(?<!\w)-\d{{1,9}}+|\b(?:{_NUMBER}|none))\b"
+        rf"(?! ?[ap]\.?m\b|\.0*[1-9])(?: (?P<goods>{'|'.join(plot.GOODS)}))?",
+        re.I,
+    ),
     "current-value": re.compile(rf"{_NOT}\b(?P<value>{_NUMBER})(?:(?::00)? ?p\.?m\b|:00| o.clock|\.?$)", re.I),
 }
 
@@ -107,27 +112,35 @@ def _standard_set() -> dict[str, Item]:
     return {item.item_id: item for source in plan() for item in (build(recipe, False) for recipe in source)}
 
 
-def _stated(family: str, line: str) -> list[str]:
-    values = []
+def _stated(item: Item, line: str) -> list[str]:
+    family, values = item.family or "", []
     for match in _VALUES.get(family, _CONTAINER).finditer(line):
         value = match["value"].lower().replace("_", " ").replace("none", "zero")
         if family in _VALUES:
             number = prose.NUMBER_WORDS.index(value) if value in prose.NUMBER_WORDS else int(value)
             value = str(number) if family == "count" else f"{number - 12 * (12 < number < 24)} pm"
-        if not match["negated"]:
+        goods = match.groupdict().get("goods")
+        if not match["negated"] and (not goods or [goods.lower()] == item.answer_names):
             values.append(value)
     return values
 
 
 def read(item: Item, text: str) -> Answer | None:
     """The value after the last marker or, without one, the last value stated. Echoed events and options are skipped."""
-    marked = [(section.strip().split("\n")[0], True) for section in replies.marked_sections(text)]
-    for line, is_marked in reversed([(line, False) for line in text.split("\n")] + marked):
-        values = _stated(item.family or "", line)
+    lines = text.split("\n")
+    marked = [section.strip().split("\n")[0] for section in replies.marked_sections(text)]
+    # A value alone on the first line is the answer, and what follows explains it.
+    marked = marked or [
+        line for line in lines[:1] if len(line.split()) <= 2 and ":" not in line and _stated(item, line)
+    ]
+    for line, is_marked in reversed([(line, False) for line in lines] + [(line, True) for line in marked]):
+        values = _stated(item, _ASIDE.sub("", line)) or _stated(item, line)
         if values and not _ECHO.search(line):
-            if is_marked and re.search(r"\bor\b", line) and len(set(values)) > 1:
+            if re.search(r"\bor\b", line if is_marked else line.rpartition(". ")[2]) and len(set(values)) > 1:
                 return None
             return [values[0] if is_marked and "=" not in line else values[-1]]
+        if is_marked and 0 < len(line.split()) <= 2 and "option" not in line:  # an answer, but none that we offer
+            return None
     return None
 
 
@@ -143,9 +156,9 @@ def diagnose(item: Item, prediction: Answer) -> list[str]:
     return ["superseded value" if stated in question.mentions(story.start, story.events) else "other"]
 
 
-def _mention(item: Item, which: int) -> list[str]:
+def _mention(item: Item, which: int, own: bool = False) -> list[str]:
     story, _, _, question = _behind(item)
-    return [question.mentions(story.start, story.events)[which]]
+    return [question.mentions(story.start, story.events, own)[which]]
 
 
 def reality(item: Item, rng: random.Random) -> list[str]:
@@ -181,6 +194,7 @@ SUITE = Suite(
         "most-common": most_common,
         "first-mention": lambda item, _: _mention(item, 0),
         "last-mention": lambda item, _: _mention(item, -1),
+        "own-mention": lambda item, _: _mention(item, -1, own=True),
         "reality": reality,
     },
     guess=guess,

@@ -16,7 +16,8 @@ from statebench_lite.suites.traces.items import item_rendering
 _SIGNS = r"\?=|\? =|==?|:=?|→|->|[|–—]"
 _VERBS = (
     r"(?:is|equals|holds|has|contains|shows|ends(?: up)?)"
-    r"(?: now| still)?(?: equal to| set to| painted| in| on| at| as| with)?(?: the)?(?: (?:value|colou?r|magic number))?"
+    r"(?: now| still)?(?: equal to| set to| painted| in| on| at| as| with)?(?: the)?"
+    r"(?: (?:value|colou?r|magic number))?"
 )
 _NUMBER = r"-?\d{1,18}+(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")

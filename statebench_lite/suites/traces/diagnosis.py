@@ -1,11 +1,11 @@
 """Which single mistakes yield a wrong answer, and how much a trace's answer moves when one statement changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from statebench_lite.errors import InputError
+from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import Item, Row, canonical_json
 from statebench_lite.suites import Answer, replies
 from statebench_lite.suites.traces import answers
@@ -95,15 +95,22 @@ def explain(rendering: Rendering, prediction: Answer) -> Diagnosis:
 
 def diagnose(
     trace: Trace,
-    reply: str | Sequence[int | str],
+    reply: str | Sequence[int | str] | Mapping[str, int | str],
     format: str = DEFAULT_FORMAT,
     filler_proportion: float = 0.0,
     filler_distraction: str | None = None,
 ) -> Diagnosis:
-    """Lists the single mistakes that yield `reply`: a model's text, or the stated values in the order asked."""
+    """Lists the single mistakes that yield `reply`: a model's text, or values by name or in the order asked."""
     rendering = trace.render(format, filler_proportion, filler_distraction)
+    if isinstance(reply, Mapping):
+        for name in reply:
+            check_choice("variable", name, rendering.answer_names)
+        return explain(rendering, [str(reply[name]) if name in reply else None for name in rendering.answer_names])
     if not isinstance(reply, str):
-        return explain(rendering, [str(value) for value in reply])
+        stated: Answer = [str(value) for value in reply]
+        if stated != rendering.answer() and stated == [str(trace.final_state[at]) for at in trace.query]:
+            raise InputError(f"give the values as this format writes them, such as {rendering.answer()}")
+        return explain(rendering, stated)
     item = Item("", prompt=rendering.prompt(), answer=rendering.answer(), answer_names=rendering.answer_names)
     item.recipe = canonical_json({"format": rendering.format.reference})
     if not (prediction := answers.read(item, replies.plain(replies.visible(reply)[0]))):

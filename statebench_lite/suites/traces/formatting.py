@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from statebench_lite.errors import MAX_FORMAT_BYTES, MAX_NESTING, InputError, unknown
+from statebench_lite.errors import MAX_FORMAT_BYTES, MAX_NESTING, InputError, check_choice, unknown
 from statebench_lite.records import Row, canonical_json, digest
 
 DEFAULT_FORMAT = "integer-code-modular"
@@ -50,6 +50,10 @@ class Vocabulary:
 
     names: tuple[str, ...]
     values: tuple[str, ...]
+
+    def register(self, name: str) -> int:
+        check_choice("variable", name, self.names)
+        return self.names.index(name)
 
     def value(self, index: int) -> str:
         return self.values[index] if index >= 0 else ""

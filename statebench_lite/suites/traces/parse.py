@@ -7,6 +7,7 @@ from string import Template
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, InputError, check_range
 from statebench_lite.suites.traces.formatting import (
     BUILT_IN,
+    DEFAULT_FORMAT,
     FILLER_LEVELS,
     STATEMENT_TEMPLATES,
     Format,
@@ -35,20 +36,28 @@ def parse(text: str, format: str | Format | None = None) -> Trace:
         if not (loaded.built_in and loaded.name.startswith("integer-code")):
             statements, moduli, rest = _read_sentences(text, loaded, must_fit=bool(format))
             if statements:
-                return _assemble(statements, moduli, loaded, rest)
+                return _assemble(statements, moduli, loaded if format else _twin(loaded, statements, moduli), rest)
     statements, moduli = _read_code(text)
-    counts_from_one = not moduli and any(kind == CONSTANT and value == "100" for kind, _, value in statements)
-    return _assemble(statements, moduli, load_format(format or BUILT_IN[counts_from_one]), "")
+    code = load_format(format or DEFAULT_FORMAT)
+    is_prompt = not format and code.variants("task_description")[0]["text"] in text
+    return _assemble(statements, moduli, _twin(code, statements, moduli) if is_prompt else code, "")
+
+
+def _twin(format: Format, statements: list[Statement], moduli: set[int]) -> Format:
+    """A modular format and its plain twin read alike, but only the plain one, which counts from 1, writes 100."""
+    literals = {value for kind, _, value in statements if kind == CONSTANT}
+    is_plain = not moduli and "100" in literals and "0" not in literals
+    return load_format(format.name.removesuffix("-modular")) if is_plain else format
 
 
 def _read_code(text: str) -> tuple[list[Statement], set[int]]:
     statements: list[Statement] = []
     moduli = set()
     for number, line in enumerate(text.split("\n"), 1):
-        for piece in re.split("//|#", line, maxsplit=1)[0].split(";"):
+        for piece in re.split("//|#|```", line, maxsplit=1)[0].split(";"):
             piece = " ".join(piece.split())
             match = _CODE.fullmatch(piece)
-            is_heading = not statements and not re.search("<-|←|=", piece)
+            is_heading = not statements and not re.search(r"<-|←|=|\+\+|\w\(", piece)
             if match and match[4] in (None, match[1]):
                 target, value, source, _, sign, delta, modulus = match.groups()
                 if modulus:
@@ -133,13 +142,11 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     words = format.spec["vocabulary"]
     written = dict.fromkeys(target for _, target, _ in statements)
     known = re.split(r", and |, | and ", asked) if format.draws_vocabulary else format.names(1024)
-    rank = {name: position for position, name in enumerate(known)}
     temporary = words["temporary_variable"]
-    names = (
-        list(written)
-        if not set(written) - {temporary} <= rank.keys()
-        else sorted(written, key=lambda n: rank.get(n, 0))
-    )
+    variables = set(written) - {temporary}
+    in_order = known[: len(variables)]
+    names = [*in_order, temporary] if variables == set(in_order) else list(written)
+    names = [name for name in names if name in written]
     names.sort(key=lambda name: name == temporary)
     has_temporary = temporary in written and len(names) > 1
 
@@ -148,6 +155,8 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     if moduli:
         check_range("the modulus", max(moduli), 2, MAX_VALUES)
         values = [str(value) for value in range(max(moduli))]
+    elif values[:1] == ["0"] and all(value.isdecimal() and int(value) < MAX_VALUES for value in literals):
+        values = [str(value) for value in range(max(100, 1 + max(map(int, literals), default=0)))]
     elif words["value_selection"] != "prefix" or not set(literals) <= set(values):
         values = words["values"] if set(literals) <= set(words["values"]) else literals
     register = {name: index for index, name in enumerate(names)}

@@ -9,7 +9,7 @@ from statebench_lite.errors import MAX_SAMPLES, InputError, check_range
 from statebench_lite.records import FAMILIES, Row, derive_seed, digest, trace_family
 from statebench_lite.suites.traces.filler import check_filler
 from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, FILLER_LEVELS, Format, load_format
-from statebench_lite.suites.traces.strict import check_retired
+from statebench_lite.suites.traces.strict import check_retired, check_room
 from statebench_lite.suites.traces.trace import RESETS, check_size
 
 RELEASE_SEED = 13
@@ -135,6 +135,8 @@ def plan_grid(
     for n, length, bounds in cells:
         check_size(n, num_values, length, bounds)
         check_retired(retire, n)
+        if item_set == "strict":
+            check_room(n, length, bounds[1])
     versions = {
         n: [
             {"family": name, "format": loaded.reference, "filler": [float(proportion), level]}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statebench_lite.errors import check_range
+from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import FAMILIES
 from statebench_lite.suites.traces import generator, twister
 from statebench_lite.suites.traces.choices import WRONG_CHOICES, State, shuffled
@@ -20,6 +20,7 @@ from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
 from statebench_lite.suites.traces.trace import Trace, check_size
 
 _TAIL_SWAPS = 22
+_FEWEST_HIDDEN_SWAPS = 20
 _TRIES = 40
 
 
@@ -57,6 +58,16 @@ def _apply(state: list[int], swaps: np.ndarray) -> State:
 
 def check_retired(retired: int, num_variables: int) -> None:
     check_range(f"with {num_variables} variables, the number that retire", retired, 0, num_variables - 2)
+
+
+def check_room(num_variables: int, length: int, resets: int) -> None:
+    """Refuses a size at which the set promises to have no shortcuts, but has too few swaps before the tail."""
+    needed = 3 * (_TAIL_SWAPS + max(_FEWEST_HIDDEN_SWAPS, math.ceil(num_variables / 2)))
+    if length >= 256 and num_variables >= 5 and length - resets < needed:
+        raise InputError(
+            f"with {num_variables} variables and up to {resets} resets, a strict trace needs a length of "
+            f"{needed + resets:,} or more, not {length:,}. Otherwise its end gives the answer away"
+        )
 
 
 class StrictSource:

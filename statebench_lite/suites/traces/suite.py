@@ -89,4 +89,5 @@ SUITE = Suite(
     diagnose=_diagnose,
     baselines={"first-value": first_value, "last-literal": last_literal, "slip-P": slipping},
     guess=guess,
+    usual_choices=5,
 )

@@ -145,8 +145,10 @@ class Trace:
         """Marks upstream's sample points: the end of the opening, and then of each step."""
         return measures.sample_points(self.program, self.num_variables, self.num_registers)
 
-    def depends_on(self, register: int | None = None) -> np.ndarray:
+    def depends_on(self, register: int | str | None = None) -> np.ndarray:
         """Marks the statements behind one register's final value or, by default, behind the whole answer."""
+        if isinstance(register, str):
+            register = self.render().vocabulary.register(register)
         if register is not None:
             check_range("register", register, 0, self.num_registers - 1)
         outputs = self.query if register is None else np.array([register])
