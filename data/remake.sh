@@ -40,7 +40,7 @@ baselines() {
 
 stories() {
   statebench-lite generate stories --no-prompts --out stories.jsonl
-  for rule in most-common first-mention last-mention reality; do statebench-lite run baseline/$rule stories.jsonl; done
+  for rule in most-common first-mention last-mention own-mention reality; do statebench-lite run baseline/$rule stories.jsonl; done
   statebench-lite generate stories --no-prompts --out stories-some.jsonl --samples 10
   statebench-lite run $smol-Instruct stories-some.jsonl
 }

@@ -68,7 +68,8 @@ def figure(name: str, chart: Any, numbers: pl.DataFrame, title: str, caption: st
     from statebench_lite.charts import theme
 
     spec = theme.spec_of(chart if numbers.height else theme.message("Nothing to draw: no results match."))
-    spec["title"] = {"text": title, "subtitle": textwrap.wrap(caption if numbers.height else "", _CAPTION_WIDTH)}
+    lines = textwrap.wrap(caption if numbers.height else "", _CAPTION_WIDTH, break_on_hyphens=False)
+    spec["title"] = {"text": title, "subtitle": lines}
     svg = theme.picture(spec)
     if folder := _save_numbers(name, numbers):
         (folder / f"{name}.svg").write_text(svg, "utf-8")

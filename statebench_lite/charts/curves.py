@@ -85,9 +85,8 @@ def _x(axis: str, values: list[float], title: str | None) -> alt.X:
     scale = alt.Scale(type="log" if low > 0 else "symlog", domain=[low / 1.4, high * 1.4 or 1], nice=False)
     if low <= 0:
         scale.constant = smallest / 2
-    compact = (
-        f"datum.value < {10_000 if high < 10_000 else 1000} ? format(datum.value, ',') : format(datum.value, '.2~s')"
-    )
+    in_full = f"datum.value < {10_000 if high < 10_000 else 1000}"
+    compact = f"format(datum.value, {in_full} ? ',' : datum.value % 1000 || datum.value > 1e6 ? '.2~s' : '~s')"
     return alt.X(
         "x:Q",
         title=title,
