@@ -122,9 +122,10 @@ def scoring(_: Path) -> None:
     from statebench_lite.models import Settings
     from statebench_lite.models.huggingface import Runner
 
-    name, items = "HuggingFaceTB/SmolLM2-135M", sb.items("traces", lengths=256, samples=1, family="periodic")
+    name, items = "HuggingFaceTB/SmolLM2-135M", sb.items("traces", lengths=256, samples=4, family="periodic")
     runner, harness = Runner(name, Settings("choice", 1)), HFLM(name, device="cpu", dtype="float32")
-    runner.score(sb.items("traces", lengths=8, samples=1)[0])
+    runner.score(sb.items("traces", lengths=8, samples=1)[0])  # both load their weights on first use
+    harness.loglikelihood([Instance("loglikelihood", {}, ("a", " b"), 0)], disable_tqdm=True)
     requests = [
         Instance("loglikelihood", {}, (item.prompt, f" {choice}"), 0) for item in items for choice in item.choices
     ]
