@@ -138,18 +138,8 @@ def test_plain_tables_draw_the_reports_figures(cli, tmp_path):
 def test_the_authors_files_draw_the_reports_figures(cli, tmp_path, reference):
     cli("init", ".")
     sb.open(tmp_path / "theirs").load(reference / "logs/made-up")
-    cli(
-        "figures",
-        "trained",
-        "pretrained",
-        "frontier",
-        "claims",
-        "--data",
-        "theirs",
-        "-p",
-        "figures=P1,T1,T7,T8,T9,T10,T11",
-        "--jobs",
-        "1",
-    )
+    cli("figures", "pretrained", "frontier", "claims", "--data", "theirs", "--jobs", "1")
+    cli("figures", "trained", "--data", "theirs", "-p", "figures=T1,T7,T8,T9,T10,T11")
     for name in "T1-extrapolation", "T8-extrapolation-tokens", "T10-variables", "P1-best-format":
         assert "Imported" in (tmp_path / f"figures/{name}.svg").read_text()
+    assert "unknown figure 'P1'" in cli("figures", "trained", "--data", "theirs", "-p", "figures=P1", status=1)
