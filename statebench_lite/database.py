@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from statebench_lite import files, stats, store
-from statebench_lite.errors import InputError, check_choice, unknown
+from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import GRADE_COLUMNS, LEFT_OUT, RESULT_COLUMNS, STATUSES, Item, Reply, Row
 from statebench_lite.suites import completed, grading, suite_named
 
@@ -142,8 +142,8 @@ def _new_grade(row: Row) -> Row | None:
 
 
 def _graded(leave_out: Sequence[str]) -> str:
-    for status in set(leave_out) - set(STATUSES):
-        raise unknown("status", status, STATUSES)
+    for status in leave_out:
+        check_choice("status", status, STATUSES)
     counts = f"status not in ({', '.join(map(store.quoted, ['', *leave_out]))})"
     return f"""(
         select * exclude (correct), 'results' as stored_as, ({counts})::bigint as n,

@@ -25,7 +25,7 @@ import polars as pl
 import pyarrow as pa
 
 from statebench_lite import __version__, files
-from statebench_lite.errors import InputError, unknown
+from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import (
     COUNT_COLUMNS,
     ITEM_COLUMNS,
@@ -218,8 +218,7 @@ class Store:
     def remove(self, run_id: str) -> Path:
         """Moves a run, and those that it took the place of, to a new folder under `removed`. Returns that folder."""
         self.refresh()
-        if run_id not in self.runs:
-            raise unknown("run", run_id, self.runs)
+        check_choice("run", run_id, self.runs)
         (self.path / "removed").mkdir(exist_ok=True)
         target = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=self.path / "removed"))
 

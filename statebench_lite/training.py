@@ -14,7 +14,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from statebench_lite import files, generate, parallel, store
-from statebench_lite.errors import MAX_LENGTH, InputError, check_range, missing_extra, unknown
+from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, missing_extra
 from statebench_lite.evaluate import RunWriter
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Item, Reply, Row, known_family, trained_name
 from statebench_lite.stats import wilson
@@ -141,8 +141,8 @@ def experiment(
     names = list(dict.fromkeys(architectures or ARCHITECTURES))
     chosen = list(dict.fromkeys(known_family(name) or name for name in conditions or CONDITIONS))
     for kind, given, known in (("architecture", names, ARCHITECTURES), ("family", chosen, CONDITIONS)):
-        for name in set(given) - set(known):
-            raise unknown(kind, name, known)
+        for name in given:
+            check_choice(kind, name, known)
     check_size(budget.num_variables, budget.num_values, budget.train_length, RESETS)
     for name, values, low, high in (
         ("the number of variables (with fewer than 5, swaps form a solvable group)", [budget.num_variables], 5, 64),

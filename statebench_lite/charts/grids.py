@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from statebench_lite.charts.theme import PALETTE
-from statebench_lite.errors import unknown
+from statebench_lite.errors import check_choice
 
 METRICS = {"per_row": "Rows right", "exact": "Boards right"}
 SORTS = ("score", "task mean", "rows_per_1000_tokens", "median_tokens", "truncated", "model")
@@ -40,8 +40,7 @@ def timeline(beliefs: Any) -> alt.LayerChart:
 def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score") -> Any:
     """Bars for the pooled score, a tick for the mean over tasks, and a whisker where there is an interval."""
     for kind, name, known in (("metric", metric, METRICS), ("order", sort, SORTS)):
-        if name not in known:
-            raise unknown(kind, name, known)
+        check_choice(kind, name, known)
     key = {"score": metric, "task mean": f"{metric}_task_mean"}.get(sort, sort)
     cut = pl.when(pl.col("truncated") > 0).then(pl.format("†{}", "truncated")).otherwise(pl.lit(""))
     table = table.sort(key, "model", descending=[key != "model", False], nulls_last=True).with_columns(

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
-from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError, unknown
+from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError, check_choice, unknown
 from statebench_lite.readers import cells
 from statebench_lite.readers.items import item_of, stated_values
 from statebench_lite.readers.source import Entry, Source
@@ -62,8 +62,7 @@ def _mapping(headers: tuple[str, ...], overrides: tuple[tuple[str, str], ...]) -
     """Our column -> the table's header."""
     mapped = {}
     for ours, theirs in overrides:
-        if ours not in _HEADERS:
-            raise unknown("column", ours, _HEADERS)
+        check_choice("column", ours, _HEADERS)
         found = [header for header in headers if header == theirs] or [
             h for h in headers if _plain(h) == _plain(theirs)
         ]

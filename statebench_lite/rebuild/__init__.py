@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from statebench_lite import files
-from statebench_lite.errors import unknown
+from statebench_lite.errors import check_choice
 from statebench_lite.rebuild.manifest import FORMATS, MANIFEST, Entry, read_manifest, selected
 from statebench_lite.rebuild.runner import run_all
 from statebench_lite.records import digest
@@ -64,8 +64,8 @@ def rebuild(
     names: list[str], overrides: dict[str, str], formats: list[str], force: bool, jobs: int, data: Path | None
 ) -> bool:
     """Rebuilds what is out of date, and tells whether every notebook succeeded."""
-    for kind in set(formats) - set(FORMATS):
-        raise unknown("figure format", kind, FORMATS)
+    for kind in formats:
+        check_choice("figure format", kind, FORMATS)
     root = find_root(MANIFEST)
     entries, data = read_manifest(root), data_for(root, data)
     chosen, shared, stamps = selected(entries, names, overrides), _shared_inputs(data), root / "figures" / ".build"

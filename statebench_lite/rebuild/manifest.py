@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from statebench_lite.errors import InputError, unknown
+from statebench_lite.errors import InputError, check_choice, unknown
 from statebench_lite.records import Row
 
 MANIFEST = "figures/figures.toml"
@@ -35,8 +35,8 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
     keys = ("notebook", "parameters", "outputs", "tables")
     if not isinstance(settings, dict) or "notebook" not in settings:
         raise InputError("it names no notebook")
-    for key in settings.keys() - set(keys):
-        raise unknown("key", key, keys)
+    for key in settings:
+        check_choice("key", key, keys)
     path = root / "notebooks" / settings["notebook"]
     cells = json.loads(path.read_bytes())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", []))
@@ -44,8 +44,7 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
     defaults = {ast.unparse(node.targets[0]): ast.literal_eval(node.value) for node in assignments}
     parameters = settings.get("parameters", {})
     for key, value in parameters.items():
-        if key not in defaults:
-            raise unknown("parameter", key, defaults)
+        check_choice("parameter", key, defaults)
         if not isinstance(value, int | float if type(defaults[key]) is float else type(defaults[key])):
             raise InputError(f"the parameter {key} is like {defaults[key]!r}, not {value!r}")
     title = "".join(cells[0]["source"]).partition("\n")[0].lstrip("# ")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from statebench_lite.errors import unknown
+from statebench_lite.errors import check_choice
 from statebench_lite.records import Row
 
 Z = 1.959963984540054
@@ -30,8 +30,7 @@ def student(sources: int) -> float:
 def tallies(frame: pl.DataFrame, value: str = "correct", keep: Sequence[str] = ()) -> pl.DataFrame:
     """Any frame of results or counts as `source_id`, `n` and `hits`. Rows without a grade are left out."""
     for name in (value, *keep):
-        if name not in frame.columns:
-            raise unknown("column", name, frame.columns)
+        check_choice("column", name, frame.columns)
     return frame.filter(pl.col(value).is_not_null()).select(
         *[name for name in dict.fromkeys(keep) if name not in ("source_id", "n")],
         source_id=pl.col("source_id") if "source_id" in frame.columns else pl.lit(None, pl.String),

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from statebench_lite.errors import unknown
+from statebench_lite.errors import check_choice
 from statebench_lite.stats.intervals import accuracy, wilson
 
 _RUN = ["model", "origin"]
@@ -14,8 +14,7 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
     A truncated reply is `wrong` or is `left-out`. Rows of one answer are not independent, so a per-row interval
     needs the replies themselves: published counts get none.
     """
-    if truncation not in ("wrong", "left-out"):
-        raise unknown("truncation policy", truncation, ("wrong", "left-out"))
+    check_choice("truncation policy", truncation, ("wrong", "left-out"))
     results = results.drop_nulls(["correct", "parts_total"]).with_columns(cut=pl.col("status") == "truncated")
     own = (
         results.with_columns(tokens=pl.col("output_tokens").median().over(_RUN))

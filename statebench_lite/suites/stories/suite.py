@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 
-from statebench_lite.errors import MAX_SAMPLES, check_range, unknown
+from statebench_lite.errors import MAX_SAMPLES, check_choice, check_range
 from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
 from statebench_lite.suites import Answer, Suite, replies
 from statebench_lite.suites.stories import plot, prose
@@ -48,8 +48,8 @@ def plan(
     """`samples` stories for each length, each with one question of every type."""
     check_range("samples", samples, 1, MAX_SAMPLES)
     check_range("the penalty", penalty, 0, 1000)
-    for name in set(family) - set(TYPES):
-        raise unknown("question type", name, TYPES)
+    for name in family:
+        check_choice("question type", name, TYPES)
     for length in lengths:
         check_range("the number of events", length, plot.SHORTEST, MAX_EVENTS)
     shared = {"suite": "stories", "seed": seed, "reveal": reveal_on_entry, "penalty": float(penalty)}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statebench_lite.errors import InputError, unknown
+from statebench_lite.errors import InputError, check_choice
 from statebench_lite.suites.traces import twister
 from statebench_lite.suites.traces.formatting import FILLER_LEVELS, Format
 
@@ -20,8 +20,8 @@ def check_filler(format: Format, proportion: float, level: str | None) -> str | 
     """The filler level to use: none without filler, and easy where none is named."""
     if not 0 <= proportion < 1:
         raise InputError(f"the filler proportion must be at least 0 and below 1, not {proportion}")
-    if level is not None and level not in FILLER_LEVELS:
-        raise unknown("filler level", level, FILLER_LEVELS)
+    if level is not None:
+        check_choice("filler level", level, FILLER_LEVELS)
     if not proportion:
         return None
     level = level or "easy"

@@ -211,8 +211,7 @@ def _section(value: Any, name: str, keys: list[str]) -> Row:
     if not isinstance(value, dict):
         raise InputError(f"{name} must be a mapping with the keys {', '.join(keys)}")
     for key in value:
-        if key not in keys:
-            raise unknown(f"key in {name}", str(key), keys)
+        check_choice(f"key in {name}", key, keys)
     return value
 
 
@@ -221,8 +220,8 @@ def _text(value: Any, name: str, allowed: tuple[str, ...] = ()) -> str:
         raise InputError(f"{name} must be text" if value is not None else f"{name} is missing")
     if "\0" in value or "\1" in value:  # rendering marks its slots with these
         raise InputError(f"{name} holds the control character 0 or 1")
-    if allowed and value not in allowed:
-        raise unknown(name, value, allowed)
+    if allowed:
+        check_choice(name, value, allowed)
     return value
 
 
