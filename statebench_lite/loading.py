@@ -1,10 +1,8 @@
 """Loads files into the store, all of them or none. Each file becomes one run, named after its content."""
 
-import difflib
 import hashlib
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -18,11 +16,11 @@ from statebench_lite import files, store
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.matching import Catalogue, described, with_defaults
 from statebench_lite.readers import read_items, reader_for
-from statebench_lite.readers.outcome import SHOWN_FILES, FileReport, LoadReport
+from statebench_lite.readers.outcome import SHOWN_FILES, UNGRADABLE, Doubts, FileReport, LoadReport
 from statebench_lite.readers.paths import expand
 from statebench_lite.readers.source import Entry, Source
 from statebench_lite.readers.tables import NotATableError
-from statebench_lite.records import COUNT_COLUMNS, FAMILIES, REPLY_COLUMNS, Item, Reply, Row, digest, without_secrets
+from statebench_lite.records import COUNT_COLUMNS, REPLY_COLUMNS, Item, Reply, Row, digest, without_secrets
 from statebench_lite.suites import replies, stored_row
 from statebench_lite.suites.grading import can_grade, result_row
 
@@ -44,8 +42,6 @@ _IDENTITY = {
     "counts": tuple(name for name in COUNT_COLUMNS if name not in ("run_id", "origin")),
     "items": ("item_id",),
 }
-_UNGRADABLE = "not graded: its item is unknown, or its choices are. Load it again with --items"
-_NO_MODE = "name no mode. The report's figures need --mode choice (P1 to P8) or --mode generate (F1)"
 
 
 class _NoModelError(InputError):
@@ -144,10 +140,8 @@ class Loader:
     def _rows(
         self, source: Source, reader: ModuleType, report: FileReport, fallback_model: str | None
     ) -> Iterator[list[Row]]:
-        mode, ungraded, lengthless, modeless = self.defaults["mode"], 0, 0, 0
+        mode, doubts = self.defaults["mode"], Doubts()
         own_names: set[str] = set()
-        families: set[str] = set()
-        cells: Counter[tuple] = Counter()
         for batch in _batches(source, reader.read(source)):
             self.catalogue.prepare(entry for _, entry in batch)
             if not mode:
@@ -175,38 +169,22 @@ class Loader:
                     rows.append(
                         {"mode": self.defaults["mode"]} | with_defaults(described(entry.count), self.defaults) | run
                     )
-                    cells[
-                        tuple(rows[-1].get(name) for name in ("model", "family", "format", "length", "num_variables"))
-                    ] += 1
+                    doubts.see_count(rows[-1])
                 elif entry.reply:
                     item, matched = self.catalogue.item_for(entry, self.defaults, report.rows)
                     reply = _settled(item, entry.reply, mode, report.rows)
                     rows.append(result_row(item, reply, reader.NAME) | entry.columns | run)
                     report.matched += matched
                     report.statuses[rows[-1]["status"]] += 1
-                    lengthless += item.length is None
-                    ungraded += reply.error == _UNGRADABLE
-            if report.table != "items":
-                modeless += sum(row["family"] in FAMILIES and row["mode"] in (None, "unknown") for row in rows)
-                families |= {row["family"] for row in rows if row["suite"] == "other" and row["family"]}
+                    doubts.see_result(rows[-1])
             yield rows
         source.place = ""
-        if ungraded and ungraded + report.statuses["too_long"] == report.rows:
+        if doubts.ungraded and doubts.ungraded + report.statuses["too_long"] == report.rows:
             hint = f", or check the format {self.defaults['format']!r}" * bool(self.defaults["format"])
             raise InputError(
                 f"no reply can be graded: their items are unknown, or their choices are. Add --items FILE{hint}"
             )
-        report.notes += [f"{modeless:,} rows {_NO_MODE}"] * bool(modeless)
-        for family in sorted(families):
-            for close in difflib.get_close_matches(family.lower(), FAMILIES, 1, 0.8):
-                report.notes.append(f"{family!r} is kept as another benchmark's family. Did you mean {close!r}?")
-        report.notes += [f"{ungraded:,} replies are kept as errors, {_UNGRADABLE}"] * bool(ungraded)
-        report.notes += [f"{lengthless:,} rows have no length, so curves and x50 leave them out"] * bool(lengthless)
-        if repeated := sum(count > 1 for count in cells.values()):
-            report.notes.append(
-                f"{repeated:,} cells appear more than once, and summaries add them up. If another column tells them "
-                "apart, group by it: --by \"model,family,extra->>'HEADER'\""
-            )
+        report.notes += doubts.notes()
 
 
 def _likely_mode(responses: list[str]) -> str:
@@ -227,7 +205,7 @@ def _settled(item: Item, reply: Reply, mode: str, position: int) -> Reply:
         reply.mode = "generate"
     reply.error = reply.error and without_secrets(reply.error)
     if reply.reply_status == "ok" and reply.their_correct is None and not can_grade(item, reply):
-        reply.reply_status, reply.error = "error", _UNGRADABLE
+        reply.reply_status, reply.error = "error", UNGRADABLE
     return reply
 
 
