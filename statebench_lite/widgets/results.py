@@ -19,8 +19,14 @@ from statebench_lite.widgets.traces import draw_braid
 
 _METRICS = {"Whole answer": "correct", "Per variable or row": "variable_accuracy"}
 _SERIES = ["model", "origin", "mode", "family"]
-_PICKERS = {"model": "Models", "family": "Families", "format": "Formats", "num_variables": "Variables", "mode": "Modes"}
-_PICKERS["filler_proportion"] = "Filler"
+_PICKERS = {
+    "model": "Models",
+    "family": "Families",
+    "format": "Formats",
+    "num_variables": "Variables",
+    "mode": "Modes",
+    "filler_proportion": "Filler",
+}
 _NONE = "(none)"
 _FIRST_MODELS, _LISTED_REPLIES, _SHOWN_CHARACTERS = 4, 200, 20_000
 
@@ -81,10 +87,8 @@ class ResultsExplorer(Explorer):
             picker.options = [(FAMILY_LABELS.get(value, value), value) for value in values]
             unpadded = [value for value in values if name == "filler_proportion" and value in ("0.0", _NONE)]
             picker.value = unpadded or values  # filler is often tried at one length only, where it would bend the curve
-        origin = pl.col("origin")
-        ranked = present.sort(origin != "imported", pl.col("trained_on").is_not_null(), origin == "baseline", "model")[
-            "model"
-        ]
+        origin, trained = pl.col("origin"), pl.col("trained_on").is_not_null()
+        ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")["model"]
         asked = [model for model in self._first_models if model in ranked]
         self.pickers["model"].value = asked or list(dict.fromkeys(ranked))[:_FIRST_MODELS]
         lengths = sorted(present["length"].drop_nulls().unique()) or [0]

@@ -143,11 +143,11 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     written = dict.fromkeys(target for _, target, _ in statements)
     known = re.split(r", and |, | and ", asked) if format.draws_vocabulary else format.names(1024)
     temporary = words["temporary_variable"]
-    variables = set(written) - {temporary}
+    variables = [name for name in written if name != temporary]
     in_order = known[: len(variables)]
-    names = [*in_order, temporary] if variables == set(in_order) else list(written)
-    names = [name for name in names if name in written]
-    names.sort(key=lambda name: name == temporary)
+    names = list(in_order) if set(variables) == set(in_order) else variables
+    if temporary in written:
+        names.append(temporary)
     has_temporary = temporary in written and len(names) > 1
 
     literals = list(dict.fromkeys(value for kind, _, value in statements if kind == CONSTANT))
