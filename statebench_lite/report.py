@@ -39,7 +39,7 @@ def provenance(db: store.Store, rows: pl.DataFrame, estimates: pl.DataFrame | No
     for origin, models in sorted(rows.group_by("origin").agg(pl.col("model").unique().sort()).rows(), reverse=True):
         known = sorted({sizes[model] for model in models if model in sizes})
         named = [short_name(m) + (f" ({_size(sizes[m])} parameters)" if m in sizes else "") for m in models]
-        if len(models) > _NAMED_MODELS:
+        if len(models) > _NAMED_MODELS and origin != "baseline":
             span = " to ".join(dict.fromkeys(map(_size, known[:1] + known[-1:])))
             named = [f"{len(models)} models" + f" of {span} parameters" * bool(known)]
         heading = "Baseline rules, not models" if origin == "baseline" else origin.capitalize()

@@ -227,7 +227,7 @@ def stacked(
         alt.Chart(table, width=min(260, 740 // table[column].n_unique()), height=145 if row else 120)
         .mark_bar(stroke="white", strokeWidth=0.4)
         .encode(
-            alt.X("x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True)),
+            alt.X("x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9)),
             alt.Y(
                 "share:Q",
                 title="Share of wrong answers",
