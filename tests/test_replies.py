@@ -65,6 +65,19 @@ def test_other_answers(text, status, parts):
 
 
 @pytest.mark.parametrize(
+    "doubt",
+    [
+        *("I DO NOT KNOW", "It cannot be determined", "I can’t tell", "Unable to say", "It is impossible to answer"),
+        *("No idea", "I abstain", "I'm not sure", "I am unsure", "Answer: unknown", "Answer: IDK"),
+    ],
+)
+def test_an_abstention_is_found_between_other_lines(doubt):
+    text = "İ → ß\n" * 40 + doubt + "\nSorry."  # lower case and UTF-8 both lengthen the first lines
+    assert grade(ITEM, Reply(response=text)).status == "abstained"
+    assert grade(ITEM, Reply(response=f"{text}\nANSWER: a=7, b=3, TMP=3\nAt first a=3 and b=7")).correct
+
+
+@pytest.mark.parametrize(
     ("text", "index"),
     [
         *[

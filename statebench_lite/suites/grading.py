@@ -108,11 +108,10 @@ def _read(item: Item, text: str, mode: str) -> tuple[int | None, Answer | None]:
 
 def _abstains(item: Item, text: str, mode: str) -> bool:
     """Whether the reply's last word is that it does not know. A marked answer followed by doubt still counts."""
-    doubts = list(replies.ABSTENTION.finditer(text))
-    if not doubts:
+    if (end := replies.last_doubt(text)) is None:
         return False
-    before = replies.marked_sections(text[: doubts[-1].end()])[-1:]
-    return all(_read(item, part, mode) == (None, None) for part in (*before, text[doubts[-1].end() :]))
+    before = replies.marked_sections(text[:end])[-1:]
+    return all(_read(item, part, mode) == (None, None) for part in (*before, text[end:]))
 
 
 def result_row(item: Item, reply: Reply, their_name: str = "the file") -> Row:

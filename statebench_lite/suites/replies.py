@@ -7,24 +7,27 @@ import re
 from string import ascii_uppercase
 
 _THINK = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.I)
+# Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the next candidate.
 _MARKUP = [
     (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
     (re.compile(r"\\boxed\b|<answer>", re.I), "\nanswer: "),
     (re.compile(r"\\\\|</answer>|<br ?/?>|\r\n?|```[a-z]{0,12}\n", re.I), "\n"),
-    (re.compile(r"\\(?:begin|end)\{[a-z*]{1,12}\}|\\(?:[a-zA-Z]{2,16}+|[()\[\],;:! ])|[{}~&\t\u00a0\u202f]"), " "),
-    (re.compile(r"[*`$\"“”\\]|(?<![^\W_])['_]|['_](?![^\W_])"), ""),
-    (re.compile(r" {2,}"), " "),
+    (re.compile(r"\\(?:begin|end)\{[a-z*]{1,12}\}|\\(?:[a-zA-Z]{2,16}+|[()\[\],;:! ])"), " "),
+    (re.compile(r"[{}~&\t\u00a0\u202f]"), " "),
+    (re.compile(r"[*`$\"“”\\'_](?<![^\W_]['_](?=[^\W_]))"), ""),  # ' and _ stay inside a word
+    (re.compile(r"  +"), " "),
 ]
-MARKER = re.compile(
+_MARKER = re.compile(
     r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M
 )
-ABSTENTION = re.compile(
+_ABSTENTION = re.compile(
     r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how|scores)\b)"
     r"|(?:can ?not|can['’]t|unable to|impossible to) (?:be )?(?:determine|tell|say|answer)d?"
     r"|no idea|i abstain|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
     re.I | re.M,
 )
+_ABSTENTION_HINTS = (b"know", b"can", b"ble to", b"no idea", b"abstain", b"sure", b"idk")  # each phrase above has one
 _NAMED_LETTER = re.compile(
     r"(?i:\b(?:answer|option|choice)(?: is| would be)?)[ :\n]{0,4}+[(\[]?(?:([A-Z])(?![\w'’])|([a-z])(?=[).\]]| ?$))",
     re.M,
@@ -58,9 +61,29 @@ def plain(text: str) -> str:
     return text.strip()
 
 
+def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> list[re.Match[str]]:
+    """Searches only the lines that hold a hint, in any case. That spares nearly all of a long reply."""
+    lowered = text.encode("ascii", "replace").lower() + b"\n"  # one byte a character, so that positions carry over
+    lines = set()
+    for hint in hints:
+        end = 0
+        while (at := lowered.find(hint, end)) >= 0:
+            end = lowered.find(b"\n", at)
+            lines.add((lowered.rfind(b"\n", 0, at) + 1, end))
+    return [match for start, end in sorted(lines) for match in pattern.finditer(text, start, end)]
+
+
 def marked_sections(text: str) -> list[str]:
     """What follows each answer marker, up to the next one."""
-    return MARKER.split(text)[1:]
+    markers = _matches(_MARKER, (b"answer",), text)
+    ends = [*(marker.start() for marker in markers[1:]), len(text)]
+    return [text[marker.end() : end] for marker, end in zip(markers, ends, strict=False)]
+
+
+def last_doubt(text: str) -> int | None:
+    """Where the last phrase like `I don't know` ends."""
+    doubts = _matches(_ABSTENTION, _ABSTENTION_HINTS, text)
+    return doubts[-1].end() if doubts else None
 
 
 def read_letter(text: str, choices: int, loose: bool) -> int | None:
