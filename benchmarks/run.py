@@ -12,7 +12,9 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
+from itertools import cycle, islice
 from pathlib import Path
 
 import statebench_lite as sb
@@ -28,6 +30,12 @@ def show(work: str, ours: float, baseline: float | None, target: str, unit: str 
 
 def best(work: Callable[[], object], number: int = 1, repeat: int = 5) -> float:
     return min(timeit.repeat(work, number=number, repeat=repeat)) / number
+
+
+def in_turns(*works: Callable[[], object], number: int = 1, repeat: int = 5) -> list[float]:
+    """The best time of each. They take turns, so that a spell of a busy machine slows all of them alike."""
+    rounds = [[best(work, number, 1) for work in works] for _ in range(repeat)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def measured(command: list[object], **options: object) -> tuple[float, float]:
@@ -73,11 +81,9 @@ def plain_replay(program: list[tuple[int, int, int]]) -> list[int]:
 
 
 def traces(_: Path) -> None:
-    for length, number, target in (64_000, 2, 4.6), (256, 100, 15):
+    for length, number, target in (64_000, 1, 4.6), (256, 50, 15):
         program = [tuple(row) for row in sb.traces(13, 8, length)["periodic"].program.tolist()]
-        ours, loop = (
-            best(work, number, 30) for work in (lambda n=length: whole_source(n), lambda p=program: plain_replay(p))
-        )
+        ours, loop = in_turns(partial(whole_source, length), partial(plain_replay, program), number=number, repeat=200)
         show(
             f"One source, {length:,} assignments / plain loop",
             1000 * ours,
@@ -92,16 +98,22 @@ def traces(_: Path) -> None:
 def scale(folder: Path) -> None:
     show(
         "640,000 / 64,000 assignments, 64 variables",
-        *(best(lambda n=n: whole_source(n, 64)) for n in (640_000, 64_000)),
+        *in_turns(partial(whole_source, 640_000, 64), partial(whole_source, 64_000, 64)),
         "ratio near 10",
     )
-    row = {"family": "qa", "length": 8, "correct": True, "response": "Let me follow the swaps one at a time. " * 1300}
+    items, load = folder / "items.jsonl", [*COMMAND, "load", folder / "big.jsonl", "--model", "m"]
+    measured([*COMMAND, "generate", "traces", "--lengths", 8, "--samples", 250, "--out", items])
+    working = "Let me follow the swaps one at a time. **Step 3:** `a <- b`, so now a = 17 and b = 4.\n" * 580
+    replies = [
+        {"item_id": item["item_id"], "response": f"{working}ANSWER: {item['choices'][0]}"}
+        for item in map(json.loads, items.read_text().splitlines())
+    ]
     results = []
     for rows in 40_000, 4_000:
-        with (path := folder / "big.jsonl").open("w") as file:
-            file.writelines(json.dumps(row | {"id": str(i)}) + "\n" for i in range(rows))
-        results.append(measured([*COMMAND, "load", path, "--model", "m", "--data", folder / str(rows)]))
-    show("Loading 2 GB / 0.2 GB of judged replies", results[0][0], results[1][0], "ratio at most 10")
+        with (folder / "big.jsonl").open("w") as file:
+            file.writelines(json.dumps(reply) + "\n" for reply in islice(cycle(replies), rows))
+        results.append(measured([*load, "--items", items, "--data", folder / str(rows)]))
+    show("Loading and grading 2 GB / 0.2 GB of replies", results[0][0], results[1][0], "ratio at most 10")
     show("  peak memory", results[0][1], results[1][1], "ratio near 1", "MB")
 
 
@@ -168,11 +180,9 @@ def query(folder: Path) -> None:
         )
     text = "select model, family, length, avg(correct::int) from {} group by all"
     bare = text.format(f"read_parquet('{folder}/runs/*/*.parquet')")
-    ours = best(lambda: db.sql(text.format("results")))
     show(
         "Accuracy over 10 million results / bare DuckDB",
-        ours,
-        best(lambda: connection.sql(bare).pl()),
+        *in_turns(lambda: db.sql(text.format("results")), lambda: connection.sql(bare).pl()),
         "ratio at most 1.5",
     )
 
