@@ -93,12 +93,20 @@ def _rounded(coordinates: str) -> str:
     return ",".join(f"{round(float(number), 3) + 0.0:.10g}" for number in coordinates.split(","))
 
 
+def _without_last_digits(svg: str) -> str:
+    """They differ between processors, both in positions and in the values that a screen reader is told."""
+
+    def shortened(label: re.Match[str]) -> str:
+        return re.sub(r"(: −?)(\d{1,4}\.\d{6,})", lambda found: f"{found[1]}{float(found[2]):.4g}", label[0])
+
+    svg = re.sub(r'(transform="translate\(| [xy]2=")([-\d.,e]+)(?=[)"])', lambda at: at[1] + _rounded(at[2]), svg)
+    return re.sub(r' aria-label="[^"]*"', shortened, svg)
+
+
 def picture(spec: dict[str, Any]) -> str:
     import vl_convert
 
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    # The last digits of a position differ between processors.
-    svg = re.sub(r'(?<=transform="translate\()[^)]*', lambda found: _rounded(found[0]), svg)
+    svg = _without_last_digits(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
     numbers: dict[str, str] = {}
     # Vega counts its ids on from one chart to the next. Counting afresh makes the same chart the same bytes.
     return re.sub(
