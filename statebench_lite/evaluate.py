@@ -9,7 +9,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from statebench_lite import files, store
-from statebench_lite.errors import InputError, unknown
+from statebench_lite.errors import InputError, check_choice
 from statebench_lite.models import Settings, load_model
 from statebench_lite.readers import read_items
 from statebench_lite.records import RESULT_COLUMNS, Item, Reply, Row, derive_seed
@@ -79,8 +79,8 @@ def run(
     **settings: Any,
 ) -> RunReport:
     """Asks `model` every item that the store does not hold its answer to. `settings` are `models.Settings`."""
-    if mode not in (None, "choice", "generate"):
-        raise unknown("mode", str(mode), ("choice", "generate"))
+    if mode is not None:
+        check_choice("mode", mode, ("choice", "generate"))
     listed = None if isinstance(items, str | Path) else list(items)
 
     def selected() -> Iterator[Item]:

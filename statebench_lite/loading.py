@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from statebench_lite import files, store
-from statebench_lite.errors import InputError, unknown
+from statebench_lite.errors import InputError, check_choice
 from statebench_lite.matching import Catalogue, described, with_defaults
 from statebench_lite.readers import read_items, reader_for
 from statebench_lite.readers.outcome import SHOWN_FILES, UNGRADABLE, Doubts, FileReport, LoadReport
@@ -217,8 +217,8 @@ def load(
     columns: dict[str, str],
     defaults: Row,
 ) -> LoadReport:
-    if defaults["mode"] not in (None, "choice", "generate"):
-        raise unknown("mode", defaults["mode"], ("choice", "generate"))
+    if defaults["mode"] is not None:
+        check_choice("mode", defaults["mode"], ("choice", "generate"))
     sources = [(Source(path, columns), named) for path, named in expand(paths).items()]
     files.check_writable(db.path / "staging")
     staging = Path(tempfile.mkdtemp(dir=db.path / "staging"))

@@ -39,8 +39,8 @@ def timeline(beliefs: Any) -> alt.LayerChart:
 
 def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score") -> Any:
     """Bars for the pooled score, a tick for the mean over tasks, and a whisker where there is an interval."""
-    for kind, name, known in (("metric", metric, METRICS), ("order", sort, SORTS)):
-        check_choice(kind, name, known)
+    check_choice("metric", metric, METRICS)
+    check_choice("order", sort, SORTS)
     key = {"score": metric, "task mean": f"{metric}_task_mean"}.get(sort, sort)
     cut = pl.when(pl.col("truncated") > 0).then(pl.format("†{}", "truncated")).otherwise(pl.lit(""))
     table = table.sort(key, "model", descending=[key != "model", False], nulls_last=True).with_columns(

@@ -248,8 +248,8 @@ def _variants(value: Any, name: str) -> list[Row] | None:
             raise InputError(f"{name}.weight must be a positive number, not {weight!r}")
         if not Template(text).is_valid():
             raise InputError(f"{name} has a stray $. Write $$ for a dollar sign")
-        for placeholder in set(Template(text).get_identifiers()) - _PLACEHOLDERS[name] - _ANYWHERE:
-            raise unknown(f"placeholder in {name}", placeholder, sorted(_PLACEHOLDERS[name] | _ANYWHERE))
+        for placeholder in Template(text).get_identifiers():
+            check_choice(f"placeholder in {name}", placeholder, sorted(_PLACEHOLDERS[name] | _ANYWHERE))
         variants.append({"text": text, "weight": float(weight)})
     return variants
 
