@@ -1,30 +1,42 @@
 #!/usr/bin/env bash
 # The commands behind the committed runs. Each one resumes, so on the committed store they add nothing.
-# To repeat them: STATEBENCH_LITE_DATA=fresh bash data/remake.sh [pretrained|instruct|baselines|stories|automata|trained]
+# To repeat them: STATEBENCH_LITE_DATA=fresh bash data/remake.sh [PART...], with parts from the last line.
 set -euo pipefail
 export STATEBENCH_LITE_DATA="$(realpath -m "${STATEBENCH_LITE_DATA:-data}")"
+layers="$(dirname "$(realpath "$0")")/layers.py"
 cd "$(mktemp -d)"
-smol=hf/HuggingFaceTB/SmolLM2-135M
-pythia=hf/EleutherAI/pythia-160m
+three=r-trivial,aperiodic,periodic
 
 grid() { statebench-lite generate traces --no-prompts --num-variables 4 --out "$@"; }
+# SmolLM2's weights are published in bfloat16, and the report scores in it too.
+smol() { statebench-lite run hf/HuggingFaceTB/SmolLM2-135M "$@" --dtype bfloat16; }
+instruct() { statebench-lite run hf/HuggingFaceTB/SmolLM2-360M-Instruct "$@" --dtype bfloat16; }
 
-pretrained() {
-  grid code.jsonl --lengths 4,8,16,32,64 --samples 24
-  grid code-half.jsonl --lengths 4,8,16,32,64 --samples 12
-  grid formats.jsonl --lengths 4,16,64 --samples 8 --format spreadsheet-cells,ruler
-  grid filler.jsonl --lengths 8 --samples 6 --family r-trivial,aperiodic,periodic \
-    --filler-proportion 0.25,0.75 --filler-distraction easy,medium,hard
-  statebench-lite run $smol code.jsonl
-  statebench-lite run $pythia code-half.jsonl
-  for items in formats.jsonl filler.jsonl; do
-    for model in $smol $pythia; do statebench-lite run $model $items; done
-  done
+code() { grid code.jsonl --lengths 4,16,64 --samples 96 && smol code.jsonl; }
+long() { grid long.jsonl --lengths 256 --samples 48 --family $three && smol long.jsonl; }
+formats() { grid formats.jsonl --lengths 4,16 --samples 96 --format spreadsheet-cells,ruler && smol formats.jsonl; }
+
+pythia() {
+  grid pythia.jsonl --lengths 4,16,64 --samples 96 --family $three
+  statebench-lite run hf/EleutherAI/pythia-160m pythia.jsonl
 }
 
-instruct() {
-  grid written.jsonl --lengths 4,16,64 --samples 8
-  statebench-lite run $smol-Instruct written.jsonl --mode generate --max-tokens 64
+filler() {
+  grid filler.jsonl --lengths 4 --samples 48 --family r-trivial,aperiodic \
+    --filler-proportion 0.25,0.75 --filler-distraction easy,medium,hard
+  smol filler.jsonl
+}
+
+written() {
+  statebench-lite generate traces --no-prompts --num-variables 2 --lengths 4,8,32 --samples 48 --out written.jsonl
+  instruct written.jsonl --prefill --batch-size 16
+}
+
+story_model() { statebench-lite generate stories --no-prompts --out stories.jsonl && instruct stories.jsonl; }
+
+ring() {
+  statebench-lite generate automata --family ECA90 --size 6 --lengths 1,2,3,4 --samples 48 --out ring.jsonl
+  instruct ring.jsonl --prefill --batch-size 16
 }
 
 baselines() {
@@ -55,4 +67,4 @@ automata() {
 
 trained() { statebench-lite train --seeds 0,1,2; }
 
-for part in ${@:-pretrained instruct baselines stories automata trained}; do $part; done
+for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained}; do $part; done

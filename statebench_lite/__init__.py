@@ -18,6 +18,7 @@ _PUBLIC = {
     "items": "generate",
     "open": "database",
     "run": "evaluate",
+    "train": "training",
 }
 _MODULES = ("charts", "report", "stats", "widgets")
 __all__ = [name for name in (*_PUBLIC, *_MODULES) if name != "open"]  # a star import must not hide the built-in

@@ -170,6 +170,9 @@ def run(
     batch_size: Annotated[int, Option(help="hf/: prompts generated from at once.")] = 8,
     revision: Annotated[str | None, Option(help="hf/: a branch, tag or commit.")] = None,
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="hf/: run the model's own code.")] = False,
+    context: Annotated[int | None, Option(help="The model's window in tokens. hf/: may exceed its own.")] = None,
+    prefill: Annotated[bool, Option("--prefill", help="hf/: write the answer's template for the model.")] = False,
+    bos: Annotated[bool, Option(help="hf/: add BOS where the tokenizer does. The report's authors do not.")] = True,
     reasoning_effort: Annotated[str | None, Option(help="APIs: low, medium, high and so on.")] = None,
     temperature: Annotated[float | None, Option(help="APIs. Default: the provider's.")] = None,
     base_url: Annotated[str | None, Option(help="APIs: the server's address.")] = None,
@@ -280,26 +283,31 @@ def audit(items: Path, by: Annotated[str, Option(metavar="A,B")] = "family,num_v
 @app.command()
 def train(
     architecture: Annotated[
-        str | None, _text("transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm. Default: all.")
+        str | None,
+        _text("transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm, or FILE.py:CLASS."),
     ] = None,
     family: Annotated[str | None, _text("Families, periodic-curriculum or solvable-strict. Default: all.")] = None,
     seeds: Annotated[str, Option(metavar="0,1,2")] = "0",
-    learning_rates: Annotated[str | None, _text("The rates to search.")] = None,
-    steps: int | None = None,
+    name: Annotated[str | None, Option(help="What to call the architecture in results.")] = None,
+    learning_rates: Annotated[str | None, _text("One rate, or several to search. Default: 0.01.")] = None,
+    steps: Annotated[int | None, Option(help="Default: 4,800.")] = None,
+    width: Annotated[int | None, Option(help="Default: 48.")] = None,
+    layers: Annotated[int | None, Option(help="Default: 2.")] = None,
     num_variables: int | None = None,
     num_values: int | None = None,
     train_length: int | None = None,
-    test_length: Annotated[int, Option(help="The longest test trace.")] = 64_000,
+    test_length: Annotated[int | None, Option(help="The longest test trace. Default: 4,096; GDNs, 64,000.")] = None,
+    device: Annotated[str, Option(help="cpu, cuda, mps or auto.")] = "cpu",
     jobs: Jobs = None,
     data: Data = None,
 ) -> None:
-    """Train the six small architectures from scratch, and store their test results. Resumes."""
-    from statebench_lite.training import experiment
+    """Train small networks from scratch, by default the report's six, and store their test results. Resumes."""
+    from statebench_lite import training
 
-    budget = _given(steps=steps, num_variables=num_variables, num_values=num_values, train_length=train_length)
-    rates = _split(learning_rates, "learning-rates", float)
-    chosen = _split(architecture), _split(family), _split(seeds, "seeds", int) or []
-    experiment(*chosen, rates, budget, test_length, _cores(jobs), data)
+    options = _given(steps=steps, width=width, layers=layers, num_variables=num_variables, num_values=num_values)
+    options |= _given(train_length=train_length, test_length=test_length, name=name, family=_split(family))
+    options |= _given(seeds=_split(seeds, "seeds", int), learning_rates=_split(learning_rates, "learning-rates", float))
+    print(training.train(_split(architecture), device=device, jobs=_cores(jobs), data=data, **options))
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -15,6 +15,7 @@ from statebench_lite.readers import read_items
 from statebench_lite.records import RESULT_COLUMNS, Item, Reply, Row, derive_seed
 from statebench_lite.suites import Suite, completed, suite_named, verified
 from statebench_lite.suites.grading import chat_prompt, result_row
+from statebench_lite.variants import run_variant
 
 _MERGE_EVERY = 200  # parts
 _CHARACTERS_A_TOKEN = 2  # programs tokenise far worse than prose, so this errs on the dear side
@@ -95,7 +96,7 @@ def run(
     if not facts and shard[1] == 1:
         raise InputError(f"{items if listed is None else 'the list'} holds no items")
     all_have_choices = all(has_choices for _, has_choices, _ in facts.values())
-    mode = mode or ("choice" if all_have_choices and model.startswith(("hf/", "baseline/")) else "generate")
+    mode = mode or ("choice" if all_have_choices and not settings.get("prefill") and model.startswith(("hf/", "baseline/")) else "generate")
     for item_id, (_, has_choices, has_prompt) in facts.items():
         if not has_prompt or (mode == "choice" and not has_choices):
             raise InputError(f"item {item_id} has no {'choices. Use --mode generate' if has_prompt else 'prompt'}")
@@ -116,12 +117,16 @@ def run(
         report.estimate = (sum(len(chat_prompt(item, mode)) for item in pending), len(missing) * max_tokens)
         return report
 
+    shared = {"model": label, "origin": loaded.origin}
+    if loaded.origin == "measured":
+        shared["variant"] = run_variant(identity, loaded.revision)
+
     def describe() -> Row:
         details = {"revision": loaded.revision, "parameters": loaded.count_parameters(), "settings": identity}
         return store.describe_run(run_id, [label], loaded.origin, loaded.packages, **details)
 
     def deliver(answered: list[tuple[Item, Reply]]) -> None:
-        rows = [result_row(item, reply) | {"model": label, "origin": loaded.origin} for item, reply in answered]
+        rows = [result_row(item, reply) | shared for item, reply in answered]
         writer.append(rows)
         for row in rows:
             report.statuses[row["status"]] += 1

@@ -76,11 +76,13 @@ MEASURE_COLUMNS = {
     "extra": "VARCHAR",
 }
 ITEM_COLUMNS = CORE_COLUMNS | MEASURE_COLUMNS
-RUN_COLUMNS = {"run_id": "VARCHAR", "model": "VARCHAR", "origin": "VARCHAR"}
+RUN_COLUMNS = {"run_id": "VARCHAR", "model": "VARCHAR", "origin": "VARCHAR", "variant": "VARCHAR"}
 REPLY_COLUMNS = {
     "mode": "VARCHAR",
     "attempt": "BIGINT",
     "response": "VARCHAR",
+    "reasoning": "VARCHAR",
+    "lost_at": "BIGINT",
     "logprobs": "DOUBLE[]",
     "choice_tokens": "BIGINT[]",
     "input_tokens": "BIGINT",
@@ -103,7 +105,7 @@ GRADE_COLUMNS = {
 }
 RESULT_COLUMNS = (
     RUN_COLUMNS
-    | {"architecture": "VARCHAR", "trained_on": "VARCHAR"}
+    | {"architecture": "VARCHAR", "trained_on": "VARCHAR", "sample": "BIGINT"}
     | ITEM_COLUMNS
     | REPLY_COLUMNS
     | GRADE_COLUMNS
@@ -162,6 +164,8 @@ class Reply:
     reply_status: str = "ok"
     error: str | None = None
     their_correct: bool | None = None  # the verdict of the tool that a reply was imported from
+    reasoning: str | None = None
+    lost_at: int | None = None  # the first statement, counted from 1, after which a network's state was wrong
 
     @classmethod
     def from_row(cls, row: Row) -> "Reply":

@@ -36,7 +36,7 @@ from statebench_lite.records import (
     without_secrets,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLES = {"results": RESULT_COLUMNS, "counts": COUNT_COLUMNS, "items": ITEM_COLUMNS}
 _RUNS_VIEW = {
     **dict.fromkeys(("run_id", "model", "origin", "revision", "settings", "versions", "command"), "VARCHAR"),

@@ -27,11 +27,18 @@ class Settings:
     concurrency: int = 4
     retries: int = 5
     timeout: int = 1800
+    context: int | None = None
+    prefill: bool = False
+    bos: bool = True
 
     def __post_init__(self) -> None:
         for name in ("max_tokens", "batch_size", "concurrency", "timeout"):
             check_range(name.replace("_", " "), getattr(self, name), 1, 10_000_000)
         check_range("retries", self.retries, 0, 1000)
+        if self.context is not None:
+            check_range("the context", self.context, 2, 10**9)
+        if self.prefill and self.mode == "choice":
+            raise InputError("--prefill is for written answers, so it does not go with --mode choice")
 
 
 @dataclass

@@ -4,6 +4,7 @@ import math
 import time
 from string import ascii_uppercase
 
+from statebench_lite.errors import InputError
 from statebench_lite.records import LEFT_OUT, Grade, Item, Reply, Row
 from statebench_lite.suites import SUITES, Answer, replies, stored_row, suite_named
 
@@ -16,6 +17,14 @@ def chat_prompt(item: Item, mode: str) -> str:
         )
         return f"{item.prompt}\n\nWhich of these is right?\n{options}\n\nReply with its letter and nothing else."
     return "\n\n".join(filter(None, (item.prompt, item.instruction)))
+
+
+def answer_template(item: Item) -> list[str]:
+    """The fixed text before, between and after the values of a written answer."""
+    suite = suite_named(item.suite)
+    if suite is None or not item.answer:
+        raise InputError(f"item {item.item_id} is not of one of our suites, so its answer has no template to prefill")
+    return suite.write(item, ["\0"] * len(item.answer)).split("\0")
 
 
 def can_grade(item: Item, reply: Reply) -> bool:
@@ -121,4 +130,4 @@ def result_row(item: Item, reply: Reply, their_name: str = "the file") -> Row:
     suite = suite_named(item.suite)
     if suite and not suite.stores_answers:
         graded["prediction"] = None  # a right one is the answer
-    return stored_row(item) | vars(reply) | graded | {"replied_at": now, "graded_at": now}
+    return stored_row(item) | vars(reply) | graded | {"sample": reply.attempt, "replied_at": now, "graded_at": now}

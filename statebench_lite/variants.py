@@ -1,0 +1,55 @@
+"""A variant is whatever else differs between results under one model name, and could change them.
+
+It is written as sorted pairs, such as `reasoning_effort=high, temperature=0.7`.
+"""
+
+import re
+
+from statebench_lite.records import Row
+
+# A run's settings that make a variant, each with the value that goes without saying.
+_UNREMARKABLE: Row = {
+    "base_url": None,
+    "bos": True,
+    "context": None,
+    "dtype": "float32",
+    "max_tokens": None,
+    "prefill": False,
+    "reasoning_effort": None,
+    "temperature": None,
+    # Of `train`:
+    "code": None,
+    "layers": 2,
+    "learning_rates": [0.01],
+    "num_values": 10,
+    "num_variables": 5,
+    "recipe": None,
+    "steps": None,
+    "train_length": 256,
+    "width": 48,
+}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return "/".join(map(_shown, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value)[:8] if re.fullmatch("[0-9a-f]{40}", str(value)) else str(value)  # a commit, as git shortens it
+
+
+def variant_text(**facts: object) -> str | None:
+    """The facts that are known, as a variant."""
+    return ", ".join(f"{key}={_shown(value)}" for key, value in sorted(facts.items()) if value not in (None, "")) or None
+
+
+def run_variant(settings: Row, revision: str | None) -> str | None:
+    """The variant of what `run` or `train` measured with these settings."""
+    facts = {key: settings[key] for key, usual in _UNREMARKABLE.items() if settings.get(key, usual) != usual}
+    if settings.get("prefill"):
+        facts.pop("max_tokens", None)  # the template bounds the reply
+    if settings.get("mode") == "choice":
+        facts["scoring"] = "letter" if "max_tokens" in settings else "likelihood"
+    return variant_text(**facts, revision=revision)
