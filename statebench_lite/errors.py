@@ -1,6 +1,7 @@
 """The error for a user's mistake, and the limits past which input is refused."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 MAX_LENGTH = 10_000_000
@@ -16,6 +17,14 @@ MAX_NESTING = 200  # always read; Python's parsers give up somewhere beyond
 
 class InputError(ValueError):
     """Something that the user can mend. The command line prints it without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"error: {self}"]  # and so does Jupyter
+
+
+def warn(message: str) -> None:
+    """For an input with two readings. It is printed every time, where `warnings` would show it only once."""
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def check_range(name: str, value: float, low: float, high: float) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from statebench_lite.errors import InputError
 from statebench_lite.records import Row
 
 if TYPE_CHECKING:
@@ -15,8 +16,22 @@ if TYPE_CHECKING:
 
 DATA_VARIABLE = "STATEBENCH_LITE_DATA"
 OUTPUT_VARIABLE = "STATEBENCH_LITE_OUTPUT"  # a rebuild's scratch folder
+BUILD_FILE = ".build.json"  # in that folder: the rebuild's style and formats, and a note for the captions
+REMARKS_FILE = ".remarks.jsonl"  # there too: what a notebook's figures want the rebuild to pass on
+MANIFEST = "figures/figures.toml"  # it marks a workspace
 _GROUP_ROWS = 120_000
 _GROUP_BYTES = 32 * 2**20
+
+
+def data_folder(path: str | Path | None = None) -> Path:
+    """The store: `path`, or else the variable's, or else `data` in the workspace that we are in, or else `./data`."""
+    if chosen := path or os.environ.get(DATA_VARIABLE):
+        return Path(chosen).expanduser().absolute()
+    here = Path.cwd()
+    if (here / "data").exists():
+        return here / "data"
+    workspaces = (folder for folder in here.parents if (folder / MANIFEST).is_file())
+    return next(workspaces, here.parent if here.name == "notebooks" else here) / "data"
 
 
 def temporary_beside(path: Path) -> Path:
@@ -73,7 +88,7 @@ def arrow_table(rows: list[Row], columns: dict[str, str]) -> "pa.Table":
 
 
 def write_parquet(path: Path, tables: Iterable["pa.Table"], columns: dict[str, str]) -> None:
-    """Streams small tables into large row groups."""
+    """Streams small tables into large row groups. A column that a table lacks is empty."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -83,7 +98,11 @@ def write_parquet(path: Path, tables: Iterable["pa.Table"], columns: dict[str, s
         waiting: list[pa.Table] = []
         rows = size = 0
         for table in tables:
-            waiting.append(table.cast(schema))
+            present = [
+                table[x.name].cast(x.type) if x.name in table.schema.names else pa.nulls(len(table), x.type)
+                for x in schema
+            ]
+            waiting.append(pa.Table.from_arrays(present, schema=schema))
             rows, size = rows + len(table), size + table.get_total_buffer_size()
             if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
                 writer.write_table(pa.concat_tables(waiting))
@@ -128,6 +147,12 @@ def fits(value: object, kind: str) -> bool:
     if kind == "BIGINT":
         return type(value) is int and abs(value) < 2**63
     return type(value) in {"VARCHAR": (str,), "DOUBLE": (int, float), "BOOLEAN": (bool,)}[kind]
+
+
+def check_types(row: Row, columns: dict[str, str]) -> None:
+    for name, value in row.items():
+        if value is not None and name in columns and not fits(value, columns[name]):
+            raise InputError(f"column {name!r}: {str(value)[:40]!r} is not of the type {columns[name].lower()}")
 
 
 def starter_folder() -> Path:

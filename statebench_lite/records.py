@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +14,16 @@ Row = dict[str, Any]
 
 FAMILIES = ("r-trivial", "aperiodic", "solvable", "periodic")
 FAMILY_LABELS = dict(zip(FAMILIES, ("R-trivial", "Aperiodic", "Soluble", "General finite"), strict=True))
+TRAINING_LABELS = FAMILY_LABELS | {
+    "periodic-curriculum": "General finite, in order",
+    "periodic-shuffled": "General finite, shuffled",
+    "solvable-strict": "Soluble, strict",
+}
 STATUSES = ("ok", "unparsed", "abstained", "refused", "truncated", "too_long", "error")
 LEFT_OUT = ("too_long", "error")
+CUT_PROMPT = "the server reported far too few input tokens for this prompt"  # a reply's `error`, whatever its status
+OUR_GRADER = "statebench-lite"
+GRADER_VERSION = 2  # raise it whenever some reply would be read otherwise, so that stores say when `regrade` is due
 ARCHITECTURES = {
     "transformer-rope": "Transformer (RoPE)",
     "transformer-nope": "Transformer (NoPE)",
@@ -41,41 +50,8 @@ CORE_COLUMNS = {
     "correct_choice_index": "BIGINT",
     "recipe": "VARCHAR",
 }
-MEASURE_COLUMNS = {
-    "item_set": "VARCHAR",
-    "example_id": "VARCHAR",
-    "source_example_id": "VARCHAR",
-    "source_instance_id": "VARCHAR",
-    "instance_id": "VARCHAR",
-    "num_variables": "BIGINT",
-    "num_values": "BIGINT",
-    "num_assignments": "BIGINT",
-    "num_resets": "BIGINT",
-    "final_state": "BIGINT[]",
-    "final_dependency_lengths": "BIGINT[]",
-    "max_dependency_length": "BIGINT",
-    "mean_dependency_length": "DOUBLE",
-    "modal_dependency_length": "BIGINT",
-    "sensitivity_state_count": "BIGINT",
-    "sensitivity_output_count": "BIGINT",
-    "sensitivity_density": "DOUBLE",
-    "sensitivity_coverage": "DOUBLE",
-    "mean_live_fanout": "DOUBLE",
-    "relevant_statements": "BIGINT",
-    "recall_distance": "BIGINT",
-    "filler_proportion": "DOUBLE",
-    "filler_distraction": "VARCHAR",
-    "num_filler_lines": "BIGINT",
-    "token_length": "BIGINT",
-    "num_people": "BIGINT",
-    "irrelevant_share": "DOUBLE",
-    "false_belief": "BOOLEAN",
-    "wrong_penalty": "DOUBLE",
-    "dies_out": "BOOLEAN",
-    "cycles": "BOOLEAN",
-    "extra": "VARCHAR",
-}
-ITEM_COLUMNS = CORE_COLUMNS | MEASURE_COLUMNS
+# Any suite or file may give these. A suite's own measures are in its `Declaration`.
+SHARED_MEASURES = {"item_set": "VARCHAR", "example_id": "VARCHAR", "token_length": "BIGINT", "extra": "VARCHAR"}
 RUN_COLUMNS = {"run_id": "VARCHAR", "model": "VARCHAR", "origin": "VARCHAR", "variant": "VARCHAR"}
 REPLY_COLUMNS = {
     "mode": "VARCHAR",
@@ -83,6 +59,7 @@ REPLY_COLUMNS = {
     "response": "VARCHAR",
     "reasoning": "VARCHAR",
     "lost_at": "BIGINT",
+    "max_tokens": "BIGINT",
     "logprobs": "DOUBLE[]",
     "choice_tokens": "BIGINT[]",
     "input_tokens": "BIGINT",
@@ -102,23 +79,16 @@ GRADE_COLUMNS = {
     "variable_accuracy": "DOUBLE",
     "chance": "DOUBLE",
     "graded_by": "VARCHAR",
+    "grader_version": "BIGINT",
 }
-RESULT_COLUMNS = (
-    RUN_COLUMNS
-    | {"architecture": "VARCHAR", "trained_on": "VARCHAR", "sample": "BIGINT"}
-    | ITEM_COLUMNS
+# What a row of `results` holds apart from its item.
+ANSWER_COLUMNS = (
+    {"architecture": "VARCHAR", "trained_on": "VARCHAR", "sample": "BIGINT"}
     | REPLY_COLUMNS
     | GRADE_COLUMNS
     | {"replied_at": "DOUBLE", "graded_at": "DOUBLE"}
 )
-COUNT_COLUMNS = RUN_COLUMNS | {
-    **{name: ITEM_COLUMNS[name] for name in ("suite", "family", "format", "length", "num_variables")},
-    "mode": "VARCHAR",
-    "n": "BIGINT",
-    "correct": "BIGINT",
-    "chance": "DOUBLE",
-    "extra": "VARCHAR",
-}
+_NOT_MEASURES = frozenset({*CORE_COLUMNS, *RUN_COLUMNS, *ANSWER_COLUMNS})
 
 
 @dataclass
@@ -146,7 +116,8 @@ class Item:
     @classmethod
     def from_row(cls, row: Row) -> "Item":
         core = {name: row[name] for name in CORE_COLUMNS if row.get(name) is not None}
-        return cls(**core, measures={name: row[name] for name in MEASURE_COLUMNS if row.get(name) is not None})
+        measures = {name: value for name, value in row.items() if value is not None and name not in _NOT_MEASURES}
+        return cls(**core, measures=measures)
 
 
 @dataclass
@@ -166,6 +137,7 @@ class Reply:
     their_correct: bool | None = None  # the verdict of the tool that a reply was imported from
     reasoning: str | None = None
     lost_at: int | None = None  # the first statement, counted from 1, after which a network's state was wrong
+    max_tokens: int | None = None  # the output budget that an API was given, once fitted to its context
 
     @classmethod
     def from_row(cls, row: Row) -> "Reply":
@@ -182,7 +154,8 @@ class Grade:
     parts_total: int | None = None
     variable_accuracy: float | None = None
     chance: float | None = None
-    graded_by: str = "statebench-lite"
+    graded_by: str = OUR_GRADER
+    grader_version: int = GRADER_VERSION
 
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
@@ -212,18 +185,27 @@ def trace_family(name: str) -> str:
     raise unknown("family", name, FAMILIES)
 
 
+def clean_name(name: str) -> str:
+    """A name without terminal colour codes, invisible characters or odd spaces, which would make it a second name."""
+    visible = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u2060\ufeff]", "", name)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def cut_prompts_warning(count: int) -> str:
+    return (
+        f"{count:,} replies report far too few input tokens for their prompts, so the server has probably cut those, "
+        "as Ollama does. They count as answered. Raise the server's window (Ollama: OLLAMA_CONTEXT_LENGTH), take the "
+        "run out with `statebench-lite remove`, and run it again"
+    )
+
+
+def short_name(model: str) -> str:
+    """`hf/EleutherAI/pythia-160m` is `pythia-160m`."""
+    return clean_name(model.rpartition("/")[2] or model)
+
+
 def trained_name(architecture: str, trained_on: str) -> str:
     return f"{architecture} [{trained_on}]"
-
-
-# The stop reasons of Inspect, OpenAI and Anthropic that mean anything but a finished reply.
-STOP_STATUSES = {
-    **dict.fromkeys(
-        ("max_tokens", "length", "max_output_tokens", "incomplete", "model_context_window_exceeded"), "truncated"
-    ),
-    **dict.fromkeys(("content_filter", "refusal"), "refused"),
-    "model_length": "too_long",
-}
 
 
 def without_secrets(text: str) -> str:

@@ -2,21 +2,21 @@
 
 import json
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 from statebench_lite.errors import InputError
-from statebench_lite.records import Item, Row, digest
+from statebench_lite.records import SHARED_MEASURES, Item, Row, digest
 
+# Each is a package with a light `DECLARATION`, and a module `suite` with the `SUITE` that does the work.
 SUITES = {
-    "traces": "statebench_lite.suites.traces.suite",
-    "stories": "statebench_lite.suites.stories.suite",
-    "automata": "statebench_lite.suites.automata.suite",
+    "traces": "statebench_lite.suites.traces",
+    "stories": "statebench_lite.suites.stories",
+    "automata": "statebench_lite.suites.automata",
 }
-# What `generate` offers, and the suite that each set belongs to.
-ITEM_SETS = {"traces": "traces", "release": "traces", "strict": "traces", "stories": "stories", "automata": "automata"}
 OWN_PROMPT = "own_prompt"  # in a recipe: the item was worded elsewhere, so the recipe rebuilds all but its text
 _LONGEST_STORED_PROMPT = 20_000
 
@@ -25,25 +25,73 @@ Plan = Callable[..., Iterator[list[Row]]]
 
 
 @dataclass(frozen=True)
+class Declaration:
+    """What the store, the loader and the charts know of a suite without loading its generator."""
+
+    item_sets: tuple[str, ...]  # what `generate` offers
+    measures: Mapping[str, str]  # column -> DuckDB type
+    length_title: str
+    families: tuple[str, ...] = ()  # a loaded row of one of these belongs to the suite
+    conditions: tuple[str, ...] = ()  # measures that are chosen, not observed: a caption says when they are pooled
+    usual_choices: int = 0  # gives the chance level where a file holds only the verdict on a choice
+    closed_answers: bool = False  # the prompt lists the choices, so a written answer has their chance level too
+    length_terms: tuple[Mapping[str, int], int] | None = None  # length = a weighted sum of measures + a constant
+
+    def usual_chance(self, mode: str | None) -> float | None:
+        if mode == "choice":
+            return 1 / self.usual_choices if self.usual_choices else None
+        return 0.0 if mode == "generate" and not self.closed_answers else None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What an explorer shows of one reply."""
+
+    text: str
+    wrong_line: int | None = None
+    suspects: Sequence[int] = ()  # steps to shade
+    rendering: Any = None  # a trace in its format, for the braid
+
+
+@dataclass(frozen=True)
 class Suite:
     plans: Mapping[str, Plan]  # set name -> options -> the recipes of each source in turn
     build: Callable[[Row, bool], Item]  # recipe, whether to write the prompt
-    find: Callable[[str, str | None], Item | None]  # an item of the standard set, by id and format
     read: Callable[[Item, str], Answer | None]  # the answer in a reply's plain text
     write: Callable[[Item, list[str]], str]  # an answer as a reply would state it
     diagnose: Callable[[Item, Answer], list[str]]  # the kinds of mistake that explain a wrong answer
-    # Rules that answer an item. One whose name ends in `-P` takes a probability as a third argument.
-    baselines: Mapping[str, Callable[..., list[str]]] = field(default_factory=dict)
+    find: Callable[[str, str | None], Item | None] = lambda key, format: None  # in the suite's standard set
+    # How a reply's written working went, and the first step that it gets wrong.
+    follow: Callable[[Item, str], tuple[str, int | None]] | None = None
+    inspect: Callable[[Item, Answer | None, str], Inspection] | None = None  # given the answer and the reply's text
+    at_length: Callable[[Row, int], Row] | None = None  # a recipe made longer or shorter, for a target in tokens
+    # Rules that give an answer, or a whole reply. One whose name ends in `-P` takes a probability as a third argument.
+    baselines: Mapping[str, Callable[..., list[str] | str]] = field(default_factory=dict)
     guess: Callable[[Item, random.Random], list[str]] | None = None  # for items without choices
-    closed_answers: bool = False  # the prompt lists the choices, so a written answer has their chance level too
-    usual_choices: int = 0  # gives the chance level where a file holds only the verdict on a choice
     stores_answers: bool = True
     max_tokens: int = 16_384
 
 
 @cache
-def suite_named(name: str) -> Suite | None:
-    return import_module(SUITES[name]).SUITE if name in SUITES else None
+def _attribute(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
+def declarations() -> dict[str, Declaration]:
+    return {name: _attribute(package, "DECLARATION") for name, package in SUITES.items()}
+
+
+def declaration_of(name: str | None) -> Declaration | None:
+    return _attribute(SUITES[name], "DECLARATION") if name in SUITES else None
+
+
+def suite_named(name: str | None) -> Suite | None:
+    return _attribute(f"{SUITES[name]}.suite", "SUITE") if name in SUITES else None
+
+
+def measure_columns() -> dict[str, str]:
+    own = {name: kind for declared in declarations().values() for name, kind in declared.measures.items()}
+    return own | SHARED_MEASURES
 
 
 def _rebuilt(suite: Suite, item: Item, recipe: Row, prompt: bool) -> Item:

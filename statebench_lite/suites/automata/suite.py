@@ -91,7 +91,7 @@ def build(recipe: Row, prompt: bool) -> Item:
     template = "\n".join(f"{name}: <{start.shape[1]} digits>" for name in names)
     text = (
         f"Run this cellular automaton yourself, without tools. Every cell is 0 or 1.\n\n{rule.describe(start.shape)}"
-        f"\n\nIt starts as:\n{board}\n\nGive its state after exactly {steps} step{'s' * (steps != 1)}. "
+        f"\n\nIt starts as:\n{board}\n\nGive its state after exactly {steps} {'step' if steps == 1 else 'steps'}. "
         f"Think first if you like, then close with this form:\n{template}"
     )
     return Item(

@@ -198,5 +198,4 @@ SUITE = Suite(
         "reality": reality,
     },
     guess=guess,
-    closed_answers=True,
 )

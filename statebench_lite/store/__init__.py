@@ -1,0 +1,299 @@
+"""The store: a folder of runs, each a `run.json` with immutable Parquet parts, read through in-memory DuckDB views.
+
+Nothing is locked. A part appears by rename, and is deleted only once a merged part holds its rows. The views drop
+the duplicates that exist in between, and a query that loses a file to a merge looks again.
+"""
+
+import json
+import os
+import tempfile
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+
+from statebench_lite import files
+from statebench_lite.errors import InputError, check_choice
+from statebench_lite.records import Row
+from statebench_lite.store import folders, overlap, views
+from statebench_lite.store.columns import RUNS_VIEW, columns_of
+from statebench_lite.store.folders import Decision, Run, describe_run, quoted, run_name
+
+__all__ = ["DamagedFileWarning", "Run", "RunWriter", "Store", "columns_of", "describe_run", "quoted", "run_name"]
+
+_ATTEMPTS = 20
+_MERGE_EVERY = 200  # parts
+T = TypeVar("T")
+
+
+class DamagedFileWarning(UserWarning):
+    pass
+
+
+@dataclass
+class _Listing:
+    """What the folder holds, less what is damaged."""
+
+    runs: dict[str, Run] = field(default_factory=dict)
+    parts: dict[str, list[Path]] = field(default_factory=dict)
+    decisions: dict[str, list[Decision]] = field(default_factory=dict)
+
+
+class Store:
+    """The views `runs`, `items`, `results` and `counts`, which follow the folder as it changes."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = files.data_folder(path)
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, and the store is a folder")
+        self.runs: dict[str, Run] = {}  # those with rows that count
+        self.overlap = overlap.Outcome()
+        self.listing = _Listing()
+        self._connection = duckdb.connect()
+        self._connection.execute("set enable_progress_bar = false; set parquet_metadata_cache = true")
+        self._lock = threading.Lock()
+        self._checked: dict[str, tuple[tuple[int, int], Any]] = {}
+        self._compared: dict[tuple[Path, ...], pl.DataFrame] = {}
+        self.refresh(force=True)
+
+    def run_folder(self, run_id: str) -> Path:
+        return self.path / "runs" / run_id
+
+    def sql(self, query: str, parameters: Any = None) -> pl.DataFrame:
+        """Runs a query on what the folder holds now. `parameters` fill `?` or `$name`.
+
+        db.sql("select model, avg(correct::int) from results where length = ? group by all", [64])
+        """
+
+        def fetch(cursor: duckdb.DuckDBPyConnection) -> pl.DataFrame:
+            relation = cursor.sql(query, params=parameters)
+            return pl.DataFrame() if relation is None else _frame(relation)
+
+        return self.with_cursor(fetch)
+
+    def with_cursor(self, action: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
+        self.refresh()
+        for _ in range(_ATTEMPTS):
+            seen = self.listing
+            try:
+                with self._connection.cursor() as cursor:  # threads must not share one
+                    return action(cursor)
+            except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
+                raise InputError(str(error)) from None
+            except (duckdb.Error, RuntimeError, UnicodeError, pa.ArrowException) as error:
+                if isinstance(error, duckdb.InterruptException) or "Query interrupted" in str(error):
+                    raise KeyboardInterrupt from None
+                self.refresh()
+                if self.listing == seen:
+                    self.refresh(thorough=True)
+                if self.listing == seen:
+                    raise InputError(str(error)) from None
+        raise InputError(f"{self.path} kept changing during the query. Try again")
+
+    def holds(self, run_id: str) -> bool:
+        """Whether the run is here and whole, even if other loads now stand for its rows."""
+        return bool(self.listing.parts.get(run_id))
+
+    def run_warnings(self, run_id: str) -> list[str]:
+        """What is still in doubt about a run that counts."""
+        own = self.runs[run_id].warnings if run_id in self.runs else []
+        return [*own, *self.overlap.warnings.get(run_id, [])]
+
+    def adopt(self, folder: Path) -> None:
+        """Moves a finished run into the store. Over a damaged copy of the same run, it moves file by file."""
+        target = self.run_folder(folder.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.rename(target)
+        except OSError:
+            self.refresh()
+            if not target.is_dir():
+                raise
+            if not self.holds(folder.name):  # otherwise another process has just loaded the same file
+                for file in sorted(folder.iterdir()):
+                    file.replace(target / file.name)
+
+    def remove(self, run_id: str) -> Path:
+        """Moves a run, and its file's earlier versions, to a new folder under `removed`. Returns that folder."""
+        self.refresh()
+        runs = self.listing.runs
+        check_choice("run", run_id, runs)
+        (self.path / "removed").mkdir(exist_ok=True)
+        target = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=self.path / "removed"))
+
+        def move(name: str) -> None:
+            self.run_folder(name).rename(target / name)
+            covered = [older for older, newer in self.overlap.covered_by.items() if newer == name]
+            same_file = [older for older in covered if runs[older].source == runs[name].source]
+            for older in (*same_file, *runs[name].supersedes):
+                if older in runs and self.run_folder(older).exists():
+                    move(older)
+
+        move(run_id)
+        return target
+
+    def compact(self, run_id: str) -> None:
+        """Merges a run's parts. It looks at that run alone, so its cost does not grow with the store."""
+        found = sorted(self.run_folder(run_id).glob("results-*.parquet"))
+        try:
+            whole = [part for part in found if len(found) > 1 and folders.is_whole(part, thorough=False)]
+        except FileNotFoundError:  # another process is merging them
+            return
+        folders.merge_parts(whole)
+
+    def refresh(self, force: bool = False, thorough: bool = False) -> None:
+        with self._lock:
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                try:
+                    listing = self._list(thorough)
+                    if force or listing != self.listing:
+                        self._create_views(listing)
+                        self.listing = listing
+                    return
+                except (FileNotFoundError, duckdb.IOException):  # a merge took a file that was just listed
+                    if not attempts_left:
+                        raise
+
+    def _check(self, entry: os.DirEntry[str], read: Callable[[Path], Any], again: bool = False) -> Any:
+        """What `read` makes of a file, remembered until the file changes. A false value means damage."""
+        status = entry.stat()
+        stamp = (status.st_size, status.st_mtime_ns)
+        known = self._checked.get(entry.path)
+        if not known or known[0] != stamp or (again and known[1]):
+            try:
+                value = read(Path(entry.path))
+            except PermissionError:
+                value = None
+            self._checked[entry.path] = known = (stamp, value)
+            if not value:
+                message = f"{entry.path} is damaged or unreadable, and is left out"
+                warnings.warn(message, DamagedFileWarning, stacklevel=1)
+        return known[1]
+
+    def _list(self, thorough: bool) -> _Listing:
+        def whole(path: Path) -> Path | None:
+            return path if folders.is_whole(path, thorough) else None
+
+        listing, root = _Listing(), self.path / "runs"
+        for folder in sorted(os.scandir(root), key=lambda entry: entry.name) if root.is_dir() else []:
+            entries = dict(sorted((entry.name, entry) for entry in os.scandir(folder))) if folder.is_dir() else {}
+            parts = [entry for name, entry in entries.items() if folders.PART.fullmatch(name)]
+            if "run.json" not in entries:
+                if parts:
+                    warnings.warn(f"{folder.path} has no run.json, and is left out", DamagedFileWarning, stacklevel=1)
+            elif run := self._check(entries["run.json"], folders.read_run):
+                decisions = [entry for name, entry in entries.items() if folders.DECISION.fullmatch(name)]
+                listing.runs[folder.name] = run
+                listing.parts[folder.name] = [path for x in parts if (path := self._check(x, whole, thorough))]
+                listing.decisions[folder.name] = [d for x in decisions if (d := self._check(x, folders.read_decision))]
+        return listing
+
+    def _loads(self, listing: _Listing, runs: dict[str, Run]) -> list[overlap.Load]:
+        tables = {
+            run_id: listing.parts[run_id][0].name.partition("-")[0]
+            for run_id, run in runs.items()
+            if run.origin == "imported" and run.models and listing.parts[run_id]
+        }
+        holders = Counter((table, model) for run_id, table in tables.items() for model in runs[run_id].models)
+
+        def read(run_id: str) -> pl.DataFrame:
+            """Reads, in one query, every load that may be compared and has not been read."""
+            if tuple(listing.parts[run_id]) not in self._compared:
+                table = tables[run_id]
+                wanted = {
+                    other: runs[other]
+                    for other in tables
+                    if tables[other] == table
+                    and tuple(listing.parts[other]) not in self._compared
+                    and (other == run_id or any(holders[table, model] > 1 for model in runs[other].models))
+                }
+                with self._connection.cursor() as cursor:
+                    rows = cursor.sql(views.for_comparison(table, wanted, listing.parts)).pl().sort("position")
+                by_run = rows.partition_by("run_id", as_dict=True)
+                self._compared |= {tuple(listing.parts[x]): by_run.get((x,), rows.clear()) for x in wanted}
+            return self._compared[tuple(listing.parts[run_id])]
+
+        return [overlap.Load(runs[x], table, listing.decisions[x], partial(read, x)) for x, table in tables.items()]
+
+    def _create_views(self, listing: _Listing) -> None:
+        superseded = {old for name, run in listing.runs.items() if listing.parts[name] for old in run.supersedes}
+        runs = {name: run for name, run in listing.runs.items() if name not in superseded}
+        outcome = overlap.resolve(self._loads(listing, runs))
+        runs = {name: run for name, run in runs.items() if name not in outcome.covered_by}
+        hidden = {name: positions for name, positions in outcome.hidden.items() if positions and name in runs}
+        hidden_rows = {
+            "run_id": pa.array([name for name, positions in hidden.items() for _ in positions], pa.string()),
+            "position": pa.array([at for positions in hidden.values() for at in positions], pa.int64()),
+        }
+        rows = [
+            vars(run) | {"model": model, "settings": json.dumps(run.settings), "versions": json.dumps(run.versions)}
+            for run in runs.values()
+            for model in run.models or [None]
+        ]
+        view = partial(views.counted, runs=runs, parts=listing.parts, partly_hidden=set(hidden))
+        item_columns = ", ".join(f'"{name}"' for name in columns_of("items"))
+        with self._connection.cursor() as cursor:
+            cursor.register("listed_runs", files.arrow_table(rows, RUNS_VIEW))
+            cursor.register("listed_hidden", pa.table(hidden_rows))
+            cursor.execute(f"""
+                begin;
+                create or replace table runs as select * from listed_runs;
+                create or replace table hidden_rows as select * from listed_hidden;
+                create or replace view results as {view("results")};
+                create or replace view counts as {view("counts")};
+                create or replace view loaded_items as {view("items")};
+                create or replace view items as
+                    select * from (select * from loaded_items union all select {item_columns} from results)
+                    qualify row_number() over (partition by item_id order by answer is null, choices is null) = 1;
+                commit""")
+        self.runs, self.overlap = runs, outcome
+
+
+def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
+    """The result in polars. Types that it lacks become text, and sums become ordinary numbers where they fit."""
+    kinds = [str(kind) for kind in relation.types]
+    foreign = ("INTERVAL", "HUGEINT", "BIGNUM", "VARINT", "UNION", "BIT", "TIME WITH TIME ZONE")
+    as_text = [any(name in kind for name in foreign) and not kind.startswith("ENUM") for kind in kinds]
+    if any(as_text):
+        names = ['"' + name.replace('"', '""') + '"' for name in relation.columns]
+        casts = ["::varchar" if text else "" for text in as_text]
+        relation = relation.project(
+            ", ".join(f"#{i}{x} as {n}" for i, (x, n) in enumerate(zip(casts, names, strict=True), 1))
+        )
+    frame = relation.pl()
+    for column, kind in zip(frame.get_columns(), kinds, strict=True):
+        if kind.endswith("HUGEINT") or isinstance(column.dtype, pl.Decimal):
+            number = column.cast(pl.Float64 if getattr(column.dtype, "scale", 0) else pl.Int64, strict=False)
+            if number.null_count() == column.null_count():
+                frame = frame.with_columns(number)
+    return frame
+
+
+class RunWriter:
+    """Appends graded replies to one run. Its folder appears with the first of them."""
+
+    def __init__(self, db: Store, run_id: str, describe: Callable[[], Run]) -> None:
+        self._db, self._run_id, self._describe = db, run_id, describe
+        self._folder = db.run_folder(run_id)
+        self._recent: list[Path] = []
+
+    def append(self, rows: list[Row]) -> None:
+        columns = columns_of("results")
+        if undeclared := set().union(*rows) - columns.keys():
+            raise InputError(f"the measure {min(undeclared)!r} would be lost: add it to its suite's DECLARATION")
+        if not (self._folder / "run.json").exists() or (not self._recent and self._run_id not in self._db.runs):
+            folders.write_run(self._folder, self._describe())
+        table = files.arrow_table([row | {"run_id": self._run_id} for row in rows], columns)
+        self._recent.append(folders.write_part(self._folder, "results", [table]))
+        if len(self._recent) >= _MERGE_EVERY:
+            folders.merge_parts(self._recent)
+            self._recent = []

@@ -1,0 +1,192 @@
+"""A run on disk: its `run.json`, its immutable Parquet parts, and what the user has decided about it."""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import duckdb
+import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
+
+from statebench_lite import __version__, files
+from statebench_lite.errors import InputError
+from statebench_lite.records import canonical_json, digest, without_secrets
+from statebench_lite.store.columns import TABLES, columns_of
+
+FORMAT_VERSION = 2
+PART = re.compile(rf"({'|'.join(TABLES)})-([0-9a-f]{{16}})\.parquet")
+DECISION = re.compile(r"decision-[0-9a-f]{16}\.json")
+# One row for each request: its first reply that is not an error, with that reply's newest grade.
+LATEST = """qualify row_number() over (
+    partition by run_id, model, mode, item_id, attempt order by reply_status = 'error', replied_at, graded_at desc
+) = 1"""
+_ALWAYS_VERIFIED_BYTES = 8 * 2**20
+
+
+@dataclass
+class Run:
+    """The contents of a `run.json`."""
+
+    format_version: int
+    run_id: str
+    models: list[str]
+    origin: str
+    model: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    command: str | None = None
+    created_at: str | None = None
+    revision: str | None = None
+    parameters: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # Of a loaded file:
+    source: str | None = None  # its name
+    source_folder: str | None = None  # a hash, which tells folders apart and keeps their names private
+    source_checksum: str | None = None  # of its bytes
+    options: dict[str, str] = field(default_factory=dict)  # those that it was read with
+    states_samples: bool = False  # its rows say which sample or seed they are
+    repeated_rows: int = 0
+    job: tuple[str, str] | None = None  # what a harness's job measured, and an id that sorts by time
+    supersedes: list[str] = field(default_factory=list)  # format 1 only
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A load of a run's file: when it happened, and what the user then said about the `others` that it met."""
+
+    kind: Literal["loaded", "replace", "keep-both"]
+    others: tuple[str, ...] = ()
+    at: float = field(default_factory=time.time)
+
+
+_RUN, _DECISION = TypeAdapter(Run), TypeAdapter(Decision)
+
+
+def quoted(text: str) -> str:
+    """`text` as an SQL string."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def scan(paths: Iterable[Path], options: str = "") -> str:
+    listed = ", ".join(quoted(glob.escape(str(path))) for path in paths)
+    return f"select * from read_parquet([{listed}], hive_partitioning = false, union_by_name = true{options})"
+
+
+def run_name(label: str, *identity: Any) -> str:
+    """A folder name that is safe whatever the label holds, and differs when the identity does."""
+    slug = re.sub("[^a-z0-9]+", "-", label.lower().replace("±", "-pm").replace("+", "-plus")).strip("-")[-48:]
+    return f"{slug.strip('-') or 'run'}-{digest(label, canonical_json(identity), size=12)}"
+
+
+def describe_run(run_id: str, models: list[str], origin: str, packages: Iterable[str] = (), **details: Any) -> Run:
+    from_command_line = Path(sys.argv[0]).stem in ("statebench-lite", "__main__") and "ipykernel" not in sys.modules
+    # A path would name the user's folders, and a store is meant to be shared.
+    arguments = [re.sub(r"^/(?:[^/]+/)+", "", without_secrets(argument)) for argument in sys.argv[1:]]
+    return Run(
+        FORMAT_VERSION,
+        run_id,
+        models,
+        origin,
+        model=models[0] if len(models) == 1 else None,
+        versions={"statebench-lite": __version__} | {name: metadata.version(name) for name in packages},
+        command=shlex.join(["statebench-lite", *arguments]) if from_command_line else None,
+        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        **details,
+    )
+
+
+def _write_json(path: Path, content: Any) -> None:
+    with files.replacing(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8", errors="replace")
+
+
+def write_run(folder: Path, run: Run) -> None:
+    _write_json(folder / "run.json", _RUN.dump_python(run, exclude_defaults=True))
+
+
+def write_decision(folder: Path, decision: Decision) -> None:
+    _write_json(folder / f"decision-{digest(decision, size=16)}.json", asdict(decision))
+
+
+def read_run(path: Path) -> Run | None:
+    """None if the file is damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format_version"] > FORMAT_VERSION
+        run = None if newer else _RUN.validate_python(content)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    if newer:
+        raise InputError(
+            f"{path} has store format {content['format_version']}, and this statebench-lite reads up to "
+            f"{FORMAT_VERSION}. Upgrade statebench-lite, or move that run out of the store"
+        )
+    return run
+
+
+def read_decision(path: Path) -> Decision | None:
+    try:
+        return _DECISION.validate_json(path.read_bytes())
+    except ValidationError:
+        return None
+
+
+def write_part(folder: Path, table: str, chunks: Iterable[pa.Table], columns: dict[str, str] | None = None) -> Path:
+    """Writes one part, named after its checksum."""
+    temporary = files.temporary_beside(folder / table)
+    try:
+        files.write_parquet(temporary, chunks, columns or columns_of(table))
+        path = folder / f"{table}-{checksum(temporary)}.parquet"
+        files.publish(temporary, path)
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+    return path
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def is_whole(path: Path, thorough: bool) -> bool:
+    if thorough or path.stat().st_size <= _ALWAYS_VERIFIED_BYTES:
+        return path.stem.endswith(checksum(path))
+    with path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() == b"PAR1"
+
+
+def arrow_chunks(cursor: duckdb.DuckDBPyConnection, query: str, rows: int = 10_000) -> Iterator[pa.Table]:
+    relation = cursor.sql(query)
+    reader = getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader  # renamed in DuckDB 1.5
+    return (pa.Table.from_batches([batch]) for batch in reader(rows))
+
+
+def merge_parts(parts: list[Path]) -> None:
+    """Replaces result parts of one run with a single part. Gives way if another process is doing the same."""
+    if len(parts) < 2:
+        return
+    try:
+        with duckdb.connect() as connection:
+            query = f"{scan(parts)} {LATEST} order by source_id, item_id, model, mode, attempt"
+            columns = {name: kind for name, kind, *_ in connection.execute(f"describe {scan(parts)}").fetchall()}
+            merged = write_part(parts[0].parent, "results", arrow_chunks(connection, query), columns)
+    except (duckdb.Error, OSError, pa.ArrowException):
+        if all(part.exists() for part in parts):
+            raise
+        return
+    for part in parts:
+        if part != merged:
+            part.unlink(missing_ok=True)
