@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 from string import ascii_uppercase
 
+from statebench_lite import vendors
 from statebench_lite.readers.source import Entry, Source
-from statebench_lite.records import STOP_STATUSES, Reply
+from statebench_lite.records import Reply
 
 NAME = "StateBench API script"
 
@@ -21,7 +22,10 @@ def read(source: Source) -> Iterator[Entry]:
         )
         reply.input_tokens, reply.output_tokens = row.get("input_tokens"), row.get("output_tokens")
         reply.reasoning_tokens, reply.error = row.get("reasoning_tokens"), row.get("error")
-        reply.reply_status = "error" if reply.error else STOP_STATUSES.get(row.get("status") or "", "ok")
+        stops = [vendors.status_of(row.get(name), bool(reply.response)) for name in ("status", "stop_reason")]
+        reply.reply_status = next((status for status in stops if status != "ok"), "ok")
+        if reply.error:
+            reply.reply_status = vendors.failure(reply.error).reply_status
         described = {name: row.get(name) for name in ("num_variables", "num_assignments", "max_dependency_length")}
         described |= {"format": row["config"].rpartition("--")[0], "family": row["complexity"], "suite": "traces"}
         described |= {"token_length": row.get("token_length"), "extra": json.dumps({"tier": row["tier"]})}
@@ -31,4 +35,5 @@ def read(source: Source) -> Iterator[Entry]:
         else:
             described |= {"answer_names": list(row["gold"]), "answer": [str(value) for value in row["gold"].values()]}
         effort = f" ({row['reasoning_effort']})" if row.get("reasoning_effort") else ""
-        yield Entry(row["model"] + effort, row["example_id"], described=described, reply=reply)
+        variant = {"reasoning_effort": row.get("reasoning_effort")}
+        yield Entry(row["model"] + effort, row["example_id"], described=described, reply=reply, variant=variant)

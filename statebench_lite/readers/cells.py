@@ -6,25 +6,11 @@ from decimal import Decimal
 from typing import Any
 
 from statebench_lite.errors import InputError
+from statebench_lite.records import derive_seed
 
-_TRUE = {"true", "t", "yes", "y", "1", "correct", "c", "pass", "wahr", "ja", "vrai", "oui", "verdadero", "✓"}
-_FALSE = {
-    "false",
-    "f",
-    "no",
-    "n",
-    "0",
-    "incorrect",
-    "wrong",
-    "i",
-    "fail",
-    "falsch",
-    "nein",
-    "faux",
-    "non",
-    "falso",
-    "✗",
-}
+_TRUE = frozenset(("true", "t", "yes", "y", "1", "correct", "c", "pass", "wahr", "ja", "vrai", "oui", "verdadero", "✓"))
+_FALSE = frozenset(("false", "f", "no", "n", "0", "incorrect", "wrong", "i", "fail", "✗"))
+_FALSE |= {"falsch", "nein", "faux", "non", "falso"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 _WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")
@@ -72,6 +58,12 @@ def whole(value: Any, decimal_comma: bool = False) -> int:
     raise InputError(f"{written[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k")
 
 
+def sample(value: Any) -> int:
+    """A sample's number. One that has a name instead gets a number that stands for it."""
+    written = text(value)
+    return int(written) if re.fullmatch(r"\d{1,18}", written) else derive_seed(written) >> 33
+
+
 def number(value: Any) -> float:
     """0.25, 0,25 and 25%."""
     written = re.sub(r"\s", "", text(value))
@@ -82,6 +74,17 @@ def number(value: Any) -> float:
     if not math.isfinite(parsed):
         raise InputError(f"{written[:40]!r} is not a number")
     return parsed
+
+
+def measure(value: Any, decimal_comma: bool = False) -> float:
+    """A number with no upper bound, in which a comma may therefore group thousands."""
+    written = text(value)
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written) and not decimal_comma:
+        raise InputError(
+            f"{written!r} could be {written.replace(',', '.')} or {written.replace(',', '')}. Write one of those"
+        )
+    grouped = re.fullmatch(r"[1-9]\d{0,2}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})", written)
+    return number(written.replace(",", "") if grouped else written)
 
 
 def share(value: Any) -> float:

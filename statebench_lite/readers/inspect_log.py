@@ -1,85 +1,114 @@
 """Inspect logs, as .eval or .json. Reading them does not need Inspect."""
 
-import io
 import json
-import struct
-import zipfile
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from string import ascii_uppercase
-from typing import IO
+from typing import Any
 
-import zstandard
-
+from statebench_lite import vendors
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
-from statebench_lite.readers.items import stated_values
+from statebench_lite.readers.scores import Scores
 from statebench_lite.readers.source import Entry, Source
-from statebench_lite.records import STOP_STATUSES, Reply, Row
+from statebench_lite.readers.upstream_items import stated_values
+from statebench_lite.records import Row, digest
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
 
 NAME = "Inspect"
-_ZSTANDARD = 93  # a ZIP method that zipfile cannot read before Python 3.14
 _HEADERS = ("header.json", "_journal/start.json")
-_VERDICTS = {"C": True, "I": False, "N": False, 1: True, 0: False}
+_SETTINGS = ("reasoning_effort", "reasoning_tokens", "effort", "temperature", "top_p", "top_k", "max_tokens")
 
 
 def recognises(source: Source) -> bool:
     if source.kind != "zip":
         return isinstance(source.first.get("eval"), dict) and "model" in source.first["eval"]
-    with source.open() as file:
-        return any(name in _HEADERS for name in _archive(file).namelist())
+    return next(_members(source, _HEADERS), None) is not None
 
 
-def _archive(file: IO[bytes]) -> zipfile.ZipFile:
+def _members(source: Source, prefixes: tuple[str, ...]) -> Iterator[Row]:
     try:
-        return zipfile.ZipFile(file)
-    except zipfile.BadZipFile:
-        raise InputError("the archive is damaged or cut off") from None
+        with source.open() as file, zipfile.ZipFile(file) as archive:
+            names = sorted(name for name in set(archive.namelist()) if name.endswith(".json"))
+            for name in (name for prefix in prefixes for name in names if name.startswith(prefix)):
+                if archive.getinfo(name).file_size > MAX_DOCUMENT_BYTES:
+                    raise InputError(f"{name} is larger than {MAX_DOCUMENT_BYTES >> 30} GB")
+                yield json.loads(archive.read(name))
+    except (zipfile.BadZipFile, ZstdError) as error:
+        raise InputError(f"the archive is damaged or cut off ({error})") from None
 
 
-def _member(file: IO[bytes], archive: zipfile.ZipFile, name: str) -> Row:
-    info = archive.getinfo(name)
-    if info.file_size > MAX_DOCUMENT_BYTES:
-        raise InputError(f"{name} is larger than {MAX_DOCUMENT_BYTES >> 30} GB")
-    try:
-        if info.compress_type != _ZSTANDARD:
-            return json.loads(archive.read(name))
-        file.seek(info.header_offset + 26)
-        file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)
-        frames = zstandard.ZstdDecompressor().stream_reader(file.read(info.compress_size), read_across_frames=True)
-        return json.loads(io.BufferedReader(frames).read(info.file_size))  # type: ignore[type-var]
-    except (zstandard.ZstdError, zipfile.BadZipFile, struct.error) as error:
-        raise InputError(f"{name} is damaged ({error})") from None
+def _samples(source: Source) -> Iterator[Row]:
+    if source.kind == "zip":
+        return _members(source, ("samples/",))
+    return iter(sorted(source.first.get("samples") or [], key=lambda x: f"{x['id']}_epoch_{x['epoch']}.json"))
+
+
+def _scores(sample: Row) -> Row:
+    """Each scorer's value, or each of its values."""
+    found = {}
+    for name, scored in (sample.get("scores") or {}).items():
+        value = scored.get("value")
+        found |= {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
+    return found
+
+
+def _variant(header: Row) -> Row:
+    run, plan = header["eval"], header.get("plan") or {}
+    config = (run.get("model_generate_config") or {}) | (plan.get("config") or {})
+    steps = [(step.get("solver"), step.get("params_passed")) for step in plan.get("steps") or []]
+    prompting = [step for step in steps if step[0] not in ("generate", "multiple_choice") or step[1]]
+    if config.get("system_message"):
+        prompting.append(("system", config["system_message"]))
+    facts = {name: config.get(name) for name in _SETTINGS} | {"revision": (run.get("model_args") or {}).get("revision")}
+    return facts | {"prompt": f"{prompting[0][0]}-{digest(prompting, size=6)}" if prompting else None}
 
 
 def read(source: Source) -> Iterator[Entry]:
-    if source.kind != "zip":
-        samples = sorted(source.first.get("samples") or [], key=lambda s: f"{s['id']}_epoch_{s['epoch']}.json")
-        yield from (_entry(source, source.first["eval"], sample) for sample in samples)
-        return
-    with source.open() as file:
-        archive = _archive(file)
-        names = sorted(set(archive.namelist()))
-        header = _member(file, archive, next(name for name in _HEADERS if name in names))
-        for name in names:
-            if name.startswith("samples/") and name.endswith(".json"):
-                yield _entry(source, header["eval"], _member(file, archive, name))
+    header = next(_members(source, _HEADERS)) if source.kind == "zip" else source.first
+    scores = Scores(source, "scorer", "--column correct", source.options.columns.get("correct"))
+    for sample in _samples(source):
+        for name, score in _scores(sample).items():
+            scores.see(name, score)
+    scores.settle()
+    variant = _variant(header)
+    for sample in _samples(source):
+        source.place = f", sample {sample['id']}"
+        entry, output = _entry(source, header["eval"], sample), _attached(sample.get("output") or {}, sample)
+        if sample.get("error") or not output.get("choices"):
+            replies = [
+                vendors.failure((sample.get("error") or {}).get("message") or output.get("error") or "no output")
+            ]
+        else:
+            replies = vendors.inspect_replies(output)
+            if output.get("completion"):  # a solver may have set it apart from the message
+                replies[0].response = replies[0].response and output["completion"]
+            replies[0].their_correct = scores.verdict(_scores(sample).get(scores.name or ""))
+        for number, reply in enumerate(replies, (sample["epoch"] - 1) * len(replies) + 1):
+            reply.mode = "choice" if "choices" in entry.described else ""
+            yield replace(entry, reply=reply, variant=variant, columns={"sample": number})
+
+
+def _attached(value: Any, sample: Row) -> Any:
+    """The value with each long text, which Inspect keeps apart, put back."""
+    if isinstance(value, dict):
+        return {key: _attached(part, sample) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_attached(part, sample) for part in value]
+    if isinstance(value, str) and value.startswith("attachment://"):
+        return (sample.get("attachments") or {}).get(value.removeprefix("attachment://"), value)
+    return value
 
 
 def _entry(source: Source, run: Row, sample: Row) -> Entry:
-    source.place = f", sample {sample['id']}"
-    output, metadata = sample.get("output") or {}, sample.get("metadata") or {}
-    usage, target = output.get("usage") or {}, sample.get("target")
-    reply = Reply.from_row({name: usage.get(name) for name in ("input_tokens", "output_tokens", "reasoning_tokens")})
-    if sample.get("error") or not output.get("choices"):
-        reply.reply_status, reply.error = "error", (sample.get("error") or {}).get("message", "no output")
-    else:
-        content = output.get("completion", output["choices"][0]["message"]["content"])
-        text = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
-        reply.response = (sample.get("attachments") or {}).get(text.removeprefix("attachment://"), text)
-        reply.reply_status = STOP_STATUSES.get(output["choices"][0].get("stop_reason"), "ok")
-    score = next((scored.get("value") for scored in (sample.get("scores") or {}).values()), None)
-    reply.their_correct = _VERDICTS.get(score) if isinstance(score, str | int | float) else None
-
-    entry = Entry(run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"]), reply=reply)
+    metadata, target = sample.get("metadata") or {}, sample.get("target")
+    entry = Entry(run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"]))
     entry.described = {"format": metadata.get("formatter") or metadata.get("format")}
     entry.described["extra"] = json.dumps({"epoch": sample["epoch"]})
     entry.fallback = {
@@ -87,9 +116,10 @@ def _entry(source: Source, run: Row, sample: Row) -> Entry:
         "length": metadata.get("length") or metadata.get("num_extra_assignments"),
         "num_variables": metadata.get("num_variables"),
     }
+    if isinstance(target, list) and len(target) == 1:
+        (target,) = target
     if sample.get("choices") and target in list(ascii_uppercase):
-        reply.mode = "choice"
         entry.described |= {"choices": sample["choices"], "correct_choice_index": ascii_uppercase.index(str(target))}
     elif isinstance(target, str):
-        entry.fallback |= stated_values(target)
+        entry.fallback |= stated_values(target) or ({"answer": [target]} if source.options.match else {})
     return entry

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from statebench_lite.errors import InputError
 from statebench_lite.readers.source import Entry, Source, read_json
-from statebench_lite.records import ARCHITECTURES, MEASURE_COLUMNS, Reply, Row, trained_name
+from statebench_lite.records import ARCHITECTURES, Reply, Row, digest, trained_name
+from statebench_lite.suites import measure_columns
 
 NAME = "olmo-eval"
 _ARCHITECTURES = {"hybrid": "hybrid-pm", "hybrid-sdp": "hybrid-plus", "gdn-full": "gdn-pm", "gdn-sdp": "gdn-plus"}
@@ -19,6 +20,7 @@ _TRAINING_SETS = {
     "periodic--sens-curriculum": "periodic-curriculum",
     "periodic--sens-shuffled": "periodic-shuffled",
 }
+_JOB_ID = re.compile("[0-9A-Z]{26}")
 _CHECKPOINT = re.compile(r"/(\d+(?:\.\d+)?[MB])/([^/]+)/[^/]+?--([^/]+)/Cx\d+/")
 
 
@@ -46,7 +48,8 @@ def _documents(path: Path, stamp: int) -> dict[str, Row]:
     source = Source(path)
     with source.located():
         docs = (row.get("doc", row) for row in source.records())
-        return {doc["id"]: {name: doc[name] for name in MEASURE_COLUMNS if name in doc} for doc in docs}
+        measures = measure_columns()
+        return {doc["id"]: {name: doc[name] for name in measures if name in doc} for doc in docs}
 
 
 def read(source: Source) -> Iterator[Entry]:
@@ -63,12 +66,19 @@ def read(source: Source) -> Iterator[Entry]:
     if _superseded(main, model, name):
         source.notes.append("passed over, because its job failed or a newer job repeats it")
         return
-    columns = {}
+    if _JOB_ID.fullmatch(main.parent.name):  # the store then prefers a newer job, in whatever group or load
+        source.job = digest(model, name.removesuffix("_10pct")), main.parent.name
+    columns: Row = {}
+    variant = {"revision": metrics["config"]["provider"].get("revision")}
     if checkpoint := _CHECKPOINT.search(model):
         size, key, trained_on = checkpoint.groups()
         architecture = f"{ARCHITECTURES.get(_ARCHITECTURES.get(key, key), key)} {size}"
         columns = {"architecture": architecture, "trained_on": _TRAINING_SETS.get(trained_on, trained_on)}
+        run = model[checkpoint.start() :]
+        budget, seed, step = (re.search(rf"/{word}(\d+)", run) for word in ("Cx", "init_seed", "step"))
+        variant |= {"checkpoint": step and step[1], "budget": budget and f"Cx{budget[1]}"}
         model = trained_name(**columns)
+        columns["sample"] = seed and int(seed[1])
     sidecars = [*(main / "requests" / path.parent.name).glob(f"{glob.escape(name)}_{task_hash}-requests.jsonl*")]
     sidecars += (main.parent.parent.parent / "doc_metadata").glob(
         f"*__{glob.escape(data['subset'])}__{data['split']}__*"
@@ -89,4 +99,4 @@ def read(source: Source) -> Iterator[Entry]:
         described |= {"suite": "traces", "format": format, "family": family, "correct_choice_index": row["label"]}
         described |= {"choices": [output["text"].strip() for output in outputs]}
         described["extra"] = json.dumps({"tier": data["split"].removeprefix("test__")})
-        yield Entry(model, row["native_id"], described=described, reply=reply, columns=columns)
+        yield Entry(model, row["native_id"], described=described, reply=reply, variant=variant, columns=columns)

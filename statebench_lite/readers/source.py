@@ -1,6 +1,5 @@
 """A user's file, opened whatever its compression or encoding, and the entries that readers make of it."""
 
-import codecs
 import gzip
 import io
 import json
@@ -10,18 +9,32 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, MAX_FILE_BYTES, MAX_NESTING, InputError
 from statebench_lite.records import Item, Reply, Row
 
+if TYPE_CHECKING:
+    import polars as pl
+    import pyarrow as pa
+
 _BLOCK = 2**20
-_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user has said about how to read a file."""
+
+    columns: dict[str, str] = field(default_factory=dict)  # ours -> the file's
+    values: dict[str, str] = field(default_factory=dict)  # from --set
+    match: str | None = None
+    encoding: str | None = None
 
 
 @dataclass
 class Entry:
-    """One row of a file: an item, a reply to one, or the counts of a cell."""
+    """One row of a file: an item, or a reply to one."""
 
     model: str | None = None
     key: str | None = None  # an item_id or example_id to look up
@@ -29,18 +42,34 @@ class Entry:
     described: Row = field(default_factory=dict)  # what the file says about the item, under our column names
     fallback: Row = field(default_factory=dict)  # the same, but used only if the item is not found
     reply: Reply | None = None
-    count: Row | None = None
+    variant: Row = field(default_factory=dict)  # the facts that make one
     columns: Row = field(default_factory=dict)  # further columns of `results`
+
+
+@dataclass
+class Batch:
+    """Many rows at once, in the store's columns, with `place`, `key`, and `fallback_` before an `Entry.fallback`."""
+
+    table: str
+    rows: "pl.DataFrame"
+    items: list[Item] = field(default_factory=list)  # those that the file spells out; their rows' `key` is their id
 
 
 class Source:
     """`place` follows the reading, so that any error can say where it happened."""
 
-    def __init__(self, path: Path, columns: dict[str, str] | None = None) -> None:
-        self.path, self.columns, self.place = path, columns or {}, ""
-        self.notes: list[str] = []  # for the report of the load
+    def __init__(self, path: Path, options: Options | None = None) -> None:
+        self.path, self.options, self.place = path, options or Options(), ""
         self.name = path.name.removesuffix(".gz")
         self.suffix = Path(self.name).suffix.lower()
+        # For the report of the load:
+        self.reading: list[str] = []  # how the file was understood
+        self.notes: list[str] = []
+        self.warnings: list[str] = []  # each names the option that settles it
+        self.their_warnings: list[str] = []  # these hold only if the file's verdicts are used
+        self.own_warnings: list[str] = []  # and these only if we grade against the file's answers
+        self.if_ungraded: str | None = None  # a refusal that applies if we cannot grade the replies ourselves
+        self.job: tuple[str, str] | None = None
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -57,6 +86,8 @@ class Source:
             cause = f"the field {error} is missing"
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             cause = f"the compressed data is damaged or cut off ({error})"
+        except UnicodeError:
+            cause = f"it is not all {self.encoding} text. Save it as UTF-8, or name its encoding with --encoding"
         except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
             cause = f"unexpected content ({error})"
         else:
@@ -77,28 +108,25 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        for mark, name in _BOMS:
-            if self.head.startswith(mark):
-                return name
-        if self.head.count(0) > len(self.head) / 3:
-            return "utf-16-be" if self.head[0] == 0 else "utf-16-le"
-        decoder, has_accents = codecs.getincrementaldecoder("utf-8")(), False
-        with self.open() as file:
-            while block := file.read(_BLOCK):
-                try:
-                    has_accents |= not decoder.decode(block).isascii()
-                except UnicodeDecodeError as error:
-                    if has_accents or not error.object[: error.start].isascii():
-                        raise InputError("it mixes UTF-8 with another encoding. Save it as UTF-8") from None
-                    return "cp1252"
-        return "utf-8-sig"
+        if self.options.encoding:
+            return self.options.encoding
+        with self.open() as file:  # plain ASCII tells nothing, so the sample is the first block with anything else
+            blocks = iter(lambda: file.read(_BLOCK) + (b"" if b"\0" in self.head else file.readline(_BLOCK)), b"")
+            sample = next((block for block in blocks if not block.isascii() or b"\0" in block[:64]), b"")
+        as_utf8 = sample.decode(errors="ignore")
+        if b"\0" not in sample[:64] and (not sample or not as_utf8.isascii()):
+            return "utf-8-sig"
+        from charset_normalizer import from_bytes
+
+        found = from_bytes(sample, cp_isolation=_ENCODINGS if b"\0" in sample else ["cp1252"], threshold=1).best()
+        return found.encoding if found else "utf-8-sig"
 
     def lines(self) -> Iterator[str]:
         with io.TextIOWrapper(self.open(), self.encoding, newline="") as file:
             while line := file.readline(MAX_DOCUMENT_BYTES):
                 if len(line) == MAX_DOCUMENT_BYTES:
                     raise InputError(f"a line is longer than {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL")
-                yield line
+                yield line.removeprefix("\ufeff")
 
     @cached_property
     def kind(self) -> str:
@@ -123,22 +151,23 @@ class Source:
             yield record
         self.place = ""
 
-    def _parquet_rows(self) -> Iterator[Row]:
+    def parquet_batches(self, most_rows: int) -> Iterator["pa.RecordBatch"]:
         import pyarrow.parquet as pq
 
         with self.open() as file:
             try:
-                parquet, number = pq.ParquetFile(file), 0
+                parquet = pq.ParquetFile(file)
                 size = sum(parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups))
-                batch_size = min(1000, 1 + 8 * _BLOCK * parquet.metadata.num_rows // max(size, 1))
+                batch_size = min(most_rows, 1 + 8 * _BLOCK * parquet.metadata.num_rows // max(size, 1))
                 for group in range(parquet.num_row_groups):
-                    for batch in parquet.iter_batches(batch_size, [group]):
-                        for row in batch.to_pylist():
-                            number += 1
-                            self.place = f", row {number}"
-                            yield row
+                    yield from parquet.iter_batches(batch_size, [group])
             except (OSError, ValueError) as error:
                 raise InputError(f"the Parquet file is damaged or cut off ({error})") from None
+
+    def _parquet_rows(self) -> Iterator[Row]:
+        for number, row in enumerate((row for batch in self.parquet_batches(1000) for row in batch.to_pylist()), 1):
+            self.place = f", row {number}"
+            yield row
 
     def _json_values(self) -> Iterator[Any]:
         """JSON lines are streamed. Anything else is one document: an object, or a list of them."""
@@ -170,7 +199,7 @@ class Source:
             raise InputError(f"not valid JSON: {error.msg} near line {number + error.lineno - 1}") from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> list[Row] | None:
     """A small file that goes with the one being read, or None if it is not there."""
     for candidate in (path, path.with_name(path.name + ".gz")):
         if candidate.is_file():

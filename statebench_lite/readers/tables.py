@@ -1,294 +1,389 @@
-"""Plain tables in CSV, TSV, xlsx, Parquet, JSON or JSONL, with one row an answer or one row a cell."""
+"""Plain tables, with one row an answer, one row a cell of counts, or one column for each length.
 
-import csv
+A column is parsed by its distinct values, so the work in Python does not grow with the number of rows.
+"""
+
 import json
 import re
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError, check_choice, unknown
-from statebench_lite.readers import cells
-from statebench_lite.readers.items import item_of, stated_values
-from statebench_lite.readers.source import Entry, Source
-from statebench_lite.records import MEASURE_COLUMNS, STATUSES, STOP_STATUSES, Reply, Row
+import polars as pl
+
+from statebench_lite import vendors
+from statebench_lite.errors import InputError, unknown
+from statebench_lite.readers import cells, headers
+from statebench_lite.readers.grids import LINE, Grid, grids
+from statebench_lite.readers.source import Batch, Source
+from statebench_lite.readers.upstream_items import item_of, stated_values
+from statebench_lite.records import STATUSES, Reply, Row
+from statebench_lite.suites import measure_columns
+from statebench_lite.variants import VARIANT_HEADERS
 
 NAME = "table"
-# Our column, then other headers that mean it. Our own name wins where a table has both.
-_HEADERS = {
-    "model": ("model_name", "model_id"),
-    "item_id": ("id", "custom_id"),
-    "example_id": ("native_id",),
-    "source_id": ("source_example_id",),
-    "suite": ("benchmark",),
-    "family": ("complexity", "task"),
-    "format": ("formatter",),
-    "length": ("num_extra_assignments", "extra_assignments", "context_length", "steps", "events"),
-    "response": ("reply", "output", "output_text", "model_output", "raw_response"),
-    "answer": ("target", "gold"),
-    "correct": ("is_correct", "n_correct", "num_correct"),
-    "n": ("total", "n_total", "num_samples"),
-    "accuracy": ("acc", "percent_correct"),
-    "status": ("finish_reason", "stop_reason"),
-    "error": ("error_message",),
-    **dict.fromkeys(("chance", "num_choices", "mode", "architecture", "trained_on"), ()),
-    **dict.fromkeys(("input_tokens", "output_tokens", "reasoning_tokens"), ()),
-    **{
-        name: ()
-        for name, kind in MEASURE_COLUMNS.items()
-        if "[" not in kind and name not in ("example_id", "source_example_id", "extra")
-    },
+_WHOLE = ("length", "n", "num_choices", "input_tokens", "output_tokens", "reasoning_tokens", "lost_at")
+_SHARES = ("chance", "filler_proportion", "sensitivity_coverage")
+_IDS = ("item_id", "example_id")
+_SETTING = re.compile(
+    "prompt|config|setting|setup|effort|version|shot|condition|method|strategy|think|quant|^top_|^step$"
+)
+_MOST_SETTINGS = 12
+_WARNINGS = {
+    "failed": "{count:,} rows state a verdict although their request failed, and the verdict counts. "
+    "Use --set failed=left-out to leave them out, or --set failed=counted",
+    "small percentages": "column {header!r} is read as percentages, but none is above 1. "
+    "Use --set scale=share if 0.85 means 85%, or --set scale=percent",
+    "answers": "column {header!r} stands beside ids and verdicts, so each row is read as one answer, not as counts. "
+    "Use --column n={header} for counts, or --column num_variables={header}",
+    "counts": "rows have ids, but column {header!r} makes them counts. "
+    "Use --column n={header} if they are, or map it to what it is, as in --column num_variables={header}",
+    "truth": "column {header!r} is taken as the right answer, though another could be. Choose with --column answer=HEADER",
+    "setting": "rows that differ in column {header!r} are pooled. "
+    "Use --column variant={header} to keep them apart, or --column sample={header} if they are repeats",
 }
-_OURS = {other: name for name, others in _HEADERS.items() for other in (name, *others)}
-_WHOLE = {"length", "n", "num_choices", "input_tokens", "output_tokens", "reasoning_tokens"}
-_DELIMITERS = ",;\t|"
-_TITLE_ROWS = 50
-_STATUS_WORDS = STOP_STATUSES | {"failed": "error"}
-_STATUS_WORDS |= dict.fromkeys(("completed", "success", "stop", "end_turn", "stop_sequence", "eos", "tool_calls"), "ok")
-
-
-def recognises(source: Source) -> bool:
-    return source.kind != "zip" or source.suffix != ".eval"
-
-
-def _plain(header: Any) -> str:
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(header or "")).lower()).strip("_")
-
-
-@lru_cache(64)
-def _mapping(headers: tuple[str, ...], overrides: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    """Our column -> the table's header."""
-    mapped = {}
-    for ours, theirs in overrides:
-        check_choice("column", ours, _HEADERS)
-        found = [header for header in headers if header == theirs] or [
-            h for h in headers if _plain(h) == _plain(theirs)
-        ]
-        if not found:
-            raise InputError(
-                f"--column {ours}={theirs}: there is no such header. There are: {', '.join(headers)[:300]}"
-            )
-        mapped[ours] = found[0]
-    free = [header for header in headers if header not in mapped.values()]
-    for ours in _HEADERS.keys() - mapped.keys():
-        found = [header for header in free if _plain(header) == ours]
-        found = found or [header for header in free if _OURS.get(_plain(header)) == ours]
-        if len(found) > 1:
-            raise InputError(f"both {found[0]!r} and {found[1]!r} could be {ours}. Choose with --column {ours}=HEADER")
-        mapped |= {ours: found[0]} if found else {}
-    if "example_id" in mapped and _plain(mapped.get("item_id")) == "id":
-        del mapped["item_id"]
-    if "n" in mapped and "%" in mapped.get("correct", ""):
-        mapped["accuracy"] = mapped.pop("correct")
-    if "n" not in mapped or "correct" in mapped:
-        mapped.pop("accuracy", None)
-    if "n" in mapped:  # among counts, it would be a standard error
-        mapped.pop("error", None)
-    return mapped
-
-
-def _score(row: Iterable[Any], source: Source) -> int:
-    """How many of a row's cells look like headers."""
-    named = {_plain(header) for header in source.columns.values()}
-    return len({name for name in (_plain(str(cell)[:100]) for cell in row if cell) if name in _OURS or name in named})
-
-
-def _grid_records(rows: Iterator[tuple[int, list[Any]]], source: Source, sheet: str = "") -> Iterator[Row]:
-    """The rows under the header, which may have a title above it."""
-    top = list(islice(rows, _TITLE_ROWS))
-    start = max(range(len(top)), key=lambda index: _score(top[index][1], source), default=0)
-    if not top or _score(top[start][1], source) < 2:
-        return
-    headers = [cells.text(cell or "").lstrip("\ufeff") or f"column {i + 1}" for i, cell in enumerate(top[start][1])]
-    width = max(i + 1 for i, cell in enumerate(top[start][1]) if cell)
-    if repeated := [header for header in headers if headers.count(header) > 1]:
-        raise InputError(f"the header {repeated[0]!r} appears twice")
-    for number, row in chain(top[start + 1 :], rows):
-        source.place = f"{sheet}, row {number}"
-        filled = [i for i, cell in enumerate(row) if cell is not None and str(cell).strip()]
-        if not filled or [str(cell).strip().lstrip("\ufeff") for cell in row[:width]] == headers[:width]:
-            continue
-        if filled[-1] >= width or (len(row) < width and not sheet):
-            hint = " Put quotes around text or numbers that hold the separator" * (len(row) > width and not sheet)
-            raise InputError(f"it has {len(row)} cells, and the header has {width}.{hint}")
-        yield dict(zip(headers[:width], [*row, *[None] * width], strict=False))
-
-
-def _csv_rows(source: Source, delimiter: str) -> Iterator[tuple[int, list[Any]]]:
-    csv.field_size_limit(MAX_DOCUMENT_BYTES)
-    reader, number = csv.reader(source.lines(), delimiter=delimiter, skipinitialspace=True, strict=True), 0
-    try:
-        for row in reader:
-            yield number + 1, row
-            number = reader.line_num
-    except csv.Error as error:
-        source.place = f", row {number + 1}"
-        raise InputError(f"a quotation mark is unclosed or misplaced ({error})") from None
-
-
-def _delimiter(source: Source) -> str:
-    top = [line[:10_000] for line in islice(source.lines(), _TITLE_ROWS)]
-    return max(_DELIMITERS, key=lambda mark: max((_score(line.split(mark), source) for line in top), default=0))
-
-
-def _sheet_records(source: Source) -> Iterator[Row]:
-    import openpyxl
-
-    with source.open() as file:
-        try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except (zipfile.BadZipFile, KeyError, OSError):
-            raise InputError(
-                "this archive is not a workbook or an Inspect log. Unpack it and load the folder"
-            ) from None
-        found = {}
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs state them wrongly
-            rows = enumerate(map(list, sheet.iter_rows(values_only=True)), 1)
-            records = _grid_records(rows, source, f", sheet {sheet.title}")
-            if first := next(records, None):
-                found[sheet.title] = source.place, chain([first], records)
-        for title, (source.place, remaining) in found.items():
-            yield from (({"sheet": title} if len(found) > 1 else {}) | record for record in remaining)
-
-
-def _json_records(source: Source) -> Iterator[Row]:
-    for record in source.records():
-        wrapped = [
-            value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
-        if len(wrapped) == 1 and _score(record, source) < 2:  # {"model": "m", "results": [...]}
-            shared = {
-                key: value for key, value in record.items() if _OURS.get(_plain(key)) in ("model", "suite", "format")
-            }
-            for number, row in enumerate(wrapped[0], 1):
-                source.place = f", row {number}"
-                yield shared | row
-        else:
-            yield record
+_NOTES = {"missing": "{count:,} rows have no value in column {header!r}, and are left out"}
 
 
 class NotATableError(InputError):
     """The file has none of the columns that we look for. In a folder, such a file is passed over."""
 
 
-def read(source: Source) -> Iterator[Entry]:
-    delimiter = _delimiter(source) if source.kind == "text" else ""
-    if delimiter:
-        records = _grid_records(_csv_rows(source, delimiter), source)
-    else:
-        records = _sheet_records(source) if source.kind == "zip" else _json_records(source)
-    first = next(records, None)
-    if first is None or _score(first, source) < 2:
-        raise NotATableError(
-            "found no rows under headers that we know. A table needs item_id or example_id with response; or model, "
-            "family, length and correct (with n, for counts). Map other headers with --column OURS=THEIRS"
+def recognises(source: Source) -> bool:
+    return source.kind != "zip" or source.suffix != ".eval"
+
+
+def read(source: Source) -> Iterator[Batch]:
+    tally: Counter[tuple[str, str]] = Counter()  # a kind of doubt and its header -> rows
+    found = False
+    for grid in grids(source):
+        table = _Table(source, grid, tally)
+        if not found:
+            table.check_shape()
+        found = True
+        yield table.counts() if "n" in table.mapping else table.answers()
+        source.place = f", sheet {grid.sheet}" if grid.sheet else ""
+    if not found:
+        raise NotATableError(_NO_TABLE)
+    for (kind, header), count in (+tally).items():
+        told = source.notes if kind in _NOTES else source.own_warnings if kind == "truth" else source.warnings
+        told.append((_NOTES | _WARNINGS)[kind].format(header=header, count=count))
+
+
+_NO_TABLE = (
+    "found no rows under headers that we know. A table needs item_id or example_id with response; or model, "
+    "family, length and correct (with n, for counts). Map other headers with --column OURS=THEIRS"
+)
+
+
+class _Table:
+    def __init__(self, source: Source, grid: Grid, tally: Counter[tuple[str, str]]) -> None:
+        self.source, self.grid, self.tally, self.given = source, grid, tally, source.options.values
+        self.cells = grid.cells
+        self.mapping = headers.mapping(self._headers(), source.options.columns)
+        self.wide = not {"length", "correct", "accuracy", "response"} & self.mapping.keys() and self._unpivot()
+        for name in self.given.keys() & {"n", "length", "family", "num_choices"} - self.mapping.keys():
+            if name == "n" or not self.mapping.keys() & set(_IDS):
+                self.mapping[name] = f"--set {name}"
+                self.cells = self.cells.with_columns(pl.lit(self.given[name]).alias(self.mapping[name]))
+        self._tell_counts_from_answers()
+
+    def _headers(self) -> list[str]:
+        return [header for header in self.cells.columns if header != LINE]
+
+    def _unpivot(self) -> bool:
+        if lengths := list(filter(headers.is_length, self._headers())):
+            self.mapping |= {"length": "the headers", "accuracy": "of each length"}
+            others = [header for header in self.cells.columns if header not in lengths]
+            self.cells = self.cells.unpivot(
+                lengths, index=others, variable_name="the headers", value_name="of each length"
+            )
+        return bool(lengths)
+
+    def _tell_counts_from_answers(self) -> None:
+        mapping = self.mapping
+        if "n" in mapping and "%" in mapping.get("correct", ""):
+            mapping["accuracy"] = mapping.pop("correct")
+        if "n" in mapping and "n" not in self.source.options.columns and mapping.keys() & {*_IDS, "response"}:
+            verdicts = self.cells[mapping["correct"]].unique() if "correct" in mapping else []
+            one_each = "accuracy" not in mapping and all(cells.is_missing(x) or _is_verdict(x) for x in verdicts)
+            self.tally["answers" if one_each else "counts", mapping["n"]] += 1
+            if one_each:
+                del mapping["n"]
+        if "correct" in mapping or ("n" not in mapping and "response" in mapping):
+            mapping.pop("accuracy", None)
+        if "n" in mapping:  # among counts, it would be a standard error
+            mapping.pop("error", None)
+
+    def check_shape(self) -> None:
+        if headers.recognised(self.grid.cells.columns, self.source.options) < 2:
+            raise NotATableError(_NO_TABLE)
+        if "accuracy" in self.mapping and "n" not in self.mapping:
+            raise NotATableError(
+                "there is no column 'n', and an accuracy means little without the number of answers behind it. "
+                "Give it with --set n=100, or map its header with --column n=HEADER"
+            )
+        if not {"correct", "accuracy", "response", "status"} & self.mapping.keys():
+            raise NotATableError(
+                "there is no column 'correct' or 'response'. Map another header with --column correct=HEADER"
+            )
+        kind = (
+            "a column a length" if self.wide else "a row a cell of counts" if "n" in self.mapping else "a row an answer"
         )
-    overrides = tuple(source.columns.items())
-    if not {"correct", "accuracy", "response", "status"} & _mapping(tuple(first), overrides).keys():
-        raise NotATableError(
-            "there is no column 'correct' or 'response'. Map another header with --column correct=HEADER"
+        renamed = [
+            f"{x} as {name}" for name, x in self.mapping.items() if headers.plain(x) != name and x in self.grid.cells
+        ]
+        self.source.reading += [kind, *renamed]
+
+    def _refuse(self, rows: pl.DataFrame, cause: str) -> InputError:
+        """The error for the first of `rows`."""
+        self.source.place = f"{f', sheet {self.grid.sheet}' if self.grid.sheet else ''}, row {rows[LINE][0]}"
+        return InputError(cause)
+
+    def _column(self, name: str, parse: Callable[[str], Any], kind: Any) -> pl.Series:
+        header = self.mapping[name]
+        parsed = {}
+        for text in self.cells[header].unique(maintain_order=True):
+            try:
+                parsed[text] = None if cells.is_missing(text) else parse(text)
+            except InputError as error:
+                raise self._refuse(
+                    self.cells.filter(self.cells[header] == text), f"column {header!r}: {error}"
+                ) from None
+        return self.cells[header].replace_strict(parsed, return_dtype=kind).alias(name)
+
+    def _parsed(self, **special: tuple[Callable[[str], Any], Any]) -> pl.DataFrame:
+        """Every mapped column under our name and in our type, with `place` and `extra`."""
+        whole = partial(cells.whole, decimal_comma=self.grid.decimal_comma)
+        measure = partial(cells.measure, decimal_comma=self.grid.decimal_comma)
+        by_type: Row = {
+            "BIGINT": (whole, pl.Int64),
+            "DOUBLE": (measure, pl.Float64),
+            "BOOLEAN": (cells.boolean, pl.Boolean),
+        }
+        parsers: Row = {name: by_type[kind] for name, kind in measure_columns().items() if kind in by_type}
+        parsers |= dict.fromkeys(_WHOLE, by_type["BIGINT"]) | dict.fromkeys(_SHARES, (cells.share, pl.Float64))
+        parsers |= dict.fromkeys(VARIANT_HEADERS, (_setting, pl.String))
+        parsers |= {"mode": (_mode, pl.String), "sample": (cells.sample, pl.Int64), **special}
+        columns = [
+            self._column(name, *parsers[name]) if name in parsers else self.cells[header].replace("", None).alias(name)
+            for name, header in self.mapping.items()
+        ]
+        rows = pl.DataFrame([self.cells[LINE], *columns]).with_columns(extra=self._extra())
+        if "num_choices" in rows.columns:
+            guessed = 1 / pl.col("num_choices").replace(0, None)
+            rows = rows.with_columns(chance=pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed)
+        sheet = f", sheet {self.grid.sheet}" if self.grid.sheet else ""
+        rows = rows.rename({name: f"variant_{name}" for name in VARIANT_HEADERS if name in rows.columns})
+        return rows.with_columns(place=pl.lit(f"{sheet}, row ") + pl.col(LINE).cast(pl.String))
+
+    def _extra(self) -> pl.Series:
+        taken = [header for name, header in self.mapping.items() if name not in headers.KEPT_IN_EXTRA]
+        others = sorted(header for header in self._headers() if header not in taken)
+        if not others or self.grid.records:
+            return pl.repeat(None, self.cells.height, dtype=pl.String, eager=True)
+        for header in set(others) - set(self.mapping.values()):
+            values = self.cells[header].unique()
+            if _SETTING.search(headers.plain(header)) and 1 < len(values) <= min(_MOST_SETTINGS, self.cells.height / 2):
+                self.tally["setting", header] += max(map(len, values)) <= 100 and "token" not in header
+        shared = Counter(map(headers.plain, others))  # two headers with one plain name keep their own spellings
+        keys = {header: headers.plain(header) if shared[headers.plain(header)] == 1 else header for header in others}
+        pairs = [
+            pl.when(self.cells[header] != "").then(
+                pl.lit(f"{json.dumps(key, ensure_ascii=False)}: ")
+                + pl.struct(self.cells[header].alias("x")).struct.json_encode().str.slice(5).str.strip_suffix("}")
+            )
+            for header, key in keys.items()
+        ]
+        joined = pl.concat_str(pairs, separator=", ", ignore_nulls=True).replace("", None)
+        return self.cells.select(pl.lit("{") + joined + pl.lit("}")).to_series()
+
+    def _require(self, rows: pl.DataFrame, *names: str) -> None:
+        for name in names if rows.height else ():
+            if name not in self.mapping:
+                ways = f"If it has another header, add --column {name}=HEADER. Or give it with --set {name}=VALUE"
+                raise self._refuse(rows, f"there is no column {name!r}. {ways}")
+            if (empty := rows.filter(pl.col(name).is_null())).height and name not in self.given:
+                raise self._refuse(empty, f"column {self.mapping[name]!r} is empty")
+
+    def _scale(self) -> str:
+        """Whether a bare number among the accuracies is a share, a percentage or a count."""
+        header = self.mapping["accuracy"]
+        if scale := self.given.get("scale"):
+            return scale
+        bare = self._column("accuracy", lambda text: None if "%" in text else cells.number(text), pl.Float64)
+        largest = max(bare.drop_nulls(), default=0)
+        if re.search("%|percent", header, re.I):
+            self.tally["small percentages", header] += 0 < largest <= 1
+            return "percent"
+        if largest <= 1:
+            return "share"
+        n = self._column("n", cells.whole, pl.Int64)
+        if self.wide and ((bare != bare.round()) | (bare > n)).any() | (n == 100).all():
+            return "percent"
+        above = self.cells.filter(bare > 1)
+        cause = (
+            f"{above[header][0]!r} is not between 0 and 1. Say what it is with --set scale=percent or --set scale=count"
         )
-    for record in chain([first], records):
-        yield _entry(record, _mapping(tuple(record), overrides), delimiter == ";")
+        raise self._refuse(above, f"column {header!r}: {cause}")
 
-
-def _entry(record: Row, mapping: dict[str, str], decimal_comma: bool) -> Entry:
-    def whole(value: Any) -> int:
-        return cells.whole(value, decimal_comma)
-
-    by_type: dict[str, Callable[[Any], Any]] = {"BIGINT": whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean}
-    special = {"correct": whole if "n" in mapping else cells.boolean, "status": _status, "mode": _mode}
-    special |= dict.fromkeys(("chance", "filler_proportion", "sensitivity_coverage"), cells.share)
-    in_percent = re.search("%|percent", mapping.get("accuracy", ""), re.I)
-    special["accuracy"] = lambda value: cells.share(f"{cells.text(value).rstrip('%')}%" if in_percent else value)
-    row: Row = {}
-    for name, header in mapping.items():
-        value = record[header]
-        if name == "response" and isinstance(value, dict) and isinstance(value.get("content"), str):
-            value = value["content"]  # a chat message
-        elif name == "error":
-            value = None if not value or cells.is_missing(value) else _extra(value)
-        parse = special.get(name) or (whole if name in _WHOLE else by_type.get(MEASURE_COLUMNS.get(name, "")))
-        try:
-            if name in ("response", "answer"):
-                row[name] = (
-                    json.dumps(value) if isinstance(value, list | dict) else "" if value is None else cells.text(value)
-                )
-            elif value is not None and not (cells.is_missing(value) if parse else cells.text(value) == ""):
-                row[name] = (parse or cells.text)(value)
-        except InputError as error:
-            raise InputError(f"column {header!r}: {error}") from None
-
-    def require(*names: str) -> None:
-        for name in names:
-            if name not in row:
-                absent = f"there is no column {name!r}. If it has another header, add --column {name}=HEADER"
-                raise InputError(f"column {mapping[name]!r} is empty" if name in mapping else absent)
-
-    item = item_of(record) if "recipe" in record and isinstance(record.get("answer"), list) else None
-    if not item and (
-        others := {key: record[key] for key in record if key not in mapping.values() and record[key] not in (None, "")}
-    ):
-        row["extra"] = json.dumps(
-            {_plain(key): _extra(value) for key, value in sorted(others.items())}, ensure_ascii=False
+    def counts(self) -> Batch:
+        score = "accuracy" if "accuracy" in self.mapping else "correct"
+        if score == "accuracy" and (scale := self._scale()) == "count":
+            self.mapping["correct"], score = self.mapping.pop("accuracy"), "correct"
+        whole = partial(cells.whole, decimal_comma=self.grid.decimal_comma)
+        rows = self._parsed(
+            correct=(whole, pl.Int64),
+            accuracy=(lambda text: cells.share(f"{text.rstrip('%')}%" if scale == "percent" else text), pl.Float64),
         )
-    if choices := row.pop("num_choices", None):
-        row.setdefault("chance", 1 / choices)
-    entry = Entry(row.pop("model", None), row.pop("item_id", None) or row.get("example_id"), item, row)
-    if "n" in mapping:
-        require("family", "length", "n", "accuracy" if "accuracy" in mapping else "correct")
-        if "accuracy" in mapping:
-            row["correct"] = _count_from(row.pop("accuracy"), row["n"], mapping["accuracy"])
-        if not row["n"] or row["correct"] > row["n"]:
-            header = mapping.get("correct", mapping["n"])
-            raise InputError(f"column {header!r}: {row['correct']} correct out of {row['n']} is not possible")
-        entry.count = row
-        return entry
-    failure = row.pop("error", None)
-    never_answered = failure and _plain(failure) not in ("false", "no", "0") and not row.get("response")
-    status = row.pop("status", "error" if never_answered and ("response" in row or "correct" not in row) else "ok")
-    if not entry.key:
-        if "response" in row and "correct" not in mapping and not row.get("answer"):
-            require("example_id" if "example_id" in mapping else "item_id")
-        require("family", "length")
-    if "response" not in row and status == "ok":
-        require("correct")
-    response, answer = row.pop("response", None), row.pop("answer", "")
-    if answer and not entry.key:
-        row |= stated_values(answer) or {"answer": [answer]}
-    elif answer:
-        entry.fallback = stated_values(answer) or {"answer": [answer]}
-    tokens = {name: row.pop(name) for name in ("input_tokens", "output_tokens", "reasoning_tokens") if name in row}
-    verdict = row.pop("correct", None)
-    response = response or (None if verdict is not None else response)
-    entry.reply = Reply(row.pop("mode", ""), response=response, reply_status=status, their_correct=verdict, **tokens)
-    entry.reply.error = failure
-    entry.columns = {name: row.pop(name) for name in ("chance", "architecture", "trained_on") if name in row}
-    return entry
+        if score not in self.mapping:
+            self._require(rows, score)
+        header = self.mapping[score]
+        self.tally["missing", header] += rows[score].null_count()
+        rows = rows.drop_nulls(score)
+        self._require(rows, "family", "length", "n")
+        if score == "accuracy":
+            exact = pl.col("accuracy") * pl.col("n")
+            rows = rows.with_columns(correct=exact.round().cast(pl.Int64))
+            # More than rounding to whole percent explains:
+            if (odd := rows.filter((exact - pl.col("correct")).abs() > 0.00501 * pl.col("n"))).height:
+                cause = f"{odd['accuracy'][0]:.1%} of {odd['n'][0]} is not a whole number of answers"
+                raise self._refuse(odd, f"column {header!r}: {cause}")
+        if (odd := rows.filter((pl.col("n") == 0) | (pl.col("correct") > pl.col("n")))).height:
+            raise self._refuse(
+                odd, f"column {header!r}: {odd['correct'][0]} correct out of {odd['n'][0]} is not possible"
+            )
+        return Batch("counts", rows.drop(LINE))
+
+    def answers(self) -> Batch:
+        rows = self._parsed(correct=(cells.boolean, pl.Boolean), status=(_status, pl.String), error=(_error, pl.String))
+        absent = [name for name in (*_IDS, "response", "answer", "status", "error") if name not in rows.columns]
+        rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+        rows = rows.with_columns(
+            key=pl.coalesce(_IDS), their_correct="correct" if "correct" in self.mapping else pl.lit(None, pl.Boolean)
+        )
+        rows = self._with_status(self._with_messages(rows))
+        if "response" in self.mapping and "correct" not in self.mapping:
+            unanswerable = rows.filter(pl.col("key").is_null() & pl.col("answer").is_null())
+            self._require(unanswerable, "example_id" if "example_id" in self.mapping else "item_id")
+        self._require(rows.filter(pl.col("key").is_null()), "family", "length")
+        if "response" in self.mapping:  # an empty reply is still a reply, unless a verdict stands in for it
+            rows = rows.with_columns(
+                pl.col("response").fill_null(pl.when(pl.col("their_correct").is_null()).then(pl.lit("")))
+            )
+        elif "correct" not in self.mapping:
+            self._require(rows.filter(reply_status="ok"), "correct")
+        else:
+            unjudged = pl.col("their_correct").is_null() & (pl.col("reply_status") == "ok")
+            self.tally["missing", self.mapping["correct"]] += rows.filter(unjudged).height
+            rows = rows.with_columns(reply_status=pl.when(unjudged).then(pl.lit("error")).otherwise("reply_status"))
+        items = [item for record in self.grid.records if (item := item_of(record))]
+        rows = rows.drop("answer") if items else self._with_truth(rows)
+        return Batch("results", rows.drop(LINE, "item_id", "status", "correct", strict=False), items)
+
+    def _with_messages(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A reply that is a chat message or a vendor's whole response is read as such, not as text."""
+        wrapped = pl.col("response").str.contains(r'^\{.*"(content|choices|candidates)": ').fill_null(False)
+        found = {text: reply for text in rows.filter(wrapped)["response"].unique() if (reply := _message(text))}
+        if not found:
+            return rows
+        fields = {"response": "response", "reasoning": "reasoning", "status": "reply_status"}
+        fields |= {name: name for name in ("input_tokens", "output_tokens", "reasoning_tokens")}
+        columns = []
+        for name, field in fields.items():
+            values = {text: getattr(reply, field) for text, reply in found.items()}
+            own = pl.col("response").replace_strict(
+                values, default=None, return_dtype=pl.Int64 if "tokens" in name else pl.String
+            )
+            order = [own, name] if name == "response" else [name, own] if name in rows.columns else [own]
+            columns.append(pl.coalesce(order).alias(name))
+        return rows.with_columns(columns)
+
+    def _with_status(self, rows: pl.DataFrame) -> pl.DataFrame:
+        failures = {text: vendors.failure(text).reply_status for text in rows["error"].drop_nulls().unique()}
+        by_error = pl.col("error").replace_strict(failures, default=None, return_dtype=pl.String)
+        wrote, judged = pl.col("response").is_not_null(), pl.col("their_correct").is_not_null()
+        silent = ~wrote if "response" in self.mapping else ~judged
+        status = pl.coalesce("status", pl.when(silent).then(by_error), pl.lit("ok"))
+        status = pl.when(wrote & (status == "too_long")).then(pl.lit("truncated")).otherwise(status)
+        doubtful = judged & status.is_in(["error", "too_long"])
+        if "failed" not in self.given:
+            self.tally["failed", ""] += rows.filter(doubtful).height
+        counted = (
+            judged & (status == "failed")
+            if self.given.get("failed") == "left-out"
+            else doubtful | judged & (status == "failed")
+        )
+        return rows.with_columns(
+            reply_status=pl.when(counted).then(pl.lit("ok")).otherwise(status.replace("failed", "error"))
+        )
+
+    def _with_truth(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rivals = [x for x in self._headers() if headers.plain(x) in ("answer", "label", "reference", *headers.TRUTHS)]
+        rivals = [header for header in rivals if header not in self.mapping.values()]
+        if rivals and "answer" in self.mapping.keys() - self.source.options.columns.keys():
+            self.tally["truth", self.mapping["answer"]] += any(
+                (self.cells[header] != self.cells[self.mapping["answer"]]).any() for header in rivals
+            )
+        named = pl.col("answer").str.contains("?=", literal=True)
+        stated = {text: stated_values(text) or {"answer": [text]} for text in rows.filter(named)["answer"].unique()}
+        lists = {
+            name: pl.DataFrame(
+                {"answer": list(stated), f"fallback_{name}": [x.get(name) for x in stated.values()]},
+                {"answer": pl.String, f"fallback_{name}": pl.List(pl.String)},
+            )
+            for name in ("answer", "answer_names")
+        }
+        for frame in lists.values():
+            rows = rows.join(frame, "answer", "left", maintain_order="left")
+        bare = pl.when(pl.col("answer").is_not_null()).then(pl.concat_list("answer"))
+        return rows.with_columns(pl.coalesce("fallback_answer", bare)).drop("answer")
 
 
-def _count_from(accuracy: float, n: int, header: str) -> int:
-    correct = round(accuracy * n)
-    if abs(accuracy * n - correct) > 0.00501 * n:  # more than rounding to whole percent explains
-        raise InputError(f"column {header!r}: {accuracy:.1%} of {n} is not a whole number of answers")
-    return correct
+def _message(text: str) -> Reply | None:
+    try:
+        body = json.loads(text)
+        if "choices" in body or "candidates" in body:
+            (reply,) = vendors.replies(body)
+            return reply
+        if "content" in body and (isinstance(body["content"], str) or "role" in body):
+            return vendors.message_reply(body, body.get("stop_reason"), body.get("usage"))
+    except json.JSONDecodeError:
+        pass
+    return None
 
 
-def _extra(value: Any) -> str:
-    return json.dumps(value, default=str) if isinstance(value, list | dict) else cells.text(value)
+def _is_verdict(text: str) -> bool:
+    try:
+        cells.boolean(text)
+    except InputError:
+        return False
+    return True
 
 
-def _status(value: Any) -> str:
-    word = _plain(value)
-    if (status := _STATUS_WORDS.get(word, word)) not in STATUSES:
-        raise unknown("status", str(value)[:40], STATUSES)
+def _setting(text: str) -> str:
+    """0.70, 0,7 and 0.7 are one setting."""
+    return f"{cells.number(text):g}" if re.fullmatch(r"\d{1,3}[.,]\d{1,2}", text) else text
+
+
+def _error(text: str) -> str | None:
+    return None if headers.plain(text) in ("false", "no", "0", "") else text
+
+
+def _status(text: str) -> str:
+    """`failed` stays as it is for now: beside a verdict, it says that the answer was wrong."""
+    word = headers.plain(text).removeprefix("finish_reason_")
+    if word in ("failed", "fail", "failure"):
+        return "failed"
+    if word in ("pass", "passed"):
+        return "ok"
+    if (status := vendors.STOP_STATUSES.get(word, word)) not in STATUSES:
+        raise InputError(f"{unknown('status', text[:40], STATUSES)}. To ignore the column, rename it")
     return status
 
 
-def _mode(value: Any) -> str:
-    if (mode := _plain(value)) not in ("choice", "generate", "unknown"):
-        raise unknown("mode", str(value)[:40], ("choice", "generate"))
+def _mode(text: str) -> str:
+    if (mode := headers.plain(text)) not in ("choice", "generate", "unknown"):
+        raise unknown("mode", text[:40], ("choice", "generate"))
     return mode

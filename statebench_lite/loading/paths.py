@@ -6,8 +6,10 @@ from pathlib import Path
 
 from statebench_lite.errors import InputError
 from statebench_lite.readers.source import Source
+from statebench_lite.store.folders import DECISION, PART
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson", ".eval")
+_STORE_FOLDERS = ("runs", "removed", "staging", "published", "cache", "requests")
 _LM_EVAL_SUMMARY = "results_????-??-??T*.json"
 # Files that a reader consults, and that hold no results of their own.
 _COMPANIONS = (
@@ -17,10 +19,19 @@ _COMPANIONS = (
     _LM_EVAL_SUMMARY,
     "*-requests.jsonl",
     "doc_metadata/*",
+    "samples/*/*__seed*.jsonl",
 )
 
 
-def expand(paths: Iterable[str | Path]) -> dict[Path, bool]:
+def _is_stored(file: Path, store: Path) -> bool:
+    """Whether the file is this store's own, or belongs to a run of any store."""
+    in_a_run = file.name == "run.json" or PART.fullmatch(file.name) or DECISION.fullmatch(file.name)
+    if in_a_run and any(PART.fullmatch(other.name) for other in file.parent.iterdir()):
+        return True
+    return any(file.resolve().is_relative_to(store.resolve() / name) for name in _STORE_FOLDERS)
+
+
+def expand(paths: Iterable[str | Path], store: Path) -> dict[Path, bool]:
     """Each file, and whether it was named outright. One that was merely found may be passed over."""
     found: dict[Path, bool] = {}
     for given in paths:
@@ -45,5 +56,5 @@ def expand(paths: Iterable[str | Path]) -> dict[Path, bool]:
     return {
         file: named
         for file, named in found.items()
-        if named or not any(map(Path(str(file).removesuffix(".gz")).match, _COMPANIONS))
+        if named or not (any(map(Path(str(file).removesuffix(".gz")).match, _COMPANIONS)) or _is_stored(file, store))
     }

@@ -1,0 +1,196 @@
+"""The cells of a plain table as frames of text, whether it is CSV, Markdown, xlsx, Parquet or JSON. No type is guessed."""
+
+import csv
+import json
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+import polars as pl
+
+from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
+from statebench_lite.readers import cells
+from statebench_lite.readers.headers import ours_for, recognised
+from statebench_lite.readers.source import Source
+from statebench_lite.records import Row
+
+LINE = "\0line"  # the column of row numbers, under a name that no header has
+_SEPARATORS = [";", "\t", "|", ","]  # a header may hold a comma without being separated by commas
+_SHARED = ("model", "suite", "format", "variant", "mode")  # what a JSON document may say once for all its rows
+_TITLE_ROWS = 50
+_ROWS, _CHARACTERS = 200_000, 2**24  # in one frame
+
+
+@dataclass
+class Grid:
+    cells: pl.DataFrame
+    sheet: str = ""
+    decimal_comma: bool = False
+    records: list[Row] = field(default_factory=list)  # only where they spell out items
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    return "" if value is None else cells.text(value).encode(errors="replace").decode()
+
+
+def _frame(headers: Iterable[str], rows: list[Any], lines: list[int]) -> pl.DataFrame:
+    frame = pl.DataFrame(rows, dict.fromkeys(headers, pl.String), orient="row")
+    return frame.select(pl.all().str.strip_chars("\0").str.strip_chars(), pl.Series(LINE, lines))
+
+
+def _under_header(rows: Iterator[tuple[int, list[str]]], source: Source, padded: bool) -> Iterator[pl.DataFrame]:
+    """The rows under the header, which may have a title above it. `padded` rows may leave out empty cells."""
+    top = list(islice(rows, _TITLE_ROWS))
+    start = max(range(len(top)), key=lambda index: recognised(top[index][1], source.options), default=0)
+    if not top or recognised(top[start][1], source.options) < 2:
+        return
+    width = max(at for at, cell in enumerate(top[start][1], 1) if cell.strip())
+    headers = [cells.text(cell) or f"column {at}" for at, cell in enumerate(top[start][1][:width], 1)]
+    if repeated := [header for header in headers if headers.count(header) > 1]:
+        raise InputError(f"the header {repeated[0]!r} appears twice")
+    empty_or_header = pl.all_horizontal(pl.exclude(LINE) == "") | pl.all_horizontal(
+        pl.nth(at) == header for at, header in enumerate(headers)
+    )
+    remaining = chain(top[start + 1 :], rows)
+    while True:
+        kept, lines, size = [], [], 0
+        for line, row in remaining:
+            if len(row) != width:
+                if not "".join(row).strip("\0 \t"):
+                    continue
+                row = _fitted(row, width, padded, source, line)
+            kept.append(row)
+            lines.append(line)
+            size += sum(map(len, row))
+            if size >= _CHARACTERS or len(kept) >= _ROWS:
+                break
+        if not kept:
+            return
+        if (frame := _frame(headers, kept, lines).filter(~empty_or_header)).height:
+            yield frame
+
+
+def _fitted(row: list[str], width: int, padded: bool, source: Source, line: int) -> list[str]:
+    if "".join(row[width:]).strip() or (len(row) < width and not padded):
+        source.place = f"{source.place.partition(', row')[0]}, row {line}"
+        hint = " Put quotes around text or numbers that hold the separator" if len(row) > width and not padded else ""
+        raise InputError(f"it has {len(row)} cells, and the header has {width}.{hint}")
+    return [*row, *[""] * width][:width]
+
+
+def _csv_rows(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(MAX_DOCUMENT_BYTES)
+    reader, line = csv.reader(source.lines(), delimiter=separator, skipinitialspace=True, strict=True), 0
+    try:
+        for row in reader:
+            yield line + 1, row
+            line = reader.line_num
+    except csv.Error as error:
+        source.place = f", row {line + 1}"
+        raise InputError(f"a quotation mark is unclosed or misplaced ({error})") from None
+
+
+def _markdown_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(source.lines(), 1):
+        if "|" in line and not re.fullmatch(r"[\s|:-]*", line):
+            row = re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
+            yield number, [cell.replace("\\|", "|").strip().strip("*`") for cell in row]
+
+
+def _text_grids(source: Source) -> Iterator[Grid]:
+    top = [line[:10_000] for line in islice(source.lines(), _TITLE_ROWS)]
+    header = max(top, key=lambda line: recognised(re.split("[,;\t|]", line), source.options), default="")
+    if source.suffix in (".md", ".markdown") or any(re.fullmatch(r"[\s|:]*-+[\s:-]*\|[\s|:-]*", line) for line in top):
+        return map(Grid, _under_header(_markdown_rows(source), source, padded=False))
+    sniffer = csv.Sniffer()
+    sniffer.preferred = _SEPARATORS
+    try:
+        separator = sniffer.sniff(re.sub('"[^"]*"|\'', "", header), "".join(_SEPARATORS)).delimiter
+    except csv.Error:  # one column is no table
+        return iter(())
+    frames = _under_header(_csv_rows(source, separator), source, padded=False)
+    return (Grid(frame, decimal_comma=separator == ";") for frame in frames)
+
+
+def _sheet_grids(source: Source) -> Iterator[Grid]:
+    import openpyxl
+
+    with source.open() as file:
+        try:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        except (zipfile.BadZipFile, KeyError, OSError):
+            raise InputError(
+                "this archive is not a workbook or an Inspect log. Unpack it and load the folder"
+            ) from None
+        found = []
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs state them wrongly
+            source.place = f", sheet {sheet.title}"
+            rows = ((line, list(map(_text, row))) for line, row in enumerate(sheet.iter_rows(values_only=True), 1))
+            found += [Grid(frame, sheet.title) for frame in _under_header(rows, source, padded=True)]
+    for grid in found:
+        if len({other.sheet for other in found}) > 1 and "sheet" not in grid.cells.columns:
+            grid.cells = grid.cells.with_columns(sheet=pl.lit(grid.sheet))
+        yield grid
+
+
+def _records(source: Source) -> Iterator[Row]:
+    for record in source.records():
+        lists = [value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+        if len(lists) == 1 and not {"correct", "response", "item_id", "example_id"} & set(map(ours_for, record)):
+            shared = {
+                key: value for key, value in record.items() if ours_for(key) in _SHARED
+            }  # {"model": ..., "rows": [...]}
+            for number, row in enumerate(lists[0], 1):
+                source.place = f", row {number}"
+                yield shared | row
+        else:
+            yield record
+
+
+def _record_grids(source: Source) -> Iterator[Grid]:
+    """Records with the same keys share a frame."""
+    records = enumerate(_records(source), 1)
+    while True:
+        groups: dict[tuple[str, ...], tuple[list[Any], list[int], list[Row]]] = {}
+        size = 0
+        for count, (number, record) in enumerate(records, 1):
+            rows, lines, spelled = groups.setdefault(tuple(record), ([], [], []))
+            rows.append([_text(value) for value in record.values()])
+            lines.append(int(source.place.rpartition(" ")[2] or number))
+            if "recipe" in record and isinstance(record.get("answer"), list):
+                spelled.append(record)
+            size += sum(map(len, rows[-1]))
+            if size >= _CHARACTERS or count >= _ROWS:
+                break
+        if not groups:
+            return
+        for keys, (rows, lines, spelled) in groups.items():
+            yield Grid(_frame(keys, rows, lines), records=spelled if len(spelled) == len(rows) else [])
+
+
+def _parquet_grids(source: Source) -> Iterator[Grid]:
+    done = 0
+    for batch in source.parquet_batches(_ROWS):
+        frame = pl.DataFrame(batch)
+        texts = []
+        for column in frame.get_columns():
+            if column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical):
+                texts.append(column.cast(pl.String).fill_null("").str.strip_chars())
+            else:
+                texts.append(pl.Series(column.name, list(map(_text, column.to_list())), pl.String))
+        spelled = "recipe" in frame.columns and frame.schema.get("answer") == pl.List(pl.String)
+        lines = pl.int_range(done + 1, done + 1 + frame.height, eager=True).alias(LINE)
+        yield Grid(pl.DataFrame([*texts, lines]), records=frame.to_dicts() if spelled else [])
+        done += frame.height
+
+
+def grids(source: Source) -> Iterator[Grid]:
+    return {"text": _text_grids, "zip": _sheet_grids, "json": _record_grids, "parquet": _parquet_grids}[source.kind](
+        source
+    )
