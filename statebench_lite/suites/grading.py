@@ -1,12 +1,13 @@
 """Turns an item and a reply into a grade, in the same way for every suite."""
 
 import math
+import re
 import time
 from string import ascii_uppercase
 
 from statebench_lite.errors import InputError
 from statebench_lite.records import LEFT_OUT, Grade, Item, Reply, Row
-from statebench_lite.suites import SUITES, Answer, replies, stored_row, suite_named
+from statebench_lite.suites import SUITES, Answer, declaration_of, replies, stored_row, suite_named
 
 
 def chat_prompt(item: Item, mode: str) -> str:
@@ -27,7 +28,7 @@ def answer_template(item: Item) -> list[str]:
     return suite.write(item, ["\0"] * len(item.answer)).split("\0")
 
 
-def can_grade(item: Item, reply: Reply) -> bool:
+def can_grade(item: Item, reply: Reply, match: str | None = None) -> bool:
     """Whether we hold what it takes to grade the reply ourselves."""
     if reply.logprobs:
         return item.correct_choice_index is not None
@@ -35,51 +36,62 @@ def can_grade(item: Item, reply: Reply) -> bool:
         return False
     if reply.mode == "choice":
         return bool(item.choices) and item.correct_choice_index is not None
-    # Another benchmark knows its own way of reading a reply better than we do.
-    return bool(item.answer) and (reply.their_correct is None or (item.suite in SUITES and bool(item.answer_names)))
+    # Another benchmark knows its own way of reading a reply better than we do, unless the user names one.
+    ours = item.suite in SUITES and bool(item.answer_names)
+    return bool(item.answer) and (reply.their_correct is None or ours or match is not None)
 
 
-def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
-    suite = suite_named(item.suite)
-    options = len(reply.logprobs or item.choices or ())
-    chance = 0.0 if suite and reply.mode == "generate" else None
-    if options and (reply.mode == "choice" or (suite and suite.closed_answers)):
-        chance = 1 / options
-    elif reply.mode == "choice" and suite and suite.usual_choices:
-        chance = 1 / suite.usual_choices
-    status = reply.reply_status
+def _chance(item: Item, reply: Reply) -> float | None:
+    declared, options = declaration_of(item.suite), len(reply.logprobs or item.choices or ())
+    if options and (reply.mode == "choice" or (declared and declared.closed_answers)):
+        return 1 / options
+    return declared and declared.usual_chance(reply.mode)
+
+
+def _likeliest(reply: Reply) -> int | None:
+    """The choice with the highest log-probability per token. None if the scores cannot rank the choices."""
+    logprobs = reply.logprobs or []
+    if any(math.isnan(score) or score == math.inf for score in logprobs) or max(logprobs) == -math.inf:
+        return None
+    counts = reply.choice_tokens or [1] * len(logprobs)
+    scores = [score / max(count, 1) for score, count in zip(logprobs, counts, strict=True)]
+    return scores.index(max(scores))
+
+
+def _read_reply(item: Item, reply: Reply, match: str | None) -> Grade:
+    """The status, and the choice or answer that the reply's text gives."""
+    text, unfinished = replies.visible(reply.response or "")
+    text = replies.plain(text.replace(item.instruction, "") if item.instruction else text)
+    index, prediction = _read(item, text, reply.mode)
+    if match == "contains" and reply.mode == "generate" and not item.answer_names and _contains(item, text):
+        prediction = list(item.answer or [])
+    status = "truncated" if unfinished and reply.reply_status == "ok" else reply.reply_status
+    is_their_answer = prediction and prediction == item.answer and not item.answer_names  # it may be "unknown"
+    if not is_their_answer and _abstains(item, text, reply.mode):
+        return Grade("abstained" if status == "ok" else status)
+    if index is None and prediction is None and status == "ok":
+        return Grade("unparsed")
+    return Grade(status, prediction=prediction, choice_index=index)
+
+
+def grade(item: Item, reply: Reply, their_name: str = "the file", match: str | None = None) -> Grade:
+    """`match` is `exact` or `contains`, for another benchmark's items."""
+    chance, status = _chance(item, reply), reply.reply_status
     if status in LEFT_OUT:
         return Grade(status, None, chance=chance)
-    if not can_grade(item, reply):
+    if not can_grade(item, reply, match):
         return Grade(status, status == "ok" and bool(reply.their_correct), chance=chance, graded_by=their_name)
-
-    index, prediction = None, None
-    if reply.logprobs:
-        tokens = reply.choice_tokens or [1] * options
-        scores = [
-            -math.inf if math.isnan(s) else s / max(count, 1) for s, count in zip(reply.logprobs, tokens, strict=True)
-        ]
-        index = scores.index(max(scores))
-    else:
-        text, unclosed = replies.visible(reply.response or "")
-        text = replies.plain(text.replace(item.instruction, "") if item.instruction else text)
-        index, prediction = _read(item, text, reply.mode)
-        if unclosed and status == "ok":
-            status = "truncated"
-        if _abstains(item, text, reply.mode):
-            index, prediction = None, None
-            status = "abstained" if status == "ok" else status
-        elif index is None and prediction is None and status == "ok":
-            status = "unparsed"
-
-    result = Grade(status, prediction=prediction, choice_index=index, chance=chance)
-    if index is not None:
-        result.correct = status == "ok" and index == item.correct_choice_index
+    result = Grade(status, choice_index=_likeliest(reply)) if reply.logprobs else _read_reply(item, reply, match)
+    if reply.logprobs and result.choice_index is None:
+        return Grade("error", None, chance=chance)
+    result.chance, read = chance, result.status == "ok"
+    if (index := result.choice_index) is not None:
+        right = index == item.correct_choice_index
+        result.correct = read and right
         if item.choices and item.answer:
-            right = index == item.correct_choice_index
             result.prediction = list(item.answer) if right else read_answer(item, replies.plain(item.choices[index]))
     if item.answer and reply.mode == "generate":
-        stated = result.prediction if status == "ok" and result.prediction else [None] * len(item.answer)
+        stated = result.prediction if read and result.prediction else [None] * len(item.answer)
         result.parts_correct = sum(part == truth for part, truth in zip(stated, item.answer, strict=True))
         result.parts_total = len(item.answer)
         result.variable_accuracy = result.parts_correct / result.parts_total
@@ -87,13 +99,23 @@ def grade(item: Item, reply: Reply, their_name: str = "the file") -> Grade:
     return result
 
 
+def _bare(text: str) -> str:
+    """Another benchmark's answer: what follows the last marker, or else the whole reply."""
+    return (replies.marked_sections(text) or [text])[-1].strip(" .\n")
+
+
+def _contains(item: Item, text: str) -> bool:
+    wanted = (re.escape(replies.plain(part).strip(" .")) for part in item.answer or [])
+    return all(re.search(rf"(?<!\w)(?<!\d[.,]){part}(?!\w|[.,]\d)", _bare(text), re.I) for part in wanted)
+
+
 def read_answer(item: Item, text: str) -> Answer | None:
     if not item.answer:
         return None
     if item.answer_names and (suite := suite_named(item.suite)):
         return suite.read(item, text)
-    stated = (replies.marked_sections(text) or [text])[-1].strip(" .\n")  # another benchmark: the bare answer counts
-    if stated.casefold() == " ".join(item.answer).casefold():
+    stated = _bare(text)
+    if stated.casefold() == replies.plain(" ".join(item.answer)).strip(" .").casefold():
         return list(item.answer)
     return [stated, *[None] * (len(item.answer) - 1)] if stated else None
 
@@ -123,11 +145,15 @@ def _abstains(item: Item, text: str, mode: str) -> bool:
     return all(_read(item, part, mode) == (None, None) for part in (*before, text[end:]))
 
 
-def result_row(item: Item, reply: Reply, their_name: str = "the file") -> Row:
-    """A row of `results`, less the run's columns."""
-    now = time.time()
-    graded = vars(grade(item, reply, their_name))
-    suite = suite_named(item.suite)
+def stored_grade(item: Item, reply: Reply, their_name: str = "the file", match: str | None = None) -> Row:
+    graded = vars(grade(item, reply, their_name, match))
+    suite = suite_named(item.suite) if graded["prediction"] else None
     if suite and not suite.stores_answers:
         graded["prediction"] = None  # a right one is the answer
-    return stored_row(item) | vars(reply) | graded | {"sample": reply.attempt, "replied_at": now, "graded_at": now}
+    return graded
+
+
+def result_row(item: Item, reply: Reply) -> Row:
+    """A row of `results`, less the run's columns."""
+    times = dict.fromkeys(("replied_at", "graded_at"), time.time())
+    return stored_row(item) | vars(reply) | stored_grade(item, reply) | {"sample": reply.attempt} | times

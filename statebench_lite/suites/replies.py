@@ -4,25 +4,56 @@ Every pattern here runs in time linear in the text: repetitions are bounded or p
 """
 
 import re
+import unicodedata
+from collections.abc import Callable
 from string import ascii_uppercase
 
-_THINK = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.I)
+_THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|scratchpad)"
+_THINK = re.compile(
+    rf"(?P<opens><{_THOUGHT}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel\|>analysis)"
+    rf"|</{_THOUGHT}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<\|channel\|>final",
+    re.I,
+)
+_SPECIAL_TOKEN = re.compile(r"<\|[a-z_]{1,24}\|>")
+# Symbols that decorate a value, or that have no width.
+_ORNAMENTS = re.compile("[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]")
+_TYPOGRAPHY = str.maketrans(
+    {"−": "-", "‑": "-", "‐": "-", "⟵": "←", "⟶": "→", "⇒": "→", "⟹": "→", "↦": "→", "➜": "→", "➔": "→"}
+)
+_LATEX_SIGNS = {
+    "gets": "←",
+    "leftarrow": "←",
+    "to": "→",
+    "rightarrow": "→",
+    "Rightarrow": "→",
+    "mapsto": "→",
+    "bmod": " mod ",
+}
 # Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the next candidate.
-_MARKUP = [
+_MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
+    (re.compile(rf"\\({'|'.join(_LATEX_SIGNS)})(?![a-zA-Z])"), lambda match: _LATEX_SIGNS[match[1]]),
+    (re.compile(r"(?<=[=→←]) ?\\boxed\b"), " "),  # a box around one value does not begin an answer
     (re.compile(r"\\boxed\b|<answer>", re.I), "\nanswer: "),
     (re.compile(r"\\\\|</answer>|<br ?/?>|\r\n?|```[a-z]{0,12}\n", re.I), "\n"),
     (re.compile(r"\\(?:begin|end)\{[a-z*]{1,12}\}|\\(?:[a-zA-Z]{2,16}+|[()\[\],;:! ])"), " "),
-    (re.compile(r"[{}~&\t\u00a0\u202f]"), " "),
+    (re.compile(r"[{}~&\t]"), " "),
     (re.compile(r"[*`$\"“”\\'_](?<![^\W_]['_](?=[^\W_]))"), ""),  # ' and _ stay inside a word
     (re.compile(r"  +"), " "),
 ]
 _MARKER = re.compile(
     r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M
 )
+_HEADING = re.compile(r"\bfinal(?: [a-z]{1,12}){0,4} ?:|^[# ]{0,8}final(?: [a-z]{1,12}){1,2} ?$", re.I | re.M)
+CORRECTION = re.compile(
+    r"\b(?:wait|actually|oops|sorry|correction|corrected|correcting|mistake|slipped|error|wrong|should (?:be|have|read)"
+    r"|i meant?|redo|rather|scratch that|no[,.!])(?![a-z])",
+    re.I,
+)
 _ABSTENTION = re.compile(
     r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how|scores)\b)"
-    r"|(?:can ?not|can['’]t|unable to|impossible to) (?:be )?(?:determine|tell|say|answer)d?"
+    r"|(?:can ?not|can['’]t|unable to|not able to|impossible to) (?:be )?(?:[a-z]{1,16}ly )?"
+    r"(?:determine|tell|say|answer|trace|track|compute|simulate|work out|keep track)d?"
     r"|no idea|i abstain|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
     re.I | re.M,
@@ -39,23 +70,28 @@ _LONE_LETTER = re.compile(r"(?<![\w'’])([A-Z])(?![\w'’])(?! ?(?:\?=|=|<-))")
 
 def visible(text: str) -> tuple[str, bool]:
     """The text outside think tags, and whether one was left open."""
+    if re.match(r"\s*analysis[A-Z]", text) or "assistantfinal" in text:  # gpt-oss's channels, less their special tokens
+        _, closed, answer = text.rpartition("assistantfinal")
+        return answer if closed else "", not closed
     kept: list[str] = []
     start, thinking = 0, False
     for tag in _THINK.finditer(text):
-        if tag[1]:
+        if not tag["opens"]:
             if not thinking:  # some chat templates write the opening tag themselves
                 kept.clear()
             start, thinking = tag.end(), False
         elif not thinking:
             kept.append(text[start : tag.start()])
             thinking = True
-    return "\n".join(kept if thinking else [*kept, text[start:]]), thinking
+    return _SPECIAL_TOKEN.sub(" ", "\n".join(kept if thinking else [*kept, text[start:]])), thinking
 
 
 def plain(text: str) -> str:
-    """The text without Markdown, LaTeX and JSON punctuation. A box or an answer tag becomes `answer:`."""
+    """The text without Markdown, LaTeX, JSON punctuation or odd typography. A box or an answer tag becomes `answer:`."""
     if text.lstrip().startswith(('{"', "{\n", "```json")):  # elsewhere, \n starts a LaTeX command
         text = text.replace("\\n", "\n")
+    if not text.isascii():
+        text = _ORNAMENTS.sub("", unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY))
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
     return text.strip()
@@ -73,9 +109,9 @@ def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> l
     return [match for start, end in sorted(lines) for match in pattern.finditer(text, start, end)]
 
 
-def marked_sections(text: str) -> list[str]:
-    """What follows each answer marker, up to the next one."""
-    markers = _matches(_MARKER, (b"answer",), text)
+def marked_sections(text: str, headings: bool = False) -> list[str]:
+    """What follows each answer marker, up to the next one. With `headings`, the markers are like `Final state:`."""
+    markers = _matches(_HEADING, (b"final",), text) if headings else _matches(_MARKER, (b"answer",), text)
     ends = [*(marker.start() for marker in markers[1:]), len(text)]
     return [text[marker.end() : end] for marker, end in zip(markers, ends, strict=False)]
 

@@ -5,68 +5,109 @@
 
 import json
 import re
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from itertools import pairwise
 from string import Template
+from typing import NamedTuple
 
 from statebench_lite.records import Item
 from statebench_lite.suites import OWN_PROMPT, Answer, replies
 from statebench_lite.suites.traces.formatting import load_format
 from statebench_lite.suites.traces.items import item_rendering
 
-_SIGNS = r"\?=|\? =|==?|:=?|→|->|[|–—]"
+_SIGNS = r"\?=|\? =|=>|==?|:=?|→|->|[|–—]|-(?= )"
+_ARROWS = "<-|←"  # the program's own sign, which states an answer only where one is announced
 _VERBS = (
-    r"(?:is|equals|holds|has|contains|shows|ends(?: up)?)"
+    r"(?:is|are|equals?|holds?|ha(?:s|ve)|contains?|shows?|ends?(?: up)?|remains?|stays?)(?: both| all)?"
     r"(?: now| still)?(?: equal to| set to| painted| in| on| at| as| with)?(?: the)?"
     r"(?: (?:value|colou?r|magic number))?"
 )
-_NUMBER = r"-?\d{1,18}+(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_DIGITS = r"\d{1,18}+"
+_NUMBER = rf"-?{_DIGITS}(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
+_THOUSANDS = re.compile(r"(?<=\d)[, ](?=\d{3}(?!\d))")
 _TUPLES = re.compile(r"[(\[]([^()\[\]\n]++)[)\]] ?\??= ?[(\[]([^()\[\]\n]++)[)\]]")
+_HEDGED = re.compile(r" ?\??[=:] ?(?:\d{1,18}+(?:\.\d| or )|\?|<value>)")  # stated, but as no single value
+_AND = re.compile(r",? and |, ")
+_FINAL_COLUMN = re.compile(r"\b(?:final|end|ends|ending|after|result|last)\b", re.I)
 _FILLER_WORDS = re.compile(r"\([^()]{0,60}\)|\b(?:and|the|final|value|magic|number|of|for|variable)\b|[\W\d_]", re.I)
-_BARE_LIST = re.compile(r"[\s\[(]*+(\d{1,18}+(?:\s*+[,;]\s*+\d{1,18}+)++)[\s\]).;]*+")
-Pair = tuple[int, str, int, int]  # register, value, start, end
+_BARE_LIST = re.compile(rf"[\s\[(]*+({_DIGITS}(?:\s*+[,;]\s*+{_DIGITS})++)[\s\]).;]*+")
 
 
-def _alternatives(words: list[str]) -> str:
-    return "|".join(map(re.escape, sorted(set(words), key=lambda word: (-len(word), word))))
+class _Pair(NamedTuple):
+    register: int
+    value: str
+    start: int
+    end: int
+
+
+def alternatives(words: Iterable[str]) -> str:
+    """A pattern for any of the words, the longest first."""
+    return "(?:" + "|".join(map(re.escape, sorted(set(words), key=lambda word: (-len(word), word)))) + ")"
+
+
+def spellings(names: Sequence[str], fold: Callable[[str], str]) -> dict[str, int]:
+    """Each way to write a name -> its register. `cell A1` may also be `A1` or `cell_A1`."""
+    registers = {fold(replies.plain(name) or name): register for register, name in enumerate(names)}
+    shared = set.intersection(*(set(name.split()) for name in registers))
+    for name, register in list(registers.items()):
+        short = " ".join(word for word in name.split() if word not in shared)
+        if short and not short.isdigit():
+            registers.setdefault(short, register)
+        registers.setdefault(name.replace(" ", "_"), register)
+    return registers
+
+
+def _working(any_name: str) -> str:
+    """What may stand between a sign and the final value: `3 → 9 → ` or `b = 3 + 4 = `."""
+    earlier_value = rf"{_DIGITS} ?(?:→|->) ?(?=\d)"
+    term = rf"(?:{any_name}|{_DIGITS})"
+    sum_ = rf"\(?{term}(?: ?[+-] ?{_DIGITS})?\)?"
+    modulus = rf"(?: ?(?:mod|%) ?{_DIGITS})?"
+    return rf"(?:{earlier_value})*+(?:{sum_}{modulus} ?= ?){{0,4}}"
 
 
 class _Reader:
-    def __init__(self, names: tuple[str, ...], values: tuple[str, ...], sentences: tuple[str, ...]) -> None:
+    def __init__(
+        self, names: tuple[str, ...], values: tuple[str, ...], sentences: tuple[str, ...], arrows: bool
+    ) -> None:
         """`values` is empty where they are numbers. `sentences` are the format's own, with \\1 and \\2 as slots."""
         self.count = len(names)
-        folded = len({name.casefold() for name in names}) == len(names)
-        self.fold = str.casefold if folded else str
-        self.registers = {self.fold(replies.plain(name) or name): register for register, name in enumerate(names)}
-        shared = set.intersection(*(set(name.split()) for name in self.registers))
-        for name, register in list(self.registers.items()):  # `A1` for `cell A1`
-            short = " ".join(word for word in name.split() if word not in shared)
-            if short and not short.isdigit():
-                self.registers.setdefault(short, register)
-            self.registers.setdefault(name.replace(" ", "_"), register)
+        case_matters = len({name.casefold() for name in names}) < len(names)
+        self.fold = str if case_matters else str.casefold
+        self.registers = spellings(names, self.fold)
         self.values = {replies.plain(value).casefold(): value for value in values}
-        any_name = _alternatives(list(self.registers))
-        name = rf"(?<!\w)(?P<name>{any_name})(?!\w)"
-        term = rf"(?:{any_name}|\d{{1,18}}+)"
-        step = rf"\(?{term}(?: ?[+-] ?\d{{1,18}}+)?\)?(?: ?(?:mod|%) ?\d{{1,18}}+)? ?= ?"
-        working = rf"(?:\d{{1,18}}+ ?(?:→|->) ?(?=\d))*+(?:{step}){{0,4}}"  # as in a: 3 → 7, or a = b = 3 + 4 = 7
-        known = rf"(?:{_alternatives(list(self.values))})(?!\w)" if values else _NUMBER
-        any_value = rf"{known}|(?!(?:the|now)\b)[^\W\d]++" if values else _NUMBER
-        patterns = [
-            rf"{name}(?= ?(?:{_SIGNS}) ?(?:in )?(?:the )?{working}(?:<(?={known}))?(?P<value>{any_value}))",
-            rf"{name} {_VERBS}:? (?P<value>{known})",
-            *(re.escape(s).replace("\1", name, 1).replace("\2", rf"(?P<value>{any_value})", 1) for s in sentences),
-        ]
-        self.patterns = [re.compile(pattern, re.I if folded else 0) for pattern in patterns]
+        compiled = partial(re.compile, flags=0 if case_matters else re.I)
 
-    def pairs(self, text: str) -> list[Pair]:
+        any_name = alternatives(self.registers)
+        name = rf"(?<!\w)(?P<name>{any_name})(?!\w)"
+        known_value = rf"{alternatives(self.values)}(?!\w)" if values else _NUMBER
+        any_value = rf"{known_value}|(?!(?:the|now|in|on|at)\b)[^\W\d]++" if values else _NUMBER
+        sign = f"(?:{_ARROWS}|{_SIGNS})" if arrows else f"(?:{_SIGNS})"
+        lead_in = rf"(?:[io]n |at )?(?:the )?{_working(any_name)}(?:<(?={known_value}))?"
+        own_sentences = [
+            re.escape(text).replace("\1", name, 1).replace("\2", f"(?P<value>{any_value})", 1) for text in sentences
+        ]
+        self.patterns = [
+            compiled(rf"{name}(?= ?{sign} ?{lead_in}(?P<value>{any_value}))"),  # a = 7
+            compiled(rf"{name} {_VERBS}:? (?P<value>{known_value})"),  # a holds 7
+            *map(compiled, own_sentences),
+        ]
+        several_names = rf"(?<!\w)(?P<names>{any_name}(?:(?:{_AND.pattern}){any_name}(?!\w)){{1,32}}+)"
+        several_values = rf"(?P<values>{known_value}(?:(?:{_AND.pattern})(?:the )?{known_value}){{0,32}}+)"
+        self.group = compiled(rf"{several_names}(?: both| all)?(?: {_VERBS}:?| ?\??=) {several_values}")
+        self.any_name, self.known_value = compiled(name), compiled(rf"(?<![\w.]){known_value}")
+
+    def pairs(self, text: str) -> list[_Pair]:
         found = {}
         for pattern in self.patterns:
             for match in pattern.finditer(text):
                 value = match["value"].casefold()
                 value = self.values.get(value, value) if self.values else str(int(value.partition(".")[0]))
                 if (register := self.registers.get(self.fold(match["name"]))) is not None:
-                    found[match.start("name")] = (register, value, match.start(), max(match.end(), match.end("value")))
+                    found[match.start("name")] = _Pair(
+                        register, value, match.start(), max(match.end(), match.end("value"))
+                    )
         return [found[start] for start in sorted(found)]
 
     def _zipped(self, names: list[str], values: list[str]) -> str | None:
@@ -76,40 +117,82 @@ class _Reader:
             return ", ".join(f"{name.strip()} = {value.strip()}" for name, value in zip(names, values, strict=True))
         return None
 
+    def _ungrouped(self, match: re.Match[str]) -> str:
+        """Writes out `a and b are both 7`, and `a and b are 7 and 3`."""
+        names, values = _AND.split(match["names"]), _AND.split(match["values"])
+        if len(values) == 1 and " and " in match["names"] and "=" not in match[0]:
+            values *= len(names)
+        return ", ".join(map(" = ".join, zip(names, values, strict=True))) if len(names) == len(values) else match[0]
+
     def _as_pairs(self, text: str) -> str:
-        """Writes out `(a, b) = (7, 3)`, and the rows of a table that has a column for each register."""
+        """Writes out tuples, groups, and tables with a column or a row for each register."""
         text = _TUPLES.sub(lambda match: self._zipped(match[1].split(","), match[2].split(",")) or match[0], text)
+        if " and " in text or " are " in text:
+            text = self.group.sub(self._ungrouped, text)
         lines = text.split("\n")
         header: list[str] = []
         for at, cells in enumerate(line.split("|") for line in lines):
             if len(cells) < 3:
                 header = []
-            elif self._zipped(cells, cells):
+            elif not header or self._zipped(cells, cells):
                 header = cells
             elif len(cells) == len(header):
-                lines[at] = self._zipped(header, cells) or lines[at]
+                lines[at] = self._zipped(header, cells) or self._final_cell(header, cells) or lines[at]
         return "\n".join(lines)
 
+    def _final_cell(self, header: list[str], cells: list[str]) -> str | None:
+        """A register's row of a table, reduced to the column that is headed as final, or else to its last value."""
+        name = next((cell for cell in cells if cell.strip()), "").strip()
+        holding = [at for at, cell in enumerate(cells) if self.known_value.match(cell.strip())]
+        headed = [at for at in holding if _FINAL_COLUMN.search(header[at])]
+        headed = headed or [at for at in holding if re.fullmatch(r" ?(?:value|colou?r) ?", header[at], re.I)]
+        return (
+            f"{name} = {cells[(headed or holding)[-1]].strip()}"
+            if holding and self.fold(name) in self.registers
+            else None
+        )
+
+    def _lists(self, text: str, pairs: list[_Pair]) -> list[list[_Pair]]:
+        """The pairs in runs that nothing but filler words interrupts."""
+        lists: list[list[_Pair]] = []
+        for pair in pairs:
+            if not lists or _FILLER_WORDS.sub("", text[lists[-1][-1].end : pair.start]):
+                lists.append([])
+            lists[-1].append(pair)
+        return lists
+
     def read(self, text: str, marked: bool) -> Answer | None:
-        """The last list that names every register or, if there is none, the last value given for each."""
+        """The list that names every register or, if there is none, the last value given for each."""
         text = self._as_pairs(text)
-        pairs = self.pairs(text)
-        if not pairs:
+        if not (pairs := self.pairs(text)):
             bare = _BARE_LIST.fullmatch(text)
             numbers: Answer = [str(int(number)) for number in re.findall(r"\d+", bare[1])] if bare else []
             return numbers if len(numbers) == self.count else None
-        lists: list[dict[int, str]] = []
-        end = None
-        for register, value, start, stop in pairs:
-            if end is None or _FILLER_WORDS.sub("", text[end:start]):
-                lists.append({})
-            lists[-1][register], end = value, stop
-        last_full = max((i for i, stated in enumerate(lists) if len(stated) == self.count), default=None)
-        final = {register: value for register, value, _, _ in pairs}
-        # A remark after a full list does not undo it, but unmarked working that goes on past it does.
-        if last_full is not None and (marked or len(set().union(*lists[last_full + 1 :])) < 2):
-            final = lists[last_full]
+        lists = self._lists(text, pairs)
+        full = [listed for listed in lists if len({pair.register for pair in listed}) == self.count]
+        chosen = pairs
+        if full and marked and full[0] is lists[0] and not _FILLER_WORDS.sub("", text[: pairs[0].start]):
+            chosen = full[0]  # it stands right after the marker, so only a correction undoes it
+            for before, later in pairwise(full):
+                chosen = later if replies.CORRECTION.search(text, before[-1].end, later[0].start) else chosen
+        elif full and (marked or len({pair.register for pair in pairs if pair.start > full[-1][-1].start}) < 2):
+            chosen = full[-1]  # a remark after it does not undo it, but unmarked working that goes on does
+        final = {pair.register: pair.value for pair in chosen}
         return [final.get(register) for register in range(self.count)]
+
+    def drops_values(self, text: str, answer: Answer) -> bool:
+        """Whether a register that got no value stands on a line with a value that no pair took."""
+        if None not in answer:
+            return False
+        for line in self._as_pairs(text).split("\n"):
+            for pair in reversed(self.pairs(line) if len(line) < 20_000 else []):
+                line = f"{line[: pair.start]};{line[pair.end :]}"
+            unread = [
+                x for x in self.any_name.finditer(line) if answer[self.registers.get(self.fold(x["name"]), 0)] is None
+            ]
+            if any(not _HEDGED.match(line, name.end()) for name in unread) and self.known_value.search(line):
+                return True
+        return False
 
 
 _reader = lru_cache(256)(_Reader)
@@ -150,19 +233,41 @@ def read(item: Item, text: str) -> Answer | None:
     numeric = all(part.isdecimal() for part in truth)
     if numeric and all(len(part) > 4 for part in truth):  # among smaller values, such a comma makes a list
         text = _THOUSANDS.sub("", text)
-    reader = _reader(tuple(names), () if numeric else tuple(sorted({*values, *truth})), sentences)
-
-    for section in reversed(replies.marked_sections(text)):
-        if answer := reader.read(section, marked=True):
-            break
-    else:
+    reader = partial(_reader, tuple(names), () if numeric else tuple(sorted({*values, *truth})), sentences)
+    answer, read_from = _marked_answer(reader(True), replies.marked_sections(text))
+    if not answer:
         sample = replies.plain(" ".join(constants).replace("\1", names[0]).replace("\2", truth[0]))
-        if reader.pairs(sample):  # this format's statements look like answers
+        if reader(False).pairs(sample):  # this format's statements look like answers
             text = _without_echo(item, text)
-        answer = reader.read(text, marked=False)
+        answer, read_from = _marked_answer(reader(True), replies.marked_sections(text, headings=True)[-1:])
+        if not answer or None in answer:
+            answer, read_from = reader(False).read(text, marked=False), text
+    if answer and reader(False).drops_values(read_from, answer):
+        return None
     if answer and numeric:  # a format may pad its numbers
         return [real if part == str(int(real)) else part for part, real in zip(answer, truth, strict=True)]
     return answer
+
+
+def _marked_answer(reader: _Reader, sections: list[str]) -> tuple[Answer | None, str]:
+    """The last marked answer, and its text. Where each value has a marker of its own, they are put together."""
+    answer, used = None, ""
+    for section in reversed(sections):
+        earlier = reader.read(section, marked=True)
+        if answer and not (earlier and all(None in pair for pair in zip(answer, earlier, strict=True))):
+            # A remark on a few values, such as "the answer is right as a = 7", does not undo a whole answer.
+            agrees = (
+                earlier
+                and None not in earlier
+                and all(own in (None, x) for own, x in zip(answer, earlier, strict=True))
+            )
+            return (earlier, section) if agrees else (answer, used)
+        if earlier:
+            answer = [own or other for own, other in zip(answer or earlier, earlier, strict=True)]
+            used = f"{section}\n{used}"
+        if answer and None not in answer:
+            break
+    return answer, used
 
 
 def _without_echo(item: Item, text: str) -> str:
