@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, product
+from math import comb, perm
 from operator import itemgetter
 
-from statebench_lite.records import Row
+from statebench_lite.errors import InputError, check_range
+from statebench_lite.records import FAMILY_LABELS, Row, trace_family
 
 Map = tuple[int, ...]
+_MOST_WORK = 90_000_000  # functions times states times statements, which takes about half a minute
 
 
 def _then(first: Map, second: Map) -> Map:
@@ -43,8 +46,26 @@ def is_solvable(generators: Iterable[Map], size: int) -> bool:
     return True
 
 
+def check_size(family: str, n: int, num_values: int) -> None:
+    """Refuses a monoid that is too large to list. Its size is known in advance."""
+    check_range("the number of variables", n, 1, 64)
+    check_range("the number of values", num_values, 2, 10_000)
+    functions = {
+        "solvable": (2 * num_values) ** n,
+        "periodic": sum(comb(n, k) * perm(n, k) * num_values ** (n - k) for k in range(n + 1)),
+    }
+    count, states = functions.get(family, (num_values + 1) ** n), (num_values + (family == "r-trivial")) ** n
+    if count * states * n * num_values > _MOST_WORK:
+        raise InputError(
+            f"with {n} variables and {num_values} values, {FAMILY_LABELS[family]} has {count:,} functions on {states:,} states, "
+            "which are too many to list. Up to 5 variables with 2 values, or 3 variables with 5 values, work"
+        )
+
+
 def statement_maps(family: str, n: int, num_values: int) -> list[Map]:
     """What each of the family's steps does to the state. A swap counts as one step, so TMP drops out."""
+    family = trace_family(family)
+    check_size(family, n, num_values)
     once = family == "r-trivial"  # a variable starts unset, and its first value stays
     states = list(product(range(-once, num_values), repeat=n))
     index = {state: position for position, state in enumerate(states)}

@@ -1,21 +1,33 @@
 """Which single mistakes yield a wrong answer, and how much a trace's answer moves when one statement changes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import Item, Row, canonical_json
-from statebench_lite.suites import Answer, replies
+from statebench_lite.suites import OWN_PROMPT, Answer, replies
 from statebench_lite.suites.traces import answers
 from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
-from statebench_lite.suites.traces.interventions import ALTER, CHANGES, SKIP, fingerprints, outcomes
+from statebench_lite.suites.traces.interventions import (
+    ALTER,
+    CHANGES,
+    FINGERPRINT,
+    KIND,
+    SKIP,
+    STATEMENT,
+    fingerprints,
+    outcomes,
+)
+from statebench_lite.suites.traces.program import Program
 from statebench_lite.suites.traces.render import Rendering
 from statebench_lite.suites.traces.trace import Trace
+from statebench_lite.suites.traces.working import Working, check_working
 
 _RANDOM_ANSWERS = 400
 _NOT_A_VALUE = -2
+_LISTED_STEPS = 8
 
 
 @dataclass
@@ -30,30 +42,50 @@ class Diagnosis:
     steps: dict[str, list[int]]
     shuffle_explained: float  # the right values in a random order
     random_explained: float  # values drawn at random
+    working: Working = field(default_factory=Working)
 
     @property
     def kinds(self) -> list[str]:
         return list(self.steps)
 
+    @property
+    def first_wrong_line(self) -> int | None:
+        """The index, from 0, of the first line of the text that is surely wrong."""
+        return self.working.first_wrong_line
+
+    @property
+    def lost_at(self) -> int | None:
+        """The first statement, counted from 1, after which the working is known to be wrong."""
+        return self.working.lost_at
+
     def __str__(self) -> str:
+        working = [str(self.working)] if self.working.claims else []
         if self.correct:
-            return "correct"
-        lines = [
-            kind
-            + f" at statement {', '.join(map(str, steps[:8]))}" * bool(steps)
-            + f" and {len(steps) - 8:,} more" * (len(steps) > 8)
-            for kind, steps in self.steps.items()
-        ]
+            return "\n".join(["correct", *working])
+        lines = [kind + _at_statements(steps) for kind, steps in self.steps.items()]
         caution = (
             f"For comparison, {self.shuffle_explained:.0%} of shuffled answers and {self.random_explained:.0%} of "
             "random ones would be explained."
         )
-        return "\n".join([*(lines or ["unexplained"]), caution])
+        return "\n".join([*working, *(lines or ["unexplained"]), caution])
 
 
-def _outcomes(trace: Trace, stale: np.ndarray | None = None) -> np.ndarray:
+def _at_statements(steps: list[int]) -> str:
+    listed = f" at statement {', '.join(map(str, steps[:_LISTED_STEPS]))}" if steps else ""
+    return f"{listed} and {len(steps) - _LISTED_STEPS:,} more" if len(steps) > _LISTED_STEPS else listed
+
+
+def _outcomes(trace: Program, stale: np.ndarray | None = None) -> np.ndarray:
     stale = np.empty((0, 3), np.int64) if stale is None else stale
     return outcomes(trace.program, trace.num_variables, trace.num_registers, trace.num_values, trace.query, stale)
+
+
+def _as_one_too_many(answers: np.ndarray, truth: np.ndarray, modulus: int) -> np.ndarray:
+    """One wrong value shifts all outputs that it reaches by the same amount. Such answers get a shift of 1 instead."""
+    shifts = (answers - truth) % modulus
+    largest = shifts.max(axis=1, keepdims=True)
+    alike = ((shifts == 0) | (shifts == largest)).all(axis=1) & ((answers >= 0) & (answers < modulus)).all(axis=1)
+    return np.where(alike[:, None], (truth + (shifts > 0)) % modulus, _NOT_A_VALUE)
 
 
 def explain(rendering: Rendering, prediction: Answer) -> Diagnosis:
@@ -69,28 +101,33 @@ def explain(rendering: Rendering, prediction: Answer) -> Diagnosis:
 
     stated, truth = np.array([[index(word) for word in prediction]]), np.array(trace.final_state)[trace.query]
     found = _outcomes(trace, rendering.stale_lines())
-    found = found[found[:, 0] != ALTER]
+    any_value = found[:, KIND] == ALTER
     start = fingerprints(np.array([trace.starting_state()])[:, trace.query])
     correct = bool((stated == truth).all())
     steps: dict[str, list[int]] = {"starting values": []} if not correct and start == fingerprints(stated) else {}
-    fitting = found[found[:, 3] == fingerprints(stated)]
-    for kind in np.unique(fitting[:, 0]):
-        steps[CHANGES[kind]] = np.unique(fitting[fitting[:, 0] == kind, 1] + 1).tolist()
+    sought = np.where(any_value, fingerprints(_as_one_too_many(stated, truth, trace.num_values)), fingerprints(stated))
+    fitting = found[found[:, FINGERPRINT] == sought]
+    for kind in np.unique(fitting[:, KIND]):
+        steps[CHANGES[kind]] = np.unique(fitting[fitting[:, KIND] == kind, STATEMENT] + 1).tolist()
 
-    rng, explained = np.random.default_rng(0), np.sort(np.concatenate([found[:, 3], start]))
-    shuffles, ordinary = np.tile(truth, (_RANDOM_ANSWERS, 1)), trace.query < trace.num_variables
-    shuffles[:, ordinary] = rng.permuted(shuffles[:, ordinary], axis=1)
+    exact, shifted = np.sort(np.append(found[~any_value, FINGERPRINT], start)), np.sort(found[any_value, FINGERPRINT])
 
     def share_explained(drawn: np.ndarray) -> float:
-        wrong = fingerprints(drawn[(drawn != truth).any(axis=1)])
-        return (
-            float((explained[np.searchsorted(explained, wrong) % len(explained)] == wrong).mean())
-            if len(wrong)
-            else 0.0
-        )
+        wrong = drawn[(drawn != truth).any(axis=1)]
+        fits = _among(exact, wrong) | _among(shifted, _as_one_too_many(wrong, truth, trace.num_values))
+        return float(fits.mean()) if len(wrong) else 0.0
 
+    rng = np.random.default_rng(0)
+    shuffles, ordinary = np.tile(truth, (_RANDOM_ANSWERS, 1)), trace.query < trace.num_variables
+    shuffles[:, ordinary] = rng.permuted(shuffles[:, ordinary], axis=1)
     rates = share_explained(shuffles), share_explained(rng.integers(trace.num_values, size=shuffles.shape))
     return Diagnosis(correct, steps, *rates)
+
+
+def _among(known: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Which answers have one of the sorted fingerprints."""
+    hashed = fingerprints(answers)
+    return np.searchsorted(known, hashed, "right") > np.searchsorted(known, hashed)
 
 
 def diagnose(
@@ -100,7 +137,12 @@ def diagnose(
     filler_proportion: float = 0.0,
     filler_distraction: str | None = None,
 ) -> Diagnosis:
-    """Lists the single mistakes that yield `reply`: a model's text, or values by name or in the order asked."""
+    """Lists the single mistakes that yield `reply`: a model's text, or values by name or in the order asked.
+
+    A text's working is checked against the trace, line by line.
+
+        sb.diagnose(trace, text).first_wrong_line
+    """
     rendering = trace.render(format, filler_proportion, filler_distraction)
     if isinstance(reply, Mapping):
         for name in reply:
@@ -112,16 +154,20 @@ def diagnose(
             raise InputError(f"give the values as this format writes them, such as {rendering.answer()}")
         return explain(rendering, stated)
     item = Item("", prompt=rendering.prompt(), answer=rendering.answer(), answer_names=rendering.answer_names)
-    item.recipe = canonical_json({"format": rendering.format.reference})
-    if not (prediction := answers.read(item, replies.plain(replies.visible(reply)[0]))):
-        raise InputError(f"the reply states no values. An answer is like: {rendering.completion()[:80]}")
-    return explain(rendering, prediction)
+    words = {OWN_PROMPT: True, "words": astuple(trace.vocabulary)} if trace.vocabulary else {}
+    item.recipe = canonical_json({"format": rendering.format.reference, **words})
+    prediction = answers.read(item, replies.plain(replies.visible(reply)[0]))
+    working = check_working(rendering, reply)
+    unread: Answer = [None] * len(trace.query)
+    return replace(explain(rendering, prediction or unread), working=working)
 
 
 def intervention_sensitivity(trace: Trace) -> Row:
     """The share of statements that the answer depends on by structure, and that move it when changed or dropped."""
     found, structural = _outcomes(trace), trace.depends_on()
-    changed, dropped = (np.bincount(found[found[:, 0] == kind, 1], minlength=len(trace)) > 0 for kind in (ALTER, SKIP))
+    changed, dropped = (
+        np.bincount(found[found[:, KIND] == kind, STATEMENT], minlength=len(trace)) > 0 for kind in (ALTER, SKIP)
+    )
     return {
         "structural": structural.mean(),
         "changed": changed.mean(),

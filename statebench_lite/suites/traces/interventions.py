@@ -19,11 +19,15 @@ CHANGES = (
     "swap without its temporary",
     "missed wrap-around",
     "obeyed a stale line",
-    "changed value",  # not a mistake that a reader makes, but the probe for sensitivity
+    "wrote a wrong value",  # recorded as one too many, which stands for any wrong value
 )
 # As numpy integers: numba would compile `_record` once for each plain constant.
 SKIP, SKIP_SWAP, STOP, ALIAS, NO_TEMPORARY, NO_WRAP, STALE, ALTER = np.arange(len(CHANGES))
-_FIXED = -1
+# The columns of `ahead`, which has a row for each output: the register that it comes from, what is added on the way,
+# whether that wraps around, and its true value.
+_SOURCE, _OFFSET, _WRAPS, _TRUTH = range(4)
+KIND, STATEMENT, FINGERPRINT = range(3)  # the columns that `outcomes` returns
+_FIXED = -1  # as a source: the output no longer depends on any register
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -47,18 +51,18 @@ def fingerprints(answers: np.ndarray) -> np.ndarray:
 def _record(
     found: np.ndarray, count: int, kind: int, at: int, state: np.ndarray, ahead: np.ndarray, modulus: int
 ) -> int:
-    """Notes the answer that `state` leads to. A row of `ahead` is an output's source, offset, wrapping and truth."""
+    """Notes the answer that `state` leads to, unless that is the true one."""
     fingerprint, moved = np.uint64(1), 0
     for output in range(len(ahead)):
-        source, offset = ahead[output, 0], ahead[output, 1]
+        source, offset = ahead[output, _SOURCE], ahead[output, _OFFSET]
         value = offset if source == _FIXED else state[source]
-        if source != _FIXED and ahead[output, 2] and value != UNSET:
+        if source != _FIXED and ahead[output, _WRAPS] and value != UNSET:
             value = (value + offset) % modulus
         fingerprint = _mix(fingerprint, value)
-        moved += value != ahead[output, 3]
+        moved += value != ahead[output, _TRUTH]
     if not moved:
         return count
-    found[count, 0], found[count, 1], found[count, 2], found[count, 3] = kind, at, moved, np.int64(fingerprint)
+    found[count, KIND], found[count, STATEMENT], found[count, FINGERPRINT] = kind, at, np.int64(fingerprint)
     return count + 1
 
 
@@ -84,22 +88,22 @@ def _aliased(program: np.ndarray, old: np.ndarray, copy: int, stop: int, state: 
 def outcomes(
     program: np.ndarray, n: int, registers: int, modulus: int, query: np.ndarray, stale: np.ndarray
 ) -> np.ndarray:
-    """One row for each change that alters the answer: its kind, statement, outputs moved, and the answer's hash."""
-    total = len(program)
+    """One row for each change that alters the answer: its kind, its statement, and the answer's hash."""
+    total, kinds, targets = len(program), program[:, 0], program[:, 1]
     state, last_write = np.full(registers, UNSET, np.int64), np.full(registers, -1)
     old, previous_write = np.empty(total, np.int64), np.empty(total, np.int64)
     for at in range(total):
-        target = program[at, 1]
+        kind, target, argument = program[at]
         old[at], previous_write[at] = state[target], last_write[target]
-        state[target], last_write[target] = written(state, program[at, 0], target, program[at, 2], modulus), at
+        state[target], last_write[target] = written(state, kind, target, argument, modulus), at
     ahead = np.zeros((len(query), 4), np.int64)
     for output, register in enumerate(query):
-        ahead[output, 0], ahead[output, 3] = register, state[register]
+        ahead[output, _SOURCE], ahead[output, _TRUTH] = register, state[register]
     as_is, changed = ahead.copy(), state.copy()
-    found = np.empty((6 * total + len(stale) + registers, 4), np.int64)
+    found = np.empty((6 * total + len(stale) + registers, 3), np.int64)
     count, line = np.int64(0), len(stale) - 1
     for copy in last_write:
-        if program[copy, 0] == COPY:
+        if kinds[copy] == COPY:
             _copy(state, changed)
             _aliased(program, old, copy, total, changed, modulus)
             count = _record(found, count, ALIAS, copy, changed, ahead, modulus)
@@ -107,9 +111,10 @@ def outcomes(
     for at in range(total - 1, -1, -1):  # `state` and `ahead` stand just after statement `at`
         kind, target, argument = program[at, 0], program[at, 1], program[at, 2]
         while line >= 0 and stale[line, 0] == at + 1:
-            kept, state[stale[line, 1]] = state[stale[line, 1]], stale[line, 2]
+            _, mentioned, stale_value = stale[line]
+            kept, state[mentioned] = state[mentioned], stale_value
             count = _record(found, count, STALE, at + 1, state, ahead, modulus)
-            state[stale[line, 1]] = kept
+            state[mentioned] = kept
             line -= 1
         if at >= registers - 1:
             count = _record(found, count, STOP, at + 1, state, as_is, modulus)
@@ -117,12 +122,12 @@ def outcomes(
         if first >= registers and has_swap_targets(program, first, n):
             _copy(state, changed)
             if wired_as_swap(program, first, n):  # the last copy reads the overwritten variable, with TMP loaded or not
-                changed[target] = state[program[at - 1, 1]]
+                changed[target] = state[targets[at - 1]]
                 count = _record(found, count, NO_TEMPORARY, first, changed, ahead, modulus)
                 changed[n] = old[first]
                 count = _record(found, count, NO_TEMPORARY, first, changed, ahead, modulus)
-            if program[first, 0] == program[at - 1, 0] == kind:
-                changed[n], changed[program[at - 1, 1]], changed[target] = old[first], old[at - 1], old[at]
+            if kinds[first] == kinds[at - 1] == kind:
+                changed[n], changed[targets[at - 1]], changed[target] = old[first], old[at - 1], old[at]
                 count = _record(found, count, SKIP_SWAP, first, changed, ahead, modulus)
         value = state[target]
         state[target] = (value + 1) % modulus
@@ -134,16 +139,16 @@ def outcomes(
         count = _record(found, count, SKIP, at, state, ahead, modulus)
 
         for output in range(len(ahead)):
-            if ahead[output, 0] == target:
+            if ahead[output, _SOURCE] == target:
                 if kind == COPY:
-                    ahead[output, 0] = argument
+                    ahead[output, _SOURCE] = argument
                 else:
-                    ahead[output, 1] = (ahead[output, 1] + argument) % modulus
-                    ahead[output, 2] = 1
+                    ahead[output, _OFFSET] = (ahead[output, _OFFSET] + argument) % modulus
+                    ahead[output, _WRAPS] = 1
                     if kind == CONSTANT:
-                        ahead[output, 0] = _FIXED
+                        ahead[output, _SOURCE] = _FIXED
         copy = previous_write[at]
-        if copy >= 0 and program[copy, 0] == COPY:
+        if copy >= 0 and kinds[copy] == COPY:
             _copy(state, changed)
             _aliased(program, old, copy, at, changed, modulus)
             count = _record(found, count, ALIAS, copy, changed, ahead, modulus)

@@ -20,16 +20,22 @@ from statebench_lite.suites.traces.trace import Trace
 Statement = tuple[int, str, str]  # kind, target, and the value, source or delta
 _NUMBER = r"\d{1,9}+"
 _NAME = r"[^\W\d]\w{0,63}+"
-_CODE = re.compile(
-    rf"({_NAME}) ?(?:<-|←|:=|=) ?(?:({_NUMBER})|({_NAME})"
-    rf"|\(? ?({_NAME}) ?([+-]) ?({_NUMBER}) ?\)? ?(?:mod|%) ?({_NUMBER}))"
-)
+_WORD = r""""[^"\n]{1,200}+"|'[^'\n]{1,200}+'|“[^”\n]{1,200}+”"""
+_TERM = rf"{_NUMBER}|{_NAME}|{_WORD}"
+_SIGN = " ?(?:<-|←|:=|=) ?"
+_INCREMENT = re.compile(rf"({_NAME}){_SIGN}\(? ?\1 ?([+-]) ?({_NUMBER}) ?\)? ?(?:mod|%) ?({_NUMBER})")
+_ASSIGNMENT = re.compile(rf"\(?({_NAME}(?: ?, ?{_NAME})*+)\)?{_SIGN}\(?((?:{_TERM})(?: ?, ?(?:{_TERM}))*+)\)?")
+_PIECE = re.compile(rf"(?:{_WORD}|(?!//|```)[^;#])++|(?://|#|```).*")  # a statement or a comment, minding quotes
+_HELD = "\0held"  # the register that a swap goes through
 
 
 def parse(text: str, format: str | Format | None = None) -> Trace:
     """The trace that `text` states, in the given format or in whichever built-in one it is.
 
-    Code may use any names, `=` for `<-`, `%` for `mod`, and `//` or `#` comments. Its family is the lowest that fits.
+    Code may use any names, `=` for `<-`, `%` for `mod`, `//` or `#` comments, and words in quotes as values.
+    A swap as Python writes it becomes three statements through a temporary. The family is the lowest that fits.
+
+        sb.parse('Ann = "red"\\nBo = "blue"\\nAnn, Bo = Bo, Ann')
     """
     text = text.replace("\r\n", "\n").lstrip("\ufeff")
     for loaded in map(load_format, [format] if format else BUILT_IN):
@@ -54,29 +60,53 @@ def _read_code(text: str) -> tuple[list[Statement], set[int]]:
     statements: list[Statement] = []
     moduli = set()
     for number, line in enumerate(text.split("\n"), 1):
-        for piece in re.split("//|#|```", line, maxsplit=1)[0].split(";"):
-            piece = " ".join(piece.split())
-            match = _CODE.fullmatch(piece)
+        for piece in (
+            " ".join(piece.split()) for piece in _PIECE.findall(line) if not piece.startswith(("//", "#", "```"))
+        ):
             is_heading = not statements and not re.search(r"<-|←|=|\+\+|\w\(", piece)
-            if match and match[4] in (None, match[1]):
-                target, value, source, _, sign, delta, modulus = match.groups()
-                if modulus:
-                    moduli.add(int(modulus))
-                    statements.append((INCREMENT, target, str(int(sign + delta) % max(int(modulus), 1))))
-                else:
-                    statements.append((COPY, target, source) if source else (CONSTANT, target, str(int(value))))
+            if match := _INCREMENT.fullmatch(piece):
+                target, sign, delta, modulus = match.groups()
+                moduli.add(int(modulus))
+                statements.append((INCREMENT, target, str(int(sign + delta) % max(int(modulus), 1))))
+            elif match := _ASSIGNMENT.fullmatch(piece):
+                statements += _assignments(re.findall(_NAME, match[1]), re.findall(_TERM, match[2]), number)
             elif piece and not is_heading and "?=" not in piece:
                 raise InputError(
-                    f"line {number}: cannot read {piece[:60]!r}. A statement is like `a <- 5;`, `a <- b;` or "
-                    "`a <- (a + 3) mod 100;`"
+                    f"line {number}: cannot read {piece[:60]!r}. A statement is like `a <- 5;`, `a <- b;`, "
+                    '`a <- (a + 3) mod 100;`, `a = "red"` or `a, b = b, a`'
                 )
+    if first_swap := next((at for at, (_, target, _) in enumerate(statements) if target == _HELD), 0):
+        opening = next(at for at, (kind, _, _) in enumerate(statements) if kind != CONSTANT)
+        statements.insert(min(opening, first_swap), (CONSTANT, _HELD, statements[0][2]))  # as every trace opens
     if not statements:
         raise InputError("found no statements. Paste a prompt in a built-in format, or code like `a <- 5; b <- a;`")
     return statements, moduli
 
 
+def _assignments(targets: list[str], terms: list[str], line: int) -> list[Statement]:
+    """`a, b = b, a` as statements that take effect one after another."""
+    if len(targets) != len(terms) or len(set(targets)) < len(targets):
+        raise InputError(f"line {line}: each name on the left needs one value on the right, and may stand there once")
+    literals: list[Statement] = []
+    sources = {}
+    for target, term in zip(targets, terms, strict=True):
+        if re.fullmatch(_NAME, term):
+            sources[target] = term
+        else:
+            literals.append((CONSTANT, target, str(int(term)) if term.isdecimal() else term[1:-1]))
+    copies: list[Statement] = []
+    while sources:
+        free = next((name for name in sources if name not in sources.values() or sources[name] == name), None)
+        if free is None:  # a cycle, which needs somewhere to put one value
+            free = next(iter(sources))
+            copies.append((COPY, _HELD, free))
+            sources = {name: _HELD if source == free else source for name, source in sources.items()}
+        copies.append((COPY, free, sources.pop(free)))
+    return copies + literals
+
+
 @lru_cache(16)
-def _patterns(format: Format) -> tuple[list[tuple[int, re.Pattern[str]]], list[re.Pattern[str]]]:
+def statement_patterns(format: Format) -> tuple[list[tuple[int, re.Pattern[str]]], list[re.Pattern[str]]]:
     """Patterns for the format's statements, and for everything else that it may write."""
     words = format.spec["vocabulary"]
 
@@ -108,7 +138,7 @@ def _patterns(format: Format) -> tuple[list[tuple[int, re.Pattern[str]]], list[r
 
 def _read_sentences(text: str, format: Format, must_fit: bool) -> tuple[list[Statement], set[int], str]:
     """The statements, the moduli that they name, and the question's list of variables, if it has one."""
-    patterns, skipped = _patterns(format)
+    patterns, skipped = statement_patterns(format)
     statements: list[Statement] = []
     moduli, asked = set(), ""
     gap = re.compile(rf"(?:\s|{re.escape(format.spec['layout']['instruction_separator'].strip() or ' ')})*+")
@@ -142,7 +172,7 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     words = format.spec["vocabulary"]
     written = dict.fromkeys(target for _, target, _ in statements)
     known = re.split(r", and |, | and ", asked) if format.draws_vocabulary else format.names(1024)
-    temporary = words["temporary_variable"]
+    temporary = _HELD if _HELD in written else words["temporary_variable"]
     variables = [name for name in written if name != temporary]
     in_order = known[: len(variables)]
     names = list(in_order) if set(variables) == set(in_order) else variables
@@ -165,21 +195,26 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     for number, (kind, target, argument) in enumerate(statements, 1):
         index = int(argument) % len(values or "0") if kind == INCREMENT else lookups[kind].get(argument)
         if index is None:
-            cause = f"reads {argument}, which is never set" if kind == COPY else f"has {argument}, which is too large"
-            raise InputError(f"statement {number} {cause}" + f" for mod {len(values)}" * (kind == CONSTANT))
+            cause = f"has {argument}, which is no value mod {len(values)}"
+            if kind == COPY:
+                cause = f'reads {argument}, which is never set. If it is a value, write "{argument}"'
+            raise InputError(f"statement {number} {cause}")
         program.append((kind, register[target], index))
 
-    kinds = {kind for kind, _, _ in program}
-    unchanging = len(set(program)) == len(names)
-    family = (
-        "periodic"
-        if COPY in kinds
-        else "solvable"
-        if INCREMENT in kinds
-        else "r-trivial"
-        if unchanging
-        else "aperiodic"
+    asked_registers = range(len(names) - (temporary == _HELD))
+    trace = Trace.checked(
+        _family(program), program, len(names) - has_temporary, len(values), asked_registers, has_temporary
     )
-    trace = Trace.checked(family, program, len(names) - has_temporary, len(values), range(len(names)), has_temporary)
+    if temporary == _HELD:
+        names[-1] = next(name for name in (f"TMP{'_' * count}" for count in range(len(names))) if name not in names)
     trace.vocabulary = Vocabulary(tuple(names), tuple(values))
     return trace
+
+
+def _family(program: list[tuple[int, int, int]]) -> str:
+    kinds = {kind for kind, _, _ in program}
+    if COPY in kinds:
+        return "periodic"
+    if INCREMENT in kinds:
+        return "solvable"
+    return "r-trivial" if len(set(program)) == len({target for _, target, _ in program}) else "aperiodic"

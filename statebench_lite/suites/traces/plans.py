@@ -9,6 +9,7 @@ from statebench_lite.errors import MAX_SAMPLES, InputError, check_range
 from statebench_lite.records import FAMILIES, Row, derive_seed, digest, trace_family
 from statebench_lite.suites.traces.filler import check_filler
 from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, FILLER_LEVELS, Format, load_format
+from statebench_lite.suites.traces.items import rendering_of
 from statebench_lite.suites.traces.strict import check_retired, check_room
 from statebench_lite.suites.traces.trace import RESETS, check_size
 
@@ -51,7 +52,8 @@ def release_sources() -> list[Row]:
     for condition, n in product((0, 1, _CODE_ONLY_CONDITION), RELEASE_VARIABLES):
         for index, (target, (proportion, level)) in enumerate(_release_block(condition, n)):
             parts: list[object] = [_DATASET, "test", "periodic-source", n, 100, condition, index]
-            parts += [target] * (target is not None) + [f"{proportion:.17g}", level] * bool(proportion)
+            parts += [] if target is None else [target]
+            parts += [f"{proportion:.17g}", level] if proportion else []
             sources.append(
                 {"suite": "traces", "set": "release", "seed": RELEASE_SEED, "source": digest(*parts)}
                 | {"condition": condition, "n": n, "values": 100, "length": target or 32, "resets": list(RESETS)}
@@ -153,4 +155,28 @@ def plan_grid(
         shared |= {"retire": retire} if item_set == "strict" else {} if ask_temporary else {"ask_temporary": False}
         for index in range(samples):
             source_id = digest("statebench-lite", item_set, seed, n, num_values, length, *bounds, retire, index)
-            yield [shared | {"source": source_id} | version for version in versions[n]]
+            recipes = [shared | {"source": source_id} | version for version in versions[n]]
+            if item_set == "training" and num_values == 100 and n in RELEASE_VARIABLES and length in RELEASE_LENGTHS:
+                recipes = [recipe for recipe in recipes if _instance(recipe) not in _released_instances(n, length)]
+            yield recipes
+
+
+def at_length(recipe: Row, length: int) -> Row:
+    """The recipe of another length. It is another trace, so it gets a source of its own."""
+    check_size(recipe["n"], recipe["values"], length, recipe["resets"])
+    if recipe["set"] == "strict":
+        check_room(recipe["n"], length, recipe["resets"][1])
+    return recipe | {"length": length, "source": digest(recipe["source"], length)}
+
+
+def _instance(recipe: Row) -> str:
+    return rendering_of(recipe).trace.instance_id
+
+
+@cache
+def _released_instances(n: int, length: int) -> frozenset[str]:
+    """Training sources have seeds of their own, but a short trace could still equal a released one by luck."""
+    sources = [source for source in release_sources() if (source["n"], source["length"]) == (n, length)]
+    return frozenset(
+        _instance(x | {"family": family, "format": DEFAULT_FORMAT}) for x in sources for family in FAMILIES
+    )

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import cycle, islice, repeat
 from string import Template
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numba import njit
@@ -15,9 +14,7 @@ from statebench_lite.suites.traces import twister
 from statebench_lite.suites.traces.filler import Filler, check_filler, draw_filler
 from statebench_lite.suites.traces.formatting import STATEMENT_TEMPLATES, Format, Vocabulary
 from statebench_lite.suites.traces.generator import CONSTANT, COPY
-
-if TYPE_CHECKING:
-    from statebench_lite.suites.traces.trace import Trace
+from statebench_lite.suites.traces.program import Program
 
 _MAX_TABLE = 30_000  # statements worth writing out in advance
 
@@ -60,7 +57,7 @@ class Rendering:
 
     def __init__(
         self,
-        trace: "Trace",
+        trace: Program,
         format: Format,
         seed_parts: tuple[object, ...],
         filler_proportion: float = 0.0,
@@ -68,6 +65,12 @@ class Rendering:
     ) -> None:
         if trace.vocabulary is None or trace.family == "solvable":
             format.require(trace.family, trace.num_variables, trace.num_values)
+        for kind in np.unique(trace.program[:, 0]) if trace.vocabulary else ():  # a pasted program may mix them
+            if not format.variants(STATEMENT_TEMPLATES[kind]):
+                lacking = ("constant", "copy", "increment")[kind]
+                raise InputError(
+                    f"the format {format.name!r} cannot express this program: it has no {lacking} statement"
+                )
         self.trace, self.format, self._seed_parts = trace, format, seed_parts
         self.filler_distraction = check_filler(format, filler_proportion, filler_distraction)
         self.filler_proportion = filler_proportion

@@ -10,10 +10,11 @@ from functools import cache, partial
 import numpy as np
 
 from statebench_lite.records import Item, Row
-from statebench_lite.suites import Answer, Suite
+from statebench_lite.suites import Answer, Inspection, Suite
 from statebench_lite.suites.traces import answers, items, measures, plans
 from statebench_lite.suites.traces.formatting import BUILT_IN, DEFAULT_FORMAT
-from statebench_lite.suites.traces.generator import CONSTANT
+from statebench_lite.suites.traces.generator import CONSTANT, COPY
+from statebench_lite.suites.traces.program import Program
 
 # Upstream's other formats draw on word lists that are not ours, so an id alone does not tell their answer.
 _SHARED_VOCABULARY = ("integer-code", "spreadsheet-cells")
@@ -56,11 +57,29 @@ def last_literal(item: Item, rng: random.Random) -> list[str]:
     return rendering.answer(state.tolist())
 
 
+def _slips(trace: Program, rng: random.Random, slip: float) -> np.ndarray:
+    """How far off the value is that each statement writes."""
+    draws = np.random.default_rng(rng.getrandbits(64))
+    return draws.integers(1, trace.num_values, len(trace)) * (draws.random(len(trace)) < slip)
+
+
+def slipping_aloud(item: Item, rng: random.Random, slip: float) -> str:
+    """The slipping executor, writing down what each statement does."""
+    rendering = items.item_rendering(item)
+    trace, words = rendering.trace, rendering.vocabulary
+    state, lines = np.zeros(trace.num_registers, np.int64), []
+    steps = zip(rendering.statements(), trace.program.tolist(), _slips(trace, rng, slip), strict=True)
+    for number, (statement, (kind, target, argument), error) in enumerate(steps, 1):
+        read = argument if kind == CONSTANT else state[argument] if kind == COPY else state[target] + argument
+        state[target] = (read + error) % trace.num_values
+        lines.append(f"{number}. {statement} Now {words.names[target]} = {words.values[state[target]]}.")
+    return "\n".join([*lines, items.closing_line(rendering.answer_names, rendering.answer(state.tolist()))])
+
+
 def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
     """Runs the program, but each statement writes a random wrong value with probability `slip`."""
     rendering = items.item_rendering(item)
-    trace, draws = rendering.trace, np.random.default_rng(rng.getrandbits(64))
-    errors = draws.integers(1, trace.num_values, len(trace)) * (draws.random(len(trace)) < slip)
+    trace, errors = rendering.trace, _slips(rendering.trace, rng, slip)
     return rendering.answer(
         measures.run_with_errors(trace.program, trace.num_registers, trace.num_values, errors).tolist()
     )
@@ -76,18 +95,45 @@ def _diagnose(item: Item, prediction: Answer) -> list[str]:
     return explain(items.item_rendering(item), prediction).kinds
 
 
+def _follow(item: Item, text: str) -> tuple[str, int | None]:
+    from statebench_lite.suites.traces.working import check_working
+
+    working = check_working(items.item_rendering(item), text)
+    return working.verdict, working.lost_at
+
+
+def _inspect(item: Item, prediction: Answer | None, text: str) -> Inspection:
+    from statebench_lite.suites.traces.diagnosis import explain
+    from statebench_lite.suites.traces.working import check_working
+
+    rendering = items.item_rendering(item)
+    found = replace(
+        explain(rendering, prediction or [None] * len(rendering.answer_names)), working=check_working(rendering, text)
+    )
+    suspects = [found.lost_at] if found.lost_at else sorted({step for steps in found.steps.values() for step in steps})
+    return Inspection(str(found), found.first_wrong_line, suspects, rendering)
+
+
 SUITE = Suite(
     plans={
         "release": plans.plan_release,
         "traces": partial(plans.plan_grid, "traces"),
         "strict": partial(plans.plan_grid, "strict"),
+        "training": partial(plans.plan_grid, "training"),
     },
     build=items.build,
     find=find,
     read=answers.read,
     write=lambda item, values: items.closing_line(item.answer_names or [], values),
     diagnose=_diagnose,
-    baselines={"first-value": first_value, "last-literal": last_literal, "slip-P": slipping},
+    follow=_follow,
+    inspect=_inspect,
+    at_length=plans.at_length,
+    baselines={
+        "first-value": first_value,
+        "last-literal": last_literal,
+        "slip-P": slipping,
+        "slip-aloud-P": slipping_aloud,
+    },
     guess=guess,
-    usual_choices=5,
 )

@@ -1,32 +1,94 @@
 """Traces as tables, ready to draw: a set's measures, the four families side by side, and the braid."""
 
+import random
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from statebench_lite.records import Row
+from statebench_lite.errors import InputError, check_choice, check_range
+from statebench_lite.records import Item, Row, trace_family
+from statebench_lite.suites.traces import plans
+from statebench_lite.suites.traces.choices import distractors
+from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
 from statebench_lite.suites.traces.generator import CONSTANT, COPY
-from statebench_lite.suites.traces.items import rendering_of
+from statebench_lite.suites.traces.items import item_rendering, rendering_of
+from statebench_lite.suites.traces.program import Program
 from statebench_lite.suites.traces.render import Rendering
 from statebench_lite.suites.traces.suite import SUITE
 from statebench_lite.suites.traces.trace import Trace
+from statebench_lite.suites.traces.trace import traces as draw_traces
+from statebench_lite.suites.traces.working import check_working
 
 _OVERVIEW_BINS = 120
+_LONGEST_AS_CODE = 2_000
 
 
 def coverage(item_set: str, **options: Any) -> pl.DataFrame:
     """Every trace's sensitivity coverage. It skips ids and choices, so the whole release takes seconds."""
     rows = []
     for source in SUITE.plans[item_set](**options):
-        traces = {recipe["family"]: rendering_of(recipe).trace for recipe in source}
-        copying = traces.get("periodic")
+        matched = {recipe["family"]: rendering_of(recipe).trace for recipe in source}
+        copying = matched.get("periodic")
         resets = copying and int(np.count_nonzero(copying.program[:, 0] == CONSTANT)) - copying.num_registers
         shared = (source[0]["source"], source[0]["length"], source[0]["n"], resets)
-        rows += [(*shared, family, trace.sensitivity_coverage) for family, trace in traces.items()]
+        rows += [(*shared, family, trace.sensitivity_coverage) for family, trace in matched.items()]
     return pl.DataFrame(
         rows, ["source_id", "length", "num_variables", "num_resets", "family", "coverage"], orient="row"
     )
+
+
+def histogram(values: pl.DataFrame, bins: int = 16) -> pl.DataFrame:
+    """For each `family`, the share of `coverage` values in each of equal bins from 0 to 1, and their median."""
+    start = (pl.col("coverage") * bins).floor().clip(0, bins - 1) / bins
+    binned = values.with_columns(median=pl.col("coverage").median().over("family"), start=start)
+    counts = binned.group_by("family", "median", "start").len("n").sort("family", "start")
+    return counts.with_columns(end=pl.col("start") + 1 / bins, share=pl.col("n") / pl.col("n").sum().over("family"))
+
+
+def quartiles(values: pl.DataFrame, column: str) -> pl.DataFrame:
+    """For each `family` and each `x` of `column`, the median `coverage`, with its middle half as `low` to `high`."""
+    low, high = (pl.col("coverage").quantile(share, "linear") for share in (0.25, 0.75))
+    spread = values.group_by("family", x=column).agg(n=pl.len(), coverage=pl.median("coverage"), low=low, high=high)
+    return spread.sort("family", "x")
+
+
+def released(condition: int, num_variables: int, sample: int, family: str) -> Rendering:
+    """One trace of StateBench's test set, by its place in the authors' grid. Its `.trace` is the trace."""
+    check_choice("condition", condition, (0, 1, 3))
+    check_choice("number of variables", num_variables, plans.RELEASE_VARIABLES)
+    block = [
+        source for source in plans.release_sources() if (source["condition"], source["n"]) == (condition, num_variables)
+    ]
+    check_range("sample", sample, 0, len(block) - 1)
+    return rendering_of(block[sample] | {"family": trace_family(family), "format": DEFAULT_FORMAT})
+
+
+def choices(trace: Program, seed: int) -> pl.DataFrame:
+    """Five final states in shuffled order, one row a value. The right one's letter has a star."""
+    states = [tuple(trace.final_state), *distractors(trace, seed)]
+    random.Random(seed).shuffle(states)
+    letters = [
+        f"{letter} ★" if list(state) == trace.final_state else letter
+        for letter, state in zip("αβγδε", states, strict=False)
+    ]
+    return pl.DataFrame(
+        {"mark": "choice", "text": letter, "row": row, "value": str(value)}
+        for letter, state in zip(letters, states, strict=True)
+        for row, value in enumerate(state)
+    )
+
+
+def interventions(samples: int, num_variables: int, length: int) -> pl.DataFrame:
+    """For each family, the share of statements that matter by structure, if changed, and if dropped."""
+    from statebench_lite.suites.traces.diagnosis import intervention_sensitivity
+
+    check_range("samples", samples, 1, 100_000)
+    drawn = (pair for seed in range(samples) for pair in draw_traces(seed, num_variables, length).items())
+    rows = [{"family": family, **intervention_sensitivity(trace)} for family, trace in drawn]
+    return pl.DataFrame(rows).group_by("family", maintain_order=True).mean()
 
 
 def side_by_side(traces: dict[str, Trace]) -> pl.DataFrame:
@@ -45,10 +107,13 @@ def side_by_side(traces: dict[str, Trace]) -> pl.DataFrame:
     )
 
 
-def braid(rendering: Rendering, start: int, stop: int, lit: np.ndarray | None = None) -> list[Row]:
+def braid(
+    rendering: Rendering, start: int, stop: int, lit: np.ndarray | None = None, suspects: Sequence[int] = ()
+) -> list[Row]:
     """The marks for statements `start` to `stop`, at x = the number of statements done.
 
     A strand is one value resting in one register. With `lit`, marks from other statements are dimmed.
+    The statements among `suspects`, counted from 1, are shaded.
     """
     trace, words = rendering.trace, rendering.vocabulary
     states, marks = trace.states(start, stop), []
@@ -86,7 +151,46 @@ def braid(rendering: Rendering, start: int, stop: int, lit: np.ndarray | None = 
         end_strand(register, value, stop)
         if value >= 0:
             add("last", register, value, stop, strands[register][1], text=words.value(value))
-    return marks
+    following: dict[int, float] = {}  # a label may reach up to the next one in its row
+    for mark in reversed([mark for mark in marks if mark["mark"] in ("literal", "increment")]):
+        mark["room"], following[mark["row"]] = (
+            (following.get(mark["row"], 2 * stop) - mark["x"]) / max(1, stop - start),
+            mark["x"],
+        )
+    return [{"mark": "suspect", "x": at - 1, "x2": at} for at in suspects if start < at <= stop] + marks
+
+
+def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
+    """The braid around the statement at which working goes wrong, and the lines around its first wrong one."""
+    rendering = item_rendering(item)
+    found = check_working(rendering, text)
+    if (wrong := found.first_wrong_line) is None:
+        raise InputError(f"no line of this reply is surely wrong. {found}")
+    step = found.lost_at or found.right_until
+    marks = braid(rendering, max(0, step - 12), min(len(rendering.trace), step + 4), suspects=[step])
+    lines = list(enumerate(text.split("\n")))[max(0, wrong - 4) : wrong + 3]
+    return marks, pl.DataFrame({"line": at, "text": line[:90], "wrong": at == wrong} for at, line in lines)
+
+
+def as_code(trace: Trace) -> str:
+    """An expression that makes this very trace again."""
+    if trace.vocabulary is None:
+        from_seed = draw_traces(
+            trace.seed, trace.num_variables, max(3, trace.extra_assignments), num_values=trace.num_values
+        )
+        if from_seed[trace.family].instance_id == trace.instance_id:
+            return f"sb.traces({trace.seed}, {trace.num_variables}, {trace.extra_assignments}, num_values={trace.num_values})[{trace.family!r}]"
+    if len(trace) > _LONGEST_AS_CODE:
+        return "YOUR_TRACE"
+    names = [
+        name if name.isidentifier() else "_" + re.sub(r"\W", "_", name) for name in trace.render().vocabulary.names
+    ]
+    values = [value if value.isdecimal() else f'"{value}"' for value in trace.render().vocabulary.values]
+    lines = []
+    for kind, target, argument in trace.program.tolist():
+        read = values[argument] if kind == CONSTANT else names[argument] if kind == COPY else None
+        lines.append(f"{names[target]} = {read or f'({names[target]} + {argument}) % {trace.num_values}'}")
+    return f"sb.parse({'; '.join(lines)!r})"
 
 
 def overview(lit: np.ndarray, start: int, stop: int) -> list[Row]:

@@ -1,165 +1,33 @@
-"""A trace: one program, with its answer, ids and measures computed on first use."""
+"""A trace, and drawing one source in its four families."""
 
-import hashlib
 import html
-import struct
-from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, MAX_VARIABLES, InputError, check_range
-from statebench_lite.records import FAMILIES, FAMILY_LABELS, Row, derive_seed
-from statebench_lite.suites.traces import generator, measures, twister
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, Format, Vocabulary, load_format
+from statebench_lite.records import FAMILIES, FAMILY_LABELS, derive_seed
+from statebench_lite.suites.traces import generator, twister
+from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, Format, load_format
+from statebench_lite.suites.traces.program import Program
 from statebench_lite.suites.traces.render import Rendering
 
 RESETS = (1, 64)
-OPERATIONS = (("constant", "value"), ("variable", "source"), ("increment", "delta"))  # upstream's names, by kind
 _SHOWN_STATEMENTS = 24
 
 
-@dataclass(eq=False, repr=False)
-class Trace:
-    """Registers 0 to `num_variables` - 1 are the variables. TMP, where there is one, comes next."""
+class Trace(Program):
+    """A program that can write itself in any format. In a notebook it shows as a table of its steps.
 
-    family: str
-    program: np.ndarray
-    num_variables: int
-    num_values: int
-    query: np.ndarray  # the registers that the question asks for
-    has_temporary: bool = True
-    seed: int = 0  # decides filler, drawn names and the order of the choices
-    vocabulary: Vocabulary | None = None  # a pasted program keeps its own names and values
-
-    @classmethod
-    def checked(
-        cls, family: str, program: Any, num_variables: int, num_values: int, query: Any, has_temporary: bool
-    ) -> "Trace":
-        """A trace from outside. The compiled loops trust their input, so this is where it is checked."""
-        check_range("the number of variables", num_variables, 1, MAX_VARIABLES)
-        check_range("the number of values", num_values, 1, MAX_VALUES)
-        registers, query = num_variables + has_temporary, np.array(query, np.int64)
-        program = np.array(program, np.int64).reshape(-1, 3)
-        kinds, targets, arguments = program.T
-        limits = np.where(kinds == generator.COPY, registers, num_values)
-        wrong = (
-            (program < 0).any(axis=1) | (kinds > generator.INCREMENT) | (targets >= registers) | (arguments >= limits)
-        )
-        if wrong.any():
-            raise InputError(f"statement {wrong.argmax() + 1} names a register or value that does not exist")
-        first_write = np.full(registers, len(program))
-        np.minimum.at(first_write, targets, np.arange(len(program)))
-        read = np.where(kinds == generator.COPY, arguments, targets)
-        early = (kinds != generator.CONSTANT) & (first_write[read] >= np.arange(len(program)))
-        if early.any():
-            raise InputError(f"statement {early.argmax() + 1} reads a variable that has no value yet")
-        if (first_write == len(program)).any():
-            raise InputError(f"register {first_write.argmax()} is never given a value")
-        if not len(query) or query.min() < 0 or query.max() >= registers:
-            raise InputError("the query names a register that does not exist")
-        return cls(family, program.astype(np.int32), num_variables, num_values, query, has_temporary)
-
-    def __len__(self) -> int:
-        return len(self.program)
-
-    @property
-    def num_registers(self) -> int:
-        return self.num_variables + self.has_temporary
-
-    @property
-    def num_assignments(self) -> int:
-        return len(self.program)
-
-    @property
-    def extra_assignments(self) -> int:
-        return len(self.program) - self.num_registers
-
-    @cached_property
-    def _outcome(self) -> tuple[list[int], list[int]]:
-        state, depth = measures.run(self.program, self.num_registers, self.num_values)
-        return state.tolist(), depth.tolist()[: self.num_variables]
-
-    @property
-    def final_state(self) -> list[int]:
-        return list(self._outcome[0])
-
-    @property
-    def final_dependency_lengths(self) -> list[int]:
-        return list(self._outcome[1])
-
-    @property
-    def max_dependency_length(self) -> int:
-        return max(self._outcome[1])
-
-    @cached_property
-    def instance_id(self) -> str:
-        state, query = self._outcome[0], self.query.tolist()
-        temporary = self.num_variables if self.has_temporary else -1
-        header = (self.num_variables, self.num_values, temporary, len(query), *query, len(state), *state, len(self))
-        hashed = hashlib.sha256(self.family.encode() + struct.pack(f"<{len(header)}i", *header))
-        hashed.update(self.program.data)
-        return hashed.hexdigest()[:20]
-
-    @cached_property
-    def sensitivity(self) -> Row:
-        """Upstream's five sensitivity columns."""
-        n = self.num_variables
-        points, outputs, live, affected = measures.liveness(self.program, n, self.num_registers, self.query)
-        return {
-            "sensitivity_state_count": points,
-            "sensitivity_output_count": outputs,
-            "sensitivity_density": affected / (points * n * outputs) if outputs else 0.0,
-            "sensitivity_coverage": live / (points * n),
-            "mean_live_fanout": affected / live if live else 0.0,
-        }
-
-    @property
-    def sensitivity_coverage(self) -> float:
-        return self.sensitivity["sensitivity_coverage"]
-
-    @property
-    def dependency(self) -> Row:
-        """Upstream's four dependency columns."""
-        depths = self.final_dependency_lengths
-        counts = Counter(depths)
-        return {
-            "final_dependency_lengths": depths,
-            "max_dependency_length": max(depths),
-            "mean_dependency_length": sum(depths) / len(depths),
-            "modal_dependency_length": min(counts, key=lambda depth: (-counts[depth], depth)),
-        }
-
-    def states(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The registers after `start`, `start` + 1, ... `stop` statements, one row each. Unset is -1."""
-        before, _ = measures.run(self.program[:start], self.num_registers, self.num_values)
-        return measures.replay(self.program[start:stop], before, self.num_values)
-
-    def starting_state(self) -> list[int]:
-        """The first value of every register."""
-        return measures.first_values(self.program, self.num_registers, self.num_values).tolist()
-
-    def settled(self) -> np.ndarray:
-        """Marks upstream's sample points: the end of the opening, and then of each step."""
-        return measures.sample_points(self.program, self.num_variables, self.num_registers)
+    trace = sb.traces(seed=13)["periodic"]
+    trace.prompt("status-lights"), trace.final_state
+    """
 
     def depends_on(self, register: int | str | None = None) -> np.ndarray:
-        """Marks the statements behind one register's final value or, by default, behind the whole answer."""
-        if isinstance(register, str):
-            register = self.render().vocabulary.register(register)
-        if register is not None:
-            check_range("register", register, 0, self.num_registers - 1)
-        outputs = self.query if register is None else np.array([register])
-        return measures.relevant(self.program, self.num_registers, outputs)
-
-    def operations(self) -> list[Row]:
-        """The statements in upstream's JSON shape."""
-        return [
-            {"op": OPERATIONS[kind][0], "target": target, OPERATIONS[kind][1]: argument}
-            for kind, target, argument in self.program.tolist()
-        ]
+        """Marks the statements behind one variable's final value or, by default, behind the whole answer."""
+        return super().depends_on(
+            self.render().vocabulary.register(register) if isinstance(register, str) else register
+        )
 
     def render(
         self,
@@ -257,6 +125,8 @@ def traces(
     """One source in its four families, as upstream's `sample` command draws it.
 
     `resets` is a count, or a range to draw it from. At most `extra_assignments` - 3 of them fit.
+
+        sb.traces(seed=13, num_variables=4, extra_assignments=64)["periodic"]
     """
     source_seed = derive_seed(seed, "preview", "semantic", num_variables, num_values, *[extra_assignments] * 2)
     bounds = (resets[0], resets[1]) if isinstance(resets, tuple | list) else (resets, resets)
