@@ -1,5 +1,7 @@
 """Local models. Most tests use a tiny random network with a real tokenizer."""
 
+import re
+import shutil
 import subprocess
 import sys
 
@@ -9,11 +11,12 @@ from oracles import read_lines, write_lines
 
 import statebench_lite as sb
 from statebench_lite.models import Settings
-from statebench_lite.records import Item
+from statebench_lite.records import Item, Reply
+from statebench_lite.suites.grading import grade
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-from statebench_lite.models import fitting, networks  # noqa: E402
+from statebench_lite.models import checkpoint, huggingface  # noqa: E402
 from statebench_lite.models.huggingface import Runner  # noqa: E402
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -95,56 +98,100 @@ def test_the_lm_eval_recipe(tiny, db, tmp_path):
     assert len(pairs) == 4 and all(ours == pytest.approx(theirs, abs=1e-3) for ours, theirs in pairs)
 
 
-@pytest.mark.parametrize("steps", [1, 16, 53])
-def test_the_chunked_delta_rule_is_the_recurrence(steps):
-    torch.manual_seed(steps)
-    q, k, v = torch.nn.functional.normalize(torch.randn(3, 2, 2, steps, 6, dtype=torch.float64), dim=-1)
-    beta, log_decay = (
-        2 * torch.rand(2, 2, steps, dtype=torch.float64),
-        -torch.rand(2, 2, steps, dtype=torch.float64) / 5,
-    )
-    memory, expected = torch.zeros(2, 2, 6, 6, dtype=torch.float64), []
-    for t in range(steps):
-        key, strength = k[:, :, t, :, None], beta[:, :, t, None, None]
-        memory = (
-            log_decay[:, :, t, None, None].exp() * (memory - strength * key @ (key.mT @ memory))
-            + strength * key @ v[:, :, t, None]
+SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
+HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "layer_types": ["linear_attention", "full_attention"]}
+LINEAR = {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
+RECURRENT = {
+    "olmo_hybrid": SIZES | HEADS | LINEAR | {"pad_token_id": 0, "eos_token_id": 2},
+    "qwen3_next": SIZES | HEADS | LINEAR | {"head_dim": 16, "mlp_only_layers": [0, 1]},
+    "mamba2": {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_heads": 4,
+        "head_dim": 16,
+        "n_groups": 1,
+        "state_size": 8,
+        "chunk_size": 16,
+    },
+    "rwkv": {"hidden_size": 32, "num_hidden_layers": 2},
+}
+
+
+def saved(kind, folder, tiny, **sizes):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("kind", RECURRENT)
+def test_recurrent_models_read_the_prompt_once_in_chunks(kind, tiny, tmp_path, monkeypatch):
+    runner = Runner(saved(kind, tmp_path / kind, tiny, **RECURRENT[kind]), Settings("choice", 1))
+    (item,) = sb.items("traces", lengths=16, samples=1, family="periodic", num_variables=2)
+    expected = []
+    for choice in item.choices:
+        tokens = torch.tensor([runner.encode(f"{item.prompt} {choice}")])
+        logprobs = runner.network(tokens).logits[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
+        expected.append(logprobs[len(runner.encode(item.prompt)) - 1 :].sum().item())
+    assert runner.resumes and runner.score(item).logprobs == pytest.approx(expected, abs=2e-3)
+    for module in checkpoint, huggingface:
+        monkeypatch.setattr(module, "CHUNK", 32)
+    passes = []
+    runner.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
+    reply = runner.score(item)
+    assert reply.logprobs == pytest.approx(expected, abs=2e-3)
+    assert max(passes) < 32 + 10 and sum(passes) < reply.input_tokens + sum(reply.choice_tokens)
+
+    items = sb.items("traces", lengths=[4, 9], samples=1, num_variables=2)
+    for size in 1, 8:
+        sb.run(
+            f"hf/{tmp_path / kind}", items, data=tmp_path / str(size), mode="generate", max_tokens=3, batch_size=size
         )
-        expected.append(q[:, :, t, None] @ memory)
-    assert torch.allclose(networks.delta_rule(q, k, v, beta, log_decay), torch.cat(expected, 2), atol=1e-9)
+    one, eight = (sb.open(tmp_path / x).sql("select item_id, response from results order by all") for x in "18")
+    assert one.equals(eight)
 
 
-@pytest.mark.parametrize("architecture", networks.MIXERS)
-def test_networks_are_causal(architecture):
-    network = fitting.Budget().network(architecture)
-    program = torch.from_numpy(sb.traces(1, 5, 40, num_values=10)["periodic"].program).long()[None]
-    everywhere = network(program, torch.ones(program.shape[:2], dtype=torch.bool))
-    assert torch.allclose(everywhere[20], network(program[:, :21])[0], atol=1e-4)
+def test_missing_weights_and_broken_scores(tiny, db, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    items, folder = sb.items("traces", lengths=4, samples=1), shutil.copytree(tiny, tmp_path / "model")
+    weights, name = load_file(f"{tiny}/model.safetensors"), "model.layers.1.mlp.up_proj.weight"
+    save_file({key: value for key, value in weights.items() if key != name}, folder / "model.safetensors")
+    with pytest.raises(sb.InputError, match=name):
+        sb.run(f"hf/{folder}", items, data=db.path)
+    save_file(weights | {name: weights[name] * torch.nan}, folder / "model.safetensors")
+    for mode in "choice", "generate":
+        assert sb.run(f"hf/{folder}", items, data=db.path, mode=mode, max_tokens=2).statuses == {"error": 4}
+    assert grade(items[0], Reply("choice", logprobs=[float("nan")] * 5)).status == "error"
 
 
-def test_training_learns_and_the_curriculum_only_reorders():
-    budget = fitting.Budget(steps=120, train_length=16)
-    assert fitting.fit("gdn-pm", "aperiodic", budget, 1e-2, 0)[1] < 1.0  # guessing costs 2.3
-    plain, ordered = (
-        [trace for batch in fitting.training_batches(name, budget, 0) for trace, _ in batch if len(trace) == 22]
-        for name in ("periodic", fitting.CURRICULUM)
-    )
-    assert sorted(trace.instance_id for trace in plain) == sorted(trace.instance_id for trace in ordered)
-    assert max(trace.sensitivity_coverage for trace in ordered[:50]) < min(
-        trace.sensitivity_coverage for trace in ordered[-50:]
-    )
-
-
-def test_a_checkpoint_cannot_run_code(tmp_path):
-    from statebench_lite.training import Job
-
-    class Touches:
-        def __reduce__(self):
-            return (tmp_path / "ran").touch, ()
-
-    job = Job("gdn-pm", "periodic", 0, 0.01, fitting.Budget(steps=1, train_length=8), tmp_path)
-    job.trained()
-    torch.save(Touches(), next(tmp_path.glob("checkpoints/*")))
-    with pytest.raises(sb.InputError, match="plain weights"):
-        job.trained()
-    assert not (tmp_path / "ran").exists()
+def test_context_bos_and_prefill_are_variants(tiny, db, tmp_path):
+    (long,) = sb.items("traces", lengths=200, samples=1, family="periodic")
+    assert [set(sb.run(f"hf/{tiny}", [long], data=db.path, **x).statuses) for x in ({}, {"context": 2000})] == [
+        {"too_long"},
+        {"ok"},
+    ]
+    sb.run(f"hf/{tiny}", [long], data=db.path, context=2000, bos=False)
+    assert db.sql("select max(input_tokens) - min(input_tokens) from results where status = 'ok'").item() == 1
+    items = [
+        *sb.items("traces", lengths=4, samples=1, num_variables=2),
+        *sb.items("automata", family="ECA90", size=6, samples=1),
+    ]
+    sb.run(f"hf/{tiny}", items, data=db.path, prefill=True)
+    for response in db.sql("select response from results where mode = 'generate'")["response"]:
+        assert re.fullmatch(r"ANSWER: a \?= ?\d*; b \?= ?\d*; TMP \?= ?\d*;|ROW1: ?\d*", response)
+    variants = [
+        re.sub(r", revision=[\w-]+|^revision=[\w-]+, ", "", x)
+        for x in db.sql("select distinct variant from results")["variant"]
+    ]
+    assert sorted(variants) == [
+        "bos=no, context=2000, scoring=likelihood",
+        "context=2000, scoring=likelihood",
+        "prefill=yes",
+        "scoring=likelihood",
+    ]
+    learned = saved("gpt2", tmp_path / "gpt2", tiny, n_embd=16, n_layer=1, n_head=2, n_positions=64)
+    with pytest.raises(sb.InputError, match="learned table of 64 positions"):
+        sb.run(f"hf/{learned}", [long], data=db.path, context=2000)

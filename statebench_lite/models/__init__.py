@@ -5,10 +5,23 @@ from dataclasses import dataclass, field
 from importlib import import_module
 
 from statebench_lite.errors import InputError, check_range
+from statebench_lite.models.cost import Meter
 from statebench_lite.records import Item, Reply, Row
+from statebench_lite.suites.grading import chat_prompt
+from statebench_lite.tokens import counter, token_range
 
 KINDS = {"baseline": "baselines", "hf": "huggingface"}  # any other prefix is one of Inspect's providers
-Deliver = Callable[[list[tuple[Item, Reply]]], None]
+_TEMPLATE_TOKENS = 100
+
+
+@dataclass
+class Request:
+    item: Item
+    sample: int = 1
+
+
+Deliver = Callable[[list[tuple[Request, Reply]]], None]
+Answerer = Callable[[Iterable[Request], Deliver], None]
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,17 @@ class Settings:
     context: int | None = None
     prefill: bool = False
     bos: bool = True
+    tokenizer: str | None = None
+    meter: Meter = field(default_factory=Meter)
+
+    def count_tokens(self, text: str) -> tuple[int, int]:
+        """The fewest and the most tokens that a request with this text has. A chat template adds a few."""
+        fewest, most = (counter(self.tokenizer)(text),) * 2 if self.tokenizer else token_range(text)
+        return fewest, most + _TEMPLATE_TOKENS
+
+    def token_bound(self, text: str) -> int:
+        """What no tokenizer exceeds: a token has at least one byte."""
+        return self.count_tokens(text)[1] if self.tokenizer else len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
 
     def __post_init__(self) -> None:
         for name in ("max_tokens", "batch_size", "concurrency", "timeout"):
@@ -48,14 +72,18 @@ class Model:
     name: str
     origin: str
     settings: Row  # all that can change a reply, and nothing that cannot: it is part of the run's identity
-    answer: Callable[[Iterable[Item], Deliver], None]
+    answer: Answerer
     revision: str | None = None
     count_parameters: Callable[[], int | None] = lambda: None
     reads_prompts: bool = True
     packages: list[str] = field(default_factory=list)
+    varies: bool = True  # whether asking again can give another reply
+    prompts: Callable[[Item, str], list[str]] = lambda item, mode: [chat_prompt(item, mode)]  # what is sent for an item
 
 
-def load_model(name: str, settings: Settings) -> Model:
+def load_model(name: str | Callable[[str], str], settings: Settings) -> Model:
+    if callable(name):
+        return import_module(f"{__name__}.function").load(name, settings)
     kind, _, rest = name.partition("/")
     if not rest:
         raise InputError(f"{name!r} is not a model name. Use baseline/NAME, hf/ID, or PROVIDER/NAME as Inspect has it")

@@ -1,15 +1,20 @@
 """Any model that Inspect reaches: OpenAI, Anthropic, Gemini, vLLM, Ollama, or another OpenAI-compatible server."""
 
 import asyncio
+import math
+import os
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
+from statebench_lite import vendors
 from statebench_lite.errors import InputError, missing_extra
-from statebench_lite.models import Deliver, Model, Settings
-from statebench_lite.records import STOP_STATUSES, Item, Reply, without_secrets
+from statebench_lite.models import Deliver, Model, Request, Settings
+from statebench_lite.models.function import run_to_end
+from statebench_lite.records import Item, Reply, Row, without_secrets
 from statebench_lite.suites.grading import chat_prompt
+from statebench_lite.tokens import shared_prefix
 
 try:
     from inspect_ai.model import GenerateConfig, get_model
@@ -17,6 +22,13 @@ except ImportError:
     raise missing_extra("api", "running a model behind an API") from None
 
 _GIVE_UP_AFTER = 10  # errors with no reply at all: the key, the address or the model's name is wrong
+_RANKING_PROVIDER = "vllm-completions/"
+# How servers state their window, and the size of a prompt that they turn down.
+_WINDOW = re.compile(
+    r"(?:maximum (?:context|model) length (?:is|of)|context length is only|max_model_len=(?:\w+=)?) ?(\d+)"
+)
+_PROMPT_SIZE = re.compile(r"(\d+) (?:in the messages|in (?:the|your) prompt|input tokens|tokens in the messages)")
+_MENTIONS_OUTPUT = re.compile(r"max_tokens|max_completion_tokens|in the completion|for the completion|output tokens")
 
 
 def _cause(error: Any) -> str:
@@ -25,38 +37,142 @@ def _cause(error: Any) -> str:
     ):  # Inspect's retries
         error = attempt.exception() if attempt else error.__cause__
     text = re.sub(r"\[/?(?:bold|blue|red)[a-z ]*\]", "", " ".join(without_secrets(str(error)).split()))
-    return f"{type(error).__name__}: {text if len(text) < 500 else f'{text[:100]} … {text[-400:]}'}"
+    return f"{type(error).__name__}: {text if len(text) < 700 else f'{text[:100]} … {text[-600:]}'}"
 
 
-async def _ask(client: Any, item: Item, mode: str) -> Reply:
-    try:
-        output = await client.generate(chat_prompt(item, mode), tools=[], cache=False)
-    except Exception as error:  # every provider has its own kinds
-        return Reply(mode, reply_status="error", error=_cause(error))
-    if not output.choices:
-        return Reply(mode, reply_status="error", error=without_secrets(output.error or "the reply was empty"))
-    reply = Reply(mode, response=output.completion, reply_status=STOP_STATUSES.get(output.stop_reason, "ok"))
-    if any(getattr(part, "refusal", False) for part in output.message.content):
-        reply.reply_status = "refused"
-    if usage := output.usage:
-        reply.input_tokens = (
-            usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
+def _keep_raw_response(client: Any) -> None:
+    """Inspect maps a stop reason that it does not know, such as vLLM's `abort`, to `unknown`. The raw one tells more."""
+    generate = client.api.generate
+
+    async def generate_and_keep(*arguments: Any, **options: Any) -> Any:
+        result = await generate(*arguments, **options)
+        if isinstance(result, tuple) and not isinstance(result[0], Exception):
+            choices = (result[1].response or {}).get("choices") or [{}]
+            result[0].metadata = (result[0].metadata or {}) | {"finish_reason": choices[0].get("finish_reason")}
+        return result
+
+    client.api.generate = generate_and_keep
+
+
+class _Asker:
+    def __init__(self, client: Any, settings: Settings) -> None:
+        self.client, self.settings = client, settings
+
+    async def _send(self, text: str, **config: Any) -> tuple[Reply, Any]:
+        try:
+            output = await self.client.generate(text, tools=[], cache=False, config=GenerateConfig(**config))
+        except Exception as error:  # every provider has its own kinds
+            return vendors.failure(_cause(error)), None
+        body = output.model_dump()
+        for choice in body["choices"]:
+            if choice["stop_reason"] == "unknown":
+                choice["stop_reason"] = (output.metadata or {}).get("finish_reason")
+        return vendors.inspect_replies(body)[0], output
+
+    async def write(self, item: Item) -> Reply:
+        """A prompt that fits is never too long: if the output budget is what overflows, it is cut to the room left."""
+        text, budget, context = chat_prompt(item, self.settings.mode), self.settings.max_tokens, self.settings.context
+        if context and (room := context - self.settings.count_tokens(text)[1]) >= min(budget, context // 2):
+            budget = min(budget, room)
+        elif context:  # near the limit an estimate is too rough, and the server's refusal gives the exact size
+            budget = max(1, min(budget, context - self.settings.count_tokens(text)[0]))
+        while True:
+            reply, _ = await self._send(text, max_tokens=budget)
+            message = reply.error or ""
+            window, size = _WINDOW.search(message), _PROMPT_SIZE.search(message)
+            overflowed = reply.reply_status == "too_long" or (window and _MENTIONS_OUTPUT.search(message))
+            if not overflowed:
+                return replace(reply, max_tokens=budget)
+            room = int(window[1]) - int(size[1]) if window and size and "at least" not in message else budget // 2
+            if budget == 1 or room < 1 or not _MENTIONS_OUTPUT.search(message):
+                return replace(reply, reply_status="too_long", max_tokens=budget)
+            budget = min(room, budget - 1) if room < budget else budget // 2
+
+    async def rank(self, item: Item) -> Reply:
+        """The report's ranking: each choice's log-probability after the prompt, from vLLM's `prompt_logprobs`."""
+        scored = []
+        for text in _ranking_prompts(item):
+            reply, output = await self._send(text, max_tokens=1, prompt_logprobs=1)
+            if reply.reply_status in ("error", "too_long"):
+                return reply
+            if not (found := output.choices[0].prompt_logprobs):
+                return vendors.failure("the server gave no prompt_logprobs, which ranking by likelihood needs")
+            scored.append(found.content)
+            self.settings.meter.spent += self.settings.meter.dollars(reply.input_tokens or 0, 1)
+        prompt, *wholes = scored
+        start = shared_prefix(*([token.token for token in tokens] for tokens in scored))
+        sums = [sum(token.logprob for token in whole[start:]) for whole in wholes]
+        if not all(map(math.isfinite, sums)):
+            return vendors.failure("the server's scores are not finite numbers")
+        # The first token has no log-probability, so it is not among these.
+        return Reply(
+            logprobs=sums, choice_tokens=[len(whole) - start for whole in wholes], input_tokens=len(prompt) + 1
         )
-        reply.output_tokens, reply.reasoning_tokens = usage.output_tokens, usage.reasoning_tokens
-    if reply.reply_status == "too_long" and reply.output_tokens:  # the context ran out while it wrote
-        reply.reply_status = "truncated"
-    return reply
+
+
+def _ranking_prompts(item: Item, mode: str = "choice") -> list[str]:
+    """The prompt alone, which tells where the choices begin, and then with each choice."""
+    return [(item.prompt or "").rstrip(), *(f"{item.prompt} {choice}" for choice in item.choices or [])]
+
+
+async def _ask_all(client: Any, ranks: bool, settings: Settings, requests: Iterable[Request], deliver: Deliver) -> None:
+    asker, meter, waiting = _Asker(client, settings), settings.meter, iter(requests)
+    flying: set[asyncio.Task[None]] = set()
+    errors = answered = 0
+
+    async def ask(request: Request, most: float) -> None:
+        nonlocal errors, answered
+        reply = replace(await (asker.rank if ranks else asker.write)(request.item), mode=settings.mode)
+        if ranks:  # each of its requests is charged as it comes back
+            meter.reserved -= most
+        else:
+            meter.settle(most, reply, may_be_billed="timeout" in (reply.error or "").lower())
+        deliver([(request, reply)])
+        errors += reply.reply_status == "error"
+        answered += reply.reply_status != "error"
+
+    async def one_lands() -> None:
+        landed, _ = await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
+        flying.difference_update(landed)
+        for task in landed:
+            task.result()
+
+    try:
+        for request in waiting:
+            texts = _ranking_prompts(request.item) if ranks else [chat_prompt(request.item, settings.mode)]
+            most = sum(
+                meter.dollars(settings.token_bound(text), 1 if ranks else settings.max_tokens)
+                for text in texts
+                if meter.price
+            )
+            while len(flying) >= settings.concurrency:
+                await one_lands()
+            while not (has_room := meter.reserve(most)) and flying:
+                await one_lands()
+            meter.stopped = not has_room
+            if meter.stopped or (errors >= _GIVE_UP_AFTER and not answered):
+                break
+            flying.add(asyncio.create_task(ask(request, most)))
+        while flying:
+            await one_lands()
+    finally:
+        for task in flying:
+            task.cancel()
+        await client.api.aclose()
 
 
 def load(name: str, settings: Settings) -> Model:
-    chosen = {key: getattr(settings, key) for key in ("max_tokens", "reasoning_effort", "temperature")}
+    if settings.prefill or not settings.bos:
+        raise InputError("--prefill and --no-bos are for hf/ models")
+    ranks = name.startswith(_RANKING_PROVIDER) and settings.mode == "choice"
+    chosen: Row = {key: getattr(settings, key) for key in ("max_tokens", "reasoning_effort", "temperature")}
     limits = {
         "max_retries": settings.retries,
         "attempt_timeout": settings.timeout,
         "max_connections": settings.concurrency,
     }
-    try:
-        config = GenerateConfig(**chosen, **limits)
+    try:  # No prompt is sent twice in a row, and Anthropic charges a quarter more for writing one to its cache.
+        config = GenerateConfig(**chosen, **limits, cache_prompt=False)
     except ValueError as error:
         raise InputError(f"the settings are not valid: {_cause(error)}") from None
 
@@ -66,35 +182,21 @@ def load(name: str, settings: Settings) -> Model:
         except Exception as error:
             raise InputError(f"cannot use the model {name}: {_cause(error)}") from None
 
-    async def ask_all(items: Iterable[Item], deliver: Deliver) -> None:
-        client, waiting = connect(), iter(items)
-        errors = answered = 0
+    def answer(requests: Iterable[Request], deliver: Deliver) -> None:
+        _keep_raw_response(client := connect())
+        run_to_end(_ask_all(client, ranks, settings, requests, deliver))
 
-        async def work() -> None:
-            nonlocal errors, answered
-            for item in waiting:
-                reply = await _ask(client, item, settings.mode)
-                deliver([(item, reply)])
-                errors += reply.reply_status == "error"
-                answered += reply.reply_status != "error"
-                if errors >= _GIVE_UP_AFTER and not answered:
-                    return
-
-        try:
-            await asyncio.gather(*(work() for _ in range(settings.concurrency)))
-        finally:
-            await client.api.aclose()
-
-    def answer(items: Iterable[Item], deliver: Deliver) -> None:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            return asyncio.run(ask_all(items, deliver))
-        with ThreadPoolExecutor(1) as thread:  # a notebook already runs a loop
-            return thread.submit(asyncio.run, ask_all(items, deliver)).result()
-
-    # Two servers may offer different models under one name. A placeholder key lets a dry run work without one.
-    address = connect("placeholder").api.base_url
-    identity = chosen | {"base_url": address and without_secrets(address)}
+    # Two servers may offer different models under one name. A dry run needs neither a key nor an address.
+    try:
+        address = connect("placeholder").api.base_url
+    except InputError as error:
+        if "BASE_URL" not in str(error):
+            raise
+        address = None
+    if name.startswith(_RANKING_PROVIDER):  # its client learns the address only with the first request
+        address = address or settings.base_url or os.environ.get("VLLM_BASE_URL")
+    identity = ({} if ranks else chosen) | {"base_url": address and without_secrets(address)}
+    identity |= {"context": settings.context} if settings.context and not ranks else {}
     label = f"{name} ({settings.reasoning_effort})" if settings.reasoning_effort else name
-    return Model(label, "measured", identity, answer, packages=["inspect-ai"])
+    model = Model(label, "measured", identity, answer, packages=["inspect-ai"], varies=not ranks)
+    return replace(model, prompts=_ranking_prompts) if ranks else model

@@ -7,8 +7,8 @@ from itertools import islice
 from string import ascii_uppercase
 
 from statebench_lite.errors import InputError, unknown
-from statebench_lite.models import Deliver, Model, Settings
-from statebench_lite.records import Item, Reply, derive_seed
+from statebench_lite.models import Deliver, Model, Request, Settings
+from statebench_lite.records import Reply, derive_seed
 from statebench_lite.suites import SUITES, replies, suite_named
 
 _CHUNK = 500
@@ -23,8 +23,9 @@ def load(name: str, settings: Settings) -> Model:
             raise InputError(f"{name}: a probability is between 0 and 1")
         name = f"baseline/{match[1]}-{arguments[0]:g}"
 
-    def reply(item: Item) -> Reply:
-        rng, suite = random.Random(derive_seed(settings.seed, name, item.item_id)), suite_named(item.suite)
+    def reply(request: Request) -> Reply:
+        item, again = request.item, [request.sample] if request.sample > 1 else []
+        rng, suite = random.Random(derive_seed(settings.seed, name, item.item_id, *again)), suite_named(item.suite)
         if rule == "chance" and settings.mode == "choice":
             return Reply("choice", response=rng.choice(ascii_uppercase[: len(item.choices or ())]))
         if suite is None:
@@ -34,16 +35,18 @@ def load(name: str, settings: Settings) -> Model:
             raise unknown(f"baseline for {item.suite} (P is a probability, as in slip-0.01)", rule, offered)
         answer = answer_with(item, rng, *arguments)
         if settings.mode == "generate":
-            return Reply(response=suite.write(item, answer))
+            return Reply(response=answer if isinstance(answer, str) else suite.write(item, answer))
+        if isinstance(answer, str):
+            raise InputError(f"{name} writes its working, so it needs --mode generate")
         stated = [suite.read(item, replies.plain(choice)) or [] for choice in item.choices or []]
         # A slipping executor knows only its own result. A shortcut rule takes the nearest choice.
         scores = [parts == answer if arguments else sum(map(str.__eq__, map(str, parts), answer)) for parts in stated]
         best = [ascii_uppercase[index] for index, score in enumerate(scores) if score == max(scores)]
         return Reply("choice", response=rng.choice(best))
 
-    def answer(items: Iterable[Item], deliver: Deliver) -> None:
-        waiting = iter(items)
-        while chunk := [(item, reply(item)) for item in islice(waiting, _CHUNK)]:
+    def answer(requests: Iterable[Request], deliver: Deliver) -> None:
+        waiting = iter(requests)
+        while chunk := [(request, reply(request)) for request in islice(waiting, _CHUNK)]:
             deliver(chunk)
 
     return Model(name, "baseline", {"seed": settings.seed}, answer, reads_prompts=False)

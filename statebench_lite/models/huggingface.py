@@ -7,9 +7,10 @@ from itertools import islice
 from typing import Any
 
 from statebench_lite.errors import InputError, missing_extra
-from statebench_lite.models import Deliver, Model, Settings
+from statebench_lite.models import Deliver, Model, Request, Settings
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites.grading import answer_template, chat_prompt
+from statebench_lite.tokens import shared_prefix
 
 try:
     import torch
@@ -18,28 +19,31 @@ except ImportError:
     raise missing_extra("models", "running an hf/ model") from None
 
 from statebench_lite.models.checkpoint import CHUNK, Checkpoint
-from statebench_lite.models.prefill import Form, Steering
+from statebench_lite.models.prefill import Form, Steering, most_tokens
 
-_SHARED_HEAD = 96  # tokens before the last paragraph that are worth a pass of their own
+_SHARED_HEAD, _SHORTEST_TAIL = 96, 12  # tokens: a beginning that is worth a pass of its own, and what must follow it
 _NOT_FINITE = "the model's scores are not finite numbers. Try --dtype float32 or bfloat16"
 
 
-def shared_prefix(*sequences: list[int]) -> int:
-    differing = (at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
-    return next(differing, min(map(len, sequences)))
-
-
 class Runner(Checkpoint):
-    _head: tuple[list[int], Any] = ([], None)
+    def __init__(self, model_id: str, settings: Settings) -> None:
+        super().__init__(model_id, settings)
+        self._heads: dict[tuple[int, ...], Any] = {}  # how the last prompt began -> the cache after that
 
-    def _read_prompt(self, prompt: str, tokens: list[int]) -> Any:
-        """The cache after `tokens`. Questions about one story differ in the last paragraph, so the rest is kept."""
-        split = shared_prefix(self.encode(prompt.rpartition("\n\n")[0]), tokens)
-        if split < _SHARED_HEAD or len(tokens) - split < 12:
-            return self.read(tokens)
-        if self._head[0] != tokens[:split]:
-            self._head = (tokens[:split], self.read(tokens[:split]))
-        return self.read(tokens[split:], copy.deepcopy(self._head[1]))
+    def _read_head(self, prompt: str, tokens: list[int]) -> tuple[Any, int]:
+        """A cache of the prompt's beginning, and its size. Stories share their rules, and questions their story."""
+        heads: dict[tuple[int, ...], Any] = {}
+        cache, done = None, 0
+        for text in (prompt.partition("\n\n")[0], prompt.rpartition("\n\n")[0]):
+            split = shared_prefix(self.encode(text), tokens)
+            if split - done >= _SHARED_HEAD and len(tokens) - split >= _SHORTEST_TAIL:
+                head = tuple(tokens[:split])
+                cache = (
+                    self._heads[head] if head in self._heads else self.read(tokens[done:split], copy.deepcopy(cache))
+                )
+                heads[head], done = cache, split
+        self._heads = heads
+        return copy.deepcopy(cache), done
 
     def _logprobs(self, rows: list[list[int]], cache: Any, cached: int, start: int) -> list[float]:
         """Each row's summed log-probability from token `start` on, given a cache of its first `cached` tokens."""
@@ -71,21 +75,21 @@ class Runner(Checkpoint):
     def _score_from_cache(self, prompt: str, wholes: list[list[int]], start: int) -> list[float]:
         """Reads the prompt once, and once too the tokens with which all choices begin."""
         fork = min(shared_prefix(*wholes), min(map(len, wholes)) - 1)
-        common = 0.0
-        if fork > start:
-            cached = (start - 1) // CHUNK * CHUNK  # the prompt's last chunk goes in with them
-            cache = self.read(wholes[0][:cached])
-            logits, cache = self.forward([wholes[0][cached : fork - 1]], cache, fork - start)
-            targets = torch.tensor(wholes[0][start:fork], device=self.device)
-            common = logits[0].float().log_softmax(-1).gather(-1, targets[:, None]).cpu().double().sum().item()
+        shared = wholes[0][:fork]
+        cache, done = self._read_head(prompt, shared[:start])
+        last_chunk = done + (start - 1 - done) // CHUNK * CHUNK
+        logits, cache = self.forward([shared[last_chunk:]], self.read(shared[done:last_chunk], cache), fork - start + 1)
+        logprobs = logits[0].float().log_softmax(-1).cpu()
+        sums = [logprobs[range(len(logprobs)), whole[start : fork + 1]].double().sum().item() for whole in wholes]
+        longer = [at for at, whole in enumerate(wholes) if len(whole) > fork + 1]
+        if longer and fork <= CHUNK and hasattr(cache, "reorder_cache"):  # copies of a long cache would not be bounded
+            cache.reorder_cache(torch.zeros(len(longer), dtype=torch.long, device=self.device))
+            rests = self._logprobs([wholes[at] for at in longer], cache, fork, fork + 1)
         else:
-            fork, cache = start, self._read_prompt(prompt, wholes[0][: start - 1])
-        if fork <= CHUNK and hasattr(cache, "reorder_cache"):  # five copies of a long cache would not be bounded
-            cache.reorder_cache(torch.zeros(len(wholes), dtype=torch.long, device=self.device))
-            rest = self._logprobs(wholes, cache, fork - 1, fork)
-        else:
-            rest = [self._logprobs([whole], copy.deepcopy(cache), fork - 1, fork)[0] for whole in wholes]
-        return [common + own for own in rest]
+            rests = [self._logprobs([wholes[at]], copy.deepcopy(cache), fork, fork + 1)[0] for at in longer]
+        for at, rest in zip(longer, rests, strict=True):
+            sums[at] += rest
+        return sums
 
     def _too_long(self, mode: str, tokens: int) -> Reply:
         error = f"{tokens:,} prompt tokens leave no room for the answer in a context of {self.context:,}"
@@ -132,26 +136,28 @@ class Runner(Checkpoint):
             answers.append(reply)
         return answers
 
-    def answer(self, items: Iterable[Item], deliver: Deliver) -> None:
+    def answer(self, requests: Iterable[Request], deliver: Deliver) -> None:
         if self.settings.mode == "choice":
-            for item in items:
-                deliver([(item, self.score(item))])
+            for request in requests:
+                deliver([(request, self.score(request.item))])
             return
-        waiting = iter(items)
-        while batch := list(islice(waiting, self.settings.batch_size)):
+        waiting = iter(requests)
+        # Some recurrent layers read padding as text, or mix up the rows of a batch.
+        while batch := list(islice(waiting, self.settings.batch_size if self.has_plain_cache else 1)):
             # So that the batch never changes a reply, prompts share a pass only if they have the same room to answer.
-            # Some recurrent layers read padding as text, so theirs must have the same length too.
-            groups: dict[tuple[int, int], list[tuple[Item, list[int]]]] = {}
-            for item in batch:
-                request = self._request(item)
-                budget = min(self.settings.max_tokens, self.context - len(request))
-                groups.setdefault((budget, 0 if self.has_plain_cache else len(request)), []).append((item, request))
-            for (budget, _), group in groups.items():
-                asked, requests = [item for item, _ in group], [request for _, request in group]
+            groups: dict[int, list[tuple[Request, list[int]]]] = {}
+            for request in batch:
+                tokens = self._request(request.item)
+                budget = min(self.settings.max_tokens, self.context - len(tokens))
+                if self.settings.prefill:
+                    budget = min(budget, most_tokens(request.item))
+                groups.setdefault(budget, []).append((request, tokens))
+            for budget, group in groups.items():
+                asked, prompts = [request for request, _ in group], [tokens for _, tokens in group]
                 if budget > 0:
-                    answers = self._generate(asked, requests, budget)
+                    answers = self._generate([request.item for request in asked], prompts, budget)
                 else:
-                    answers = [self._too_long("generate", len(request)) for request in requests]
+                    answers = [self._too_long("generate", len(tokens)) for tokens in prompts]
                 deliver(list(zip(asked, answers, strict=True)))
 
 
@@ -179,4 +185,5 @@ def load(name: str, settings: Settings) -> Model:
         revision=runner.revision(),
         count_parameters=lambda: runner.network.num_parameters(),
         packages=["torch", "transformers"],
+        varies=False,
     )

@@ -18,6 +18,13 @@ _CANDIDATES = 200  # likeliest tokens, among which one that can stand in a value
 _SPARE_TOKENS = 12  # a value may run this far beyond one token for each character of the longest right one
 
 
+def most_tokens(item: Item) -> int:
+    """A bound on a filled-in form. It is rounded up to a power of two, so that items of one kind share a batch."""
+    answer = item.answer or [""]
+    longest = len("".join(answer_template(item)).encode()) + len(answer) * (_SPARE_TOKENS + max(map(len, answer)))
+    return 2 ** longest.bit_length()
+
+
 class Form:
     """One reply in the making. The request already holds the template up to the first value.
 
