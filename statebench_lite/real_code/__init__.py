@@ -1,0 +1,193 @@
+"""The sensitivity of a real Python function, by the report's method: how many of its variables are live, on average.
+
+The method is that of github.com/allenai/sensitivity-estimate. `docs/traces.md` describes it.
+"""
+
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from textwrap import dedent
+from typing import NamedTuple
+
+from statebench_lite.errors import InputError, check_range
+
+_SHOWN_LINES = 60
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass
+class _Effect:
+    writes: set[str] = field(default_factory=set)
+    reads: set[str] = field(default_factory=set)
+    returns: bool = False
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    live: tuple[str, ...]  # the variables that the result depends on, just before this line
+
+
+@dataclass(repr=False)
+class CodeSensitivity:
+    variables: tuple[str, ...]
+    lines: list[Line]  # as executed, less those that neither read nor write
+    result: str
+
+    @property
+    def sensitivity_coverage(self) -> float:
+        cells = len(self.lines) * len(self.variables)
+        return sum(len(line.live) for line in self.lines) / cells if cells else 0.0
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.variables)} variables, {len(self.lines):,} lines executed"
+        return f"Sensitivity coverage {self.sensitivity_coverage:.2f}: {counts}, result {self.result}"
+
+    def _repr_html_(self) -> str:
+        head = "".join(f"<th>{escape(name)}</th>" for name in ("line", "", *self.variables))
+        rows = [
+            f'<tr><td>{line.number}</td><td style="text-align:left;white-space:pre"><code>{escape(line.text)}</code></td>'
+            + "".join(f"<td>{'●' if name in line.live else ''}</td>" for name in self.variables)
+            for line in self.lines[-_SHOWN_LINES:]
+        ]
+        cut = f" The last {_SHOWN_LINES} are shown." if len(self.lines) > _SHOWN_LINES else ""
+        return f"<p>{escape(repr(self))}.{cut}</p><table><tr>{head}</tr>{''.join(rows)}</table>"
+
+
+def _names(*nodes: ast.AST | None) -> set[str]:
+    return {part.id for node in nodes if node for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _base(node: ast.AST) -> set[str]:
+    """The `x` of `x[i].a`."""
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        node = node.value
+    return {node.id} if isinstance(node, ast.Name) else set()
+
+
+def _store(effect: _Effect, target: ast.AST) -> None:
+    if isinstance(target, ast.Tuple | ast.List):
+        for part in target.elts:
+            _store(effect, part)
+    elif isinstance(target, ast.Starred):
+        _store(effect, target.value)
+    else:
+        effect.writes |= _base(target)
+        effect.reads |= set() if isinstance(target, ast.Name) else _base(target)
+
+
+def _add(effect: _Effect, node: ast.AST) -> None:
+    """Adds what one statement writes and reads, apart from the statements inside it."""
+    match node:
+        case (
+            ast.Assign(targets, value)
+            | ast.For(target=targets, iter=value)
+            | ast.AnnAssign(target=targets, value=value)
+        ):
+            for target in targets if isinstance(targets, list) else [targets]:
+                _store(effect, target)
+            effect.reads |= _names(value)
+        case ast.AugAssign(target=target, value=value):
+            _store(effect, target)
+            effect.reads |= _names(value) | _base(target)
+        case ast.Delete(targets):
+            for target in targets:
+                _store(effect, target)
+        case ast.Expr(value):
+            calls = [part.func for part in ast.walk(value) if isinstance(part, ast.Call)]
+            effect.writes.update(*(_base(call.value) for call in calls if isinstance(call, ast.Attribute)))
+            effect.reads |= _names(value)
+        case ast.With(items):
+            for item in items:
+                _add(effect, ast.Assign([item.optional_vars] if item.optional_vars else [], item.context_expr))
+        case ast.If(test) | ast.While(test) | ast.Match(test):
+            effect.reads |= _names(test)
+        case ast.Assert() | ast.Raise() | ast.Return():
+            effect.reads |= _names(node)
+            effect.returns |= isinstance(node, ast.Return)
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+            effect.writes.add(name)
+            effect.reads |= _names(node)
+        case ast.ExceptHandler(name=str(name)):
+            effect.writes.add(name)
+
+
+def _statements(node: ast.AST) -> Iterator[ast.stmt | ast.ExceptHandler]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.ExceptHandler):
+            yield child
+        if not isinstance(child, Function | ast.ClassDef | ast.expr):
+            yield from _statements(child)
+
+
+def _called_function(source: str, call: str) -> Function:
+    try:
+        module, expression = ast.parse(source, "the source"), ast.parse(call, "the call", "eval").body
+    except SyntaxError as error:
+        raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
+    functions = {node.name: node for node in module.body if isinstance(node, Function)}
+    called = [ast.unparse(node.func) for node in ast.walk(expression) if isinstance(node, ast.Call)]
+    if not (name := next((name for name in called if name in functions), None)):
+        raise InputError(
+            f"the call must call a function of the source ({', '.join(functions) or 'it defines none'}), as in f([1, 2])"
+        )
+    return functions[name]
+
+
+def _run(task: dict[str, object], seconds: float, python: str) -> tuple[list[int], str]:
+    command = [python, "-P", str(Path(__file__).with_name("worker.py"))]
+    steady = os.environ | {"PYTHONHASHSEED": "0"}  # the order of a set can decide which lines run
+    try:
+        done = subprocess.run(
+            command, input=json.dumps(task), capture_output=True, text=True, timeout=seconds, env=steady
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"the call did not finish within {seconds:g} seconds") from None
+    outcome = json.loads(done.stdout or '{"error": "the call ended its process"}')
+    if "error" in outcome:
+        raise InputError(outcome["error"])
+    return outcome["lines"], outcome["result"]
+
+
+def code_sensitivity(
+    source: str, call: str, *, seconds: float = 5, most_lines: int = 200_000, python: str = sys.executable
+) -> CodeSensitivity:
+    """Runs `call` on `source` in another process, and finds the variables that are live at each executed line.
+
+    The code runs with your rights, so pass only code that you trust. `python` names another interpreter to run it in.
+
+        sb.code_sensitivity("def f(xs):\\n    total = sum(xs)\\n    return total", "f([1, 2])").sensitivity_coverage
+    """
+    check_range("seconds", seconds, 0.01, 86_400)
+    source, call = dedent(source.lstrip("\ufeff")), call.strip()
+    function = _called_function(source, call)
+    effects: dict[int, _Effect] = defaultdict(_Effect)
+    for statement in _statements(function):
+        _add(effects[statement.lineno], statement)
+    executed, result = _run(
+        {"source": source, "call": call, "name": function.name, "most_lines": most_lines}, seconds, python
+    )
+    counted = [number for number in executed if effects[number] != _Effect()]
+    parameters = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+    variables = tuple(
+        dict.fromkeys([*parameters, *(name for number in counted for name in sorted(effects[number].writes))])
+    )
+
+    texts, lines = re.split(r"\r\n?|\n", source), []
+    live: set[str] = set()
+    for number in reversed(counted):
+        effect = effects[number]
+        if effect.returns:
+            live |= effect.reads
+        elif effect.writes & live:
+            live = live - effect.writes | effect.reads
+        lines.append(Line(number, texts[number - 1], tuple(name for name in variables if name in live)))
+    return CodeSensitivity(variables, lines[::-1], result)
