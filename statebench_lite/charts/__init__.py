@@ -1,32 +1,34 @@
 """Estimates in, Altair charts out. Importing this turns on the project's theme, and a renderer that works offline."""
 
 from statebench_lite.charts.braid import braid, braid_with_overview
-from statebench_lite.charts.curves import curves, intervals, stacked
+from statebench_lite.charts.comparisons import bars, histograms, intervals, stacked
+from statebench_lite.charts.curves import cited_marks, curves
+from statebench_lite.charts.diagrams import shells, statements, with_choices, wrong_line
 from statebench_lite.charts.grids import board, leaderboard, timeline
-from statebench_lite.charts.theme import (
-    FAMILY_COLOURS,
-    PALETTE,
-    colour_of,
-    family_colour,
-    labelled,
-    message,
-    short_name,
-)
+from statebench_lite.charts.theme import FAMILY_COLOURS, PALETTE, colour_of, family_colour, labelled, message
+from statebench_lite.records import short_name
 
 __all__ = [
     "FAMILY_COLOURS",
     "PALETTE",
+    "bars",
     "board",
     "braid",
     "braid_with_overview",
+    "cited_marks",
     "colour_of",
     "curves",
     "family_colour",
+    "histograms",
     "intervals",
     "labelled",
     "leaderboard",
     "message",
+    "shells",
     "short_name",
     "stacked",
+    "statements",
     "timeline",
+    "with_choices",
+    "wrong_line",
 ]

@@ -3,8 +3,9 @@
 from typing import Any
 
 import altair as alt
+import polars as pl
 
-from statebench_lite.charts.theme import PALETTE
+from statebench_lite.charts.theme import PALETTE, unchecked
 
 _PASSING = ("#AA4499", "#117733", "#88AADD", "#BB9955", "#666666", "#CC6677")
 # Values that last to the end get the strong colours, and the others cycle. Labels tell apart those that share one.
@@ -14,11 +15,16 @@ _COLOUR = (
 )
 
 
-def braid(marks: Any, width: int = 720) -> Any:
-    """`marks` come from `tables.braid`. One whose mark is `cursor` or `suspect` shades its statement."""
+@unchecked()
+def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int = 6) -> Any:
+    """`marks` come from `tables.braid`. One whose mark is `cursor` or `suspect` shades its statement.
+
+    `value_letters` is the length of the longest value, which stands between a register's name and its strand.
+    """
+    marks = pl.DataFrame(marks, infer_schema_length=None) if isinstance(marks, list) else marks
     ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
     x = alt.X("x:Q", title="Statements done", scale=alt.Scale(nice=False, zero=False), axis=ticks)
-    names = alt.Axis(ticks=False, domain=False, labelPadding=46, labelFontSize=11)
+    names = alt.Axis(ticks=False, domain=False, labelPadding=10 + 6 * value_letters, labelFontSize=11)
     y = alt.Y("register:N", sort=alt.EncodingSortField("row", op="min"), title=None, axis=names)
     faded = {"opacity": alt.Opacity("strength:Q", scale=None)}
     coloured = {"color": alt.Color("colour:N", scale=None), **faded}
@@ -43,26 +49,38 @@ def braid(marks: Any, width: int = 720) -> Any:
         .encode(x2="x2:Q", size=alt.Size("thickness:Q", scale=None), tooltip=tips, **coloured),
         crossing.mark_line(interpolate="basis", color="white", strokeWidth=6).encode(**faded),
         crossing.mark_line(interpolate="basis", strokeWidth=3).encode(**coloured),
-        on_row("literal", "increment").mark_point(filled=True, size=95).encode(shape=shapes, tooltip=tips, **coloured),
-        on_row("literal", "increment").mark_text(dy=-11, fontSize=9, color="#222").encode(text="text:N", **faded),
+        on_row("literal", "increment")
+        .mark_point(filled=True, size=min(95, row_height**2 // 6))
+        .encode(shape=shapes, tooltip=tips, **coloured),
+        on_row("literal", "increment")
+        .mark_text(
+            align="left",
+            dx=-5,
+            dy=-min(11, row_height / 2),
+            fontSize=9,
+            color="#222",
+            limit=alt.expr(f"datum.room ? datum.room * {width} - 1 : 0"),
+        )
+        .encode(text="text:N", **faded),
         on_row("first").mark_text(align="right", dx=-6, fontSize=10, color="#222").encode(text="text:N"),
         on_row("last").mark_text(align="left", dx=9, fontWeight="bold", color="#222").encode(text="text:N"),
     ]
-    chart = alt.layer(*layers, data=marks).properties(width=width, height=alt.Step(27))
+    chart = alt.layer(*layers, data=marks).properties(width=width, height=alt.Step(row_height))
     look = {"colour": _COLOUR, "strength": "datum.lit ? 1 : 0.2", "thickness": "datum.temporary ? 2 : 3"}
     return chart.transform_window(position="row_number()").transform_calculate(**look)
 
 
-def braid_with_overview(marks: Any, stretches: Any) -> alt.VConcatChart:
+@unchecked()
+def braid_with_overview(marks: Any, stretches: Any, width: int = 720, **look: int) -> alt.VConcatChart:
     """The braid of a window, over the whole trace with the share of statements that are lit in each stretch."""
     base = alt.Chart(stretches).encode(
         alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)), x2="x2:Q"
     )
     bars = base.transform_filter("datum.mark == 'bar'")
-    share = alt.Y("share:Q", title="Lit", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", tickCount=2))
+    share = alt.Y("share:Q", title="Lit", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", values=[0, 1]))
     whole = alt.layer(
         bars.mark_rect(color="#f4f4f4"),
         bars.mark_rect(color=PALETTE[0]).encode(share, y2=alt.datum(0)),
         base.transform_filter("datum.mark == 'window'").mark_rect(filled=False, stroke=PALETTE[5], strokeWidth=2),
     )
-    return alt.vconcat(braid(marks), whole.properties(width=720, height=36))
+    return alt.vconcat(braid(marks, width, **look), whole.properties(width=width, height=20), spacing=2)

@@ -1,15 +1,15 @@
-"""Estimates with intervals: along an axis, or side by side."""
+"""Estimates with intervals along an axis."""
 
 import math
+import textwrap
 from collections.abc import Sequence
-from itertools import cycle
-from typing import Any
+from typing import Any, Protocol
 
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.theme import PALETTE, colour_of, labelled, message, short_name
-from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS
+from statebench_lite.charts.series import Looks, faceted, looks, panels_across, with_series
+from statebench_lite.charts.theme import labelled, message, unchecked
 
 AXIS_TITLES = {
     "length": "Length",
@@ -17,59 +17,46 @@ AXIS_TITLES = {
     "tokens": "Prompt tokens",
     "dependency": "Longest dependency",
     "variables": "Variables",
+    "resets": "Resets",
     "padding": "Share of filler",
     "sensitivity": "Sensitivity coverage",
 }
-_ORDER = [*FAMILY_LABELS.values(), *ARCHITECTURES.values(), "easy", "medium", "hard"]
-_SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
-_DASHES = ([6, 2], [2, 2], [8, 2, 2, 2], [1, 3])
-_MOST_POINTS = 5_000
+APART = ("origin", "mode", "stored_as", "variant")
+NOTHING = "Nothing to draw: no results match."
+_MOST_LINES = 12  # beyond this, each series gets a row of shaded squares
+_SAME = 0.012  # of the axis: closer than this, one line would hide another
+_LINE_PITCH = 0.011
 
 
-def _ordered(values: pl.Series) -> list[Any]:
-    def rank(value: Any) -> tuple[int, Any]:
-        known = [
-            i
-            for i, name in enumerate(_ORDER)
-            if name.lower() in str(value).lower().removeprefix("trained on ")[: len(name)]
-        ]
-        return (known[0] if known else len(_ORDER) + str(value).startswith("baseline/"), value)
+class Estimated(Protocol):
+    """What `db.estimates` returns."""
 
-    return sorted(values.drop_nulls().unique(), key=rank)
+    table: pl.DataFrame
+    axis: str | None
+    series: str
+    by: list[str]
+    keys: list[str]
+    reason: str
+
+    @property
+    def x_title(self) -> str | None: ...
+
+    @property
+    def caption(self) -> str: ...
 
 
-def _series(table: pl.DataFrame, column: str) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """Adds `series`, a label that tells apart whatever must not be joined into one line, and gives its encodings."""
-    names = _ordered(table[column])
-    shorten = column == "model" and len(set(map(short_name, names))) == len(names)
-    notes = [
-        name
-        for name in ("origin", "mode", "stored_as")
-        if name in table.columns and (name == "origin" or table[name].n_unique() > 1)
-    ]
-    label = pl.col(column).cast(pl.String).replace({name: short_name(name) for name in names} if shorten else {})
-    if notes:
-        label = pl.format("{} ({})", label, pl.concat_str(notes, separator=", ", ignore_nulls=True))
-    table = table.with_columns(series=label)
-    listed = sorted(
-        table.select(column, "series").drop_nulls().unique().rows(), key=lambda row: (names.index(row[0]), row[1])
-    )
-    named = column in ("model", "architecture") or set(names) <= set(FAMILY_LABELS.values())
-    colours = [colour_of(name) if named else PALETTE[index % len(PALETTE)] for index, (name, _) in enumerate(listed)]
-    shapes = [shape for shape, _ in zip(cycle(_SHAPES), listed)]
-    if column == "architecture" and len(listed) == len(names):  # as in the report
-        shapes = ["square" if "RoPE" in name or "±" in name else "circle" for name, _ in listed]
-    dashes = cycle(_DASHES)
-    dashed = [next(dashes) if str(name).startswith("baseline/") else [1, 0] for name, _ in listed]
-    domain, legend = (
-        [label for _, label in listed],
-        alt.Legend(title=None, columns=4 if len(listed) == 4 else 3, symbolOpacity=1, symbolSize=70),
-    )
-    return table, {
-        "color": alt.Color("series:N", scale=alt.Scale(domain=domain, range=colours), legend=legend),
-        "shape": alt.Shape("series:N", scale=alt.Scale(domain=domain, range=shapes), legend=legend),
-        "dash": alt.StrokeDash("series:N", scale=alt.Scale(domain=domain, range=dashed), legend=None),
-    }
+def captioned(chart: Any, estimates: Estimated) -> Any:
+    """What was left out goes wherever the chart does. `report.figure` replaces it with its own title and caption."""
+    return chart.properties(title=alt.Title("", subtitle=textwrap.wrap(estimates.caption, 130), offset=4))
+
+
+def _spaced(values: list[float]) -> list[float]:
+    """As many of the values as have room for a label on a log axis."""
+    logs = [math.log(max(value, 0.5)) for value in values]
+    kept = [0]
+    for at in range(1, len(values)):
+        kept += [at] if logs[at] - logs[kept[-1]] >= (logs[-1] - logs[0]) / 6.5 else []
+    return [values[at] for at in kept]
 
 
 def _x(axis: str, values: list[float], title: str | None) -> alt.X:
@@ -79,9 +66,9 @@ def _x(axis: str, values: list[float], title: str | None) -> alt.X:
     distinct, smallest = sorted(set(values)), min((value for value in values if value > 0), default=1)
     powers = range(math.ceil(math.log2(smallest / 1.4)), math.floor(math.log2(max(high, 1) * 1.4)) + 1)
     ticks: list[float] = [2**power for power in powers[:: math.ceil(len(powers) / 5) or 1]]
-    ticks = [0] * (low <= 0) + ticks
-    if axis in ("length", "variables") and (len(distinct) <= 6 or all(value % 1000 == 0 for value in distinct)):
-        ticks = distinct[:: math.ceil(len(distinct) / 6)]
+    ticks = [0, *ticks] if low <= 0 else ticks
+    if axis in ("length", "variables") and (len(distinct) <= 8 or all(value % 1000 == 0 for value in distinct)):
+        ticks = _spaced(distinct)
     scale = alt.Scale(type="log" if low > 0 else "symlog", domain=[low / 1.4, high * 1.4 or 1], nice=False)
     if low <= 0:
         scale.constant = smallest / 2
@@ -95,20 +82,88 @@ def _x(axis: str, values: list[float], title: str | None) -> alt.X:
     )
 
 
-def _faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None) -> Any:
-    short = alt.Header(labelExpr="peek(split(datum.label, '/'))")  # a model's name, without its provider
-    facets = {
-        name: kind(f"{field}:N", sort=_ordered(table[field]), title=None, header=short if field == "model" else {})
-        for name, kind, field in (("column", alt.Column, column), ("row", alt.Row, row))
-        if field in table.columns
-    }
-    if set(facets) == {"column"} and table[column or ""].n_unique() > 5:
-        return chart.facet(alt.Facet(f"{column}:N", sort=_ordered(table[column or ""]), title=None), columns=4)
-    return chart.facet(**facets, spacing=14) if facets else chart
+def _with_ties(table: pl.DataFrame, value: str, panel: list[str], labels: list[str], span: float) -> pl.DataFrame:
+    """Where series coincide, their lines run side by side and their marks nest. The marks stay at their values."""
+    point = [*panel, "x"]
+    table = table.with_columns(
+        order=pl.col("series").replace_strict(labels, range(len(labels)), default=0), place=pl.int_range(pl.len())
+    )
+    apart = (pl.col(value).diff().over(point) > _SAME * span).fill_null(True)
+    table = table.sort(*point, value).with_columns(tie=apart.cum_sum())
+    rank, size = pl.col("order").rank("ordinal").over("tie") - 1, pl.len().over("tie")
+    beside = pl.col(value).mean().over("tie") + ((size - 1) / 2 - rank) * _LINE_PITCH * span
+    radius = 2.9 - 0.5 * (size > 2) + (size - 1 - rank) * pl.when(size > 3).then(0.75).otherwise(1.3)
+    return (
+        table.with_columns(line_at=beside.round(6), area=(4 * radius**2).round(1))
+        .sort("order", "place")
+        .drop("tie", "place", "order")
+    )
 
 
+def _tooltips(table: pl.DataFrame, value: str) -> list[Any]:
+    numbers = (alt.Tooltip(f"{name}:Q", format=".3f") for name in (value, "low", "high") if name in table)
+    return [*(f"{name}:{kind}" for name, kind in (("series", "N"), ("x", "Q"), ("n", "Q")) if name in table), *numbers]
+
+
+def _guides(table: pl.DataFrame, y: dict[str, Any], verticals: Sequence[float]) -> list[Any]:
+    """The chance level, and those of the `verticals` that the data reach."""
+    layers = []
+    if "chance" in table:
+        chance = (
+            alt.Chart().mark_rule(strokeDash=[4, 4], color="#777", strokeWidth=0.8).transform_filter("datum.chance > 0")
+        )
+        layers.append(chance.encode(y=alt.Y("mean(chance):Q", **y), detail="series:N"))
+    positions = table["x"].drop_nulls().to_list()
+    for position in (at for at in verticals if min(positions) / 1.4 <= at <= max(positions) * 1.4):
+        rule = alt.Chart().transform_aggregate(rows="count()").mark_rule(strokeDash=[1, 3], color="#444")
+        layers.append(rule.encode(x=alt.datum(position)))
+    return layers
+
+
+def _lines(
+    table: pl.DataFrame, look: Looks, x: alt.X, y: dict[str, Any], value: str, interval: str | None
+) -> list[Any]:
+    base, layers = alt.Chart().encode(x=x, color=look.colour), []
+    if interval and "low" in table:
+        spread = base.mark_area(opacity=0.13) if interval == "band" else base.mark_rule(opacity=0.7)
+        layers.append(spread.encode(y=alt.Y("low:Q", **y), y2="high:Q"))
+    if interval == "band" and "low" in table:  # a band needs two points
+        lone = base.transform_joinaggregate(points="count()", groupby=["series"]).transform_filter("datum.points == 1")
+        layers.append(lone.mark_rule(opacity=0.5).encode(y=alt.Y("low:Q", **y), y2="high:Q"))
+    if "seed_low" in table:
+        layers.append(base.mark_rule(strokeWidth=0.9).encode(y=alt.Y("seed_low:Q", **y), y2="seed_high:Q"))
+    layers.append(base.mark_line(strokeWidth=1.6, aria=False).encode(y=alt.Y("line_at:Q", **y), strokeDash=look.dash))
+    marks = base.mark_point(filled=True, opacity=1).encode(y=alt.Y(f"{value}:Q", **y), shape=look.shape)
+    return [*layers, marks.encode(size=alt.Size("area:Q", scale=None, legend=None), tooltip=_tooltips(table, value))]
+
+
+def _squares(
+    table: pl.DataFrame, look: Looks, x: alt.X, value: str, title: str, limits: tuple[float, float]
+) -> list[Any]:
+    """A row for each series, the best first, since forty lines cannot be told apart."""
+    order = (
+        table.group_by("series")
+        .agg(pl.col(value).mean().round(9))
+        .sort(value, "series", descending=[True, False])["series"]
+    )
+    y = alt.Y("series:N", sort=order.to_list(), title=None, axis=alt.Axis(labelLimit=330, ticks=False, domain=False))
+    shade = alt.Color(
+        f"{value}:Q", title=title, scale=alt.Scale(scheme="blues", domain=list(limits)), legend=alt.Legend(format=".0%")
+    )
+    base = alt.Chart().encode(x=x, y=y)
+    numbers = base.transform_calculate(
+        percent=f"round(100 * datum['{value}'])", ink=f"datum['{value}'] > 0.55 ? 'white' : '#222'"
+    )
+    squares = base.mark_point(shape="M-1.3,-0.75H1.3V0.75H-1.3Z", size=280, filled=True, opacity=1)
+    return [
+        squares.encode(shade, tooltip=_tooltips(table, value)),
+        numbers.mark_text(fontSize=9.5).encode(text="percent:Q", fill=alt.Fill("ink:N", scale=None)),
+    ]
+
+
+@unchecked()
 def curves(
-    table: pl.DataFrame,
+    table: pl.DataFrame | Estimated,
     axis: str = "length",
     *,
     series: str = "model",
@@ -121,126 +176,59 @@ def curves(
     y_title: str = "Accuracy",
     y_range: tuple[float, float] = (0, 1.02),
     extra: Sequence[Any] = (),
+    width: int = 740,
 ) -> Any:
     """`value` against `x`, with `low` to `high` as a band or as bars, and a dashed line at `chance`.
 
-    `verticals` outside the data are left out. `extra` layers are drawn in every panel, from the same table.
+    What `db.estimates` returns brings its own axis, series and panels. `verticals` outside the data are left out.
+    `extra` layers are drawn in every panel, from the same table.
     """
-    if table.is_empty() or table.height > _MOST_POINTS:
-        return message(
-            "Nothing to draw: no results match." if table.is_empty() else "Too many points. Choose fewer models."
+    estimates, apart = (None, list(APART)) if isinstance(table, pl.DataFrame) else (table, [])
+    if estimates is not None:
+        axis, series, x_title = estimates.axis or axis, estimates.series, x_title or estimates.x_title
+        column, row = [*estimates.by, None, None][:2]
+        apart = sorted((key for key in estimates.keys if key not in (column, row)), key=lambda key: key != "origin")
+    points = table if isinstance(table, pl.DataFrame) else table.table
+    if points.is_empty():
+        return message(f"Nothing to draw. {estimates.reason}" if estimates is not None else NOTHING)
+    points = with_series(labelled(points), series, [name for name in apart if name not in (column, row)])
+    look, x = looks(points, series), _x(axis, points["x"].drop_nulls().to_list(), x_title)
+    across = panels_across(points, column, row)
+    size: dict[str, Any] = {"width": min(380, max(110, width // min(across, 5))), "height": 120 if row else 160}
+    if len(look.labels) > _MOST_LINES:
+        layers = _squares(points, look, x, value, y_title, (y_range[0], min(1, y_range[1])))
+        size = {
+            "width": max(size["width"] - 200 // across, min(420, 27 * points["x"].n_unique())),
+            "height": alt.Step(15),
+        }
+    else:
+        span = y_range[1] - y_range[0]
+        points = _with_ties(
+            points, value, [name for name in (column, row) if name and name in points], look.labels, span
         )
-    table, look = _series(labelled(table), series)
-    positions = table["x"].drop_nulls().to_list()
-    y_axis = alt.Axis(format="%" if y_range == (0, 1.02) else "~f", tickCount=5)
-    y: dict[str, Any] = {"title": y_title, "scale": alt.Scale(domain=list(y_range), nice=False), "axis": y_axis}
-    base = alt.Chart().encode(x=_x(axis, positions, x_title), color=look["color"])
-    layers = []
-    if "chance" in table.columns:
-        chance = (
-            alt.Chart().mark_rule(strokeDash=[4, 4], color="#777", strokeWidth=0.8).transform_filter("datum.chance > 0")
-        )
-        layers.append(chance.encode(y=alt.Y("mean(chance):Q", **y), detail="series:N"))
-    for position in [at for at in verticals if min(positions) / 1.4 <= at <= max(positions) * 1.4]:
-        layers.append(
-            alt.Chart()
-            .transform_aggregate(rows="count()")
-            .mark_rule(strokeDash=[1, 3], color="#444")
-            .encode(x=alt.datum(position))
-        )
-    if interval and "low" in table.columns:
-        spread = base.mark_area(opacity=0.13) if interval == "band" else base.mark_rule(opacity=0.7)
-        layers.append(spread.encode(y=alt.Y("low:Q", **y), y2="high:Q"))
-    shown = [name for name in ("series", "x", "n") if name in table.columns]
-    tips = [
-        *shown,
-        *(alt.Tooltip(f"{name}:Q", format=".3f") for name in (value, "low", "high") if name in table.columns),
+        y_axis = alt.Axis(format="%" if y_range == (0, 1.02) else "~f", tickCount=5)
+        scale = alt.Scale(domain=[y_range[0] - 0.04 * span, y_range[1] + 0.03 * span], nice=False)
+        y: dict[str, Any] = {"title": y_title, "scale": scale, "axis": y_axis}
+        layers = [*_guides(points, y, verticals), *_lines(points, look, x, y, value, interval), *extra]
+    chart = faceted(alt.layer(*layers).properties(**size), points, column, row)
+    return chart if estimates is None else captioned(chart, estimates)
+
+
+def cited_marks(panel: str, points: Sequence[tuple[float, float]], text: str) -> list[Any]:
+    """Layers for `extra`: a published stretch from one (x, y) to another, in the panel of one family."""
+    (start, low), (end, high) = points
+    own = (
+        alt.Chart()
+        .transform_filter(alt.datum.family == panel)
+        .transform_aggregate(rows="count()")
+        .transform_filter("datum.rows")
+    )
+    at = own.transform_calculate(
+        x=str(start), end=str(end), low=str(low), high=str(high), middle=str(math.sqrt(start * end))
+    )
+    return [
+        at.mark_rule(color="#D55E00", strokeWidth=3).encode(x="x:Q", x2="end:Q", y="low:Q", y2="high:Q"),
+        at.mark_text(color="#D55E00", text=text.split("\n"), dy=11, fontSize=10).encode(x="middle:Q", y="low:Q")
+        if low > 0.5
+        else at.mark_text(color="#D55E00", text=text, dy=-8, fontSize=10, align="right").encode(x="end:Q", y="low:Q"),
     ]
-    line = base.encode(y=alt.Y(f"{value}:Q", **y))
-    layers.append(line.mark_line(strokeWidth=1.6).encode(strokeDash=look["dash"]))
-    layers.append(line.mark_point(filled=True, size=38, opacity=1).encode(shape=look["shape"], tooltip=tips))
-    panels = table[column].n_unique() if column and column in table.columns else 1
-    size = {"width": min(380, max(150, 740 // min(panels, 5))), "height": 120 if row else 160}
-    return _faceted(alt.layer(*layers, *extra, data=table).properties(**size), table, column, row)
-
-
-def intervals(
-    table: pl.DataFrame,
-    value: str,
-    label: str,
-    *,
-    title: str,
-    series: str | None = None,
-    column: str | None = None,
-    row: str | None = None,
-    reference: float | str | None = None,
-    percent: bool = False,
-    log: bool = False,
-) -> Any:
-    """One estimate a line, with `low` to `high`. `reference` is a number or column to draw a dashed line at."""
-    if table.is_empty():
-        return message("Nothing to draw: no results match.")
-    table, style = labelled(table), {}
-    if series:
-        table, look = _series(table, series)
-        style = {"color": look["color"], "yOffset": alt.YOffset("series:N", sort=look["color"]["scale"]["domain"])}
-    x: dict[str, Any] = {
-        "title": title,
-        "scale": alt.Scale(type="log" if log else "linear"),
-        "axis": alt.Axis(format="%" if percent else "~g", tickCount=5),
-    }
-    base = alt.Chart().encode(
-        y=alt.Y(f"{label}:N", sort=_ordered(table[label]), title=None, axis=alt.Axis(labelLimit=320, grid=True)),
-        **style,
-    )
-    dots = base.mark_point(filled=True, size=42, opacity=1).encode(alt.X(f"{value}:Q", **x), tooltip=table.columns)
-    layers = [
-        base.mark_rule(color=PALETTE[0]).encode(alt.X("low:Q", **x), x2="high:Q"),
-        dots.encode(shape=look["shape"]) if series else dots,
-    ]
-    if reference is not None:
-        at = alt.X(f"max({reference}):Q", **x) if isinstance(reference, str) else alt.datum(reference)
-        layers.insert(0, alt.Chart().mark_rule(strokeDash=[4, 4], color="#777").encode(x=at))
-    height = table[label].n_unique() * (12 + 7 * (table["series"].n_unique() if series else 1))
-    panels = table[column].n_unique() if column else 1
-    return _faceted(
-        alt.layer(*layers, data=table).properties(width=min(380, 620 // min(panels, 4)), height=height),
-        table,
-        column,
-        row,
-    )
-
-
-def stacked(
-    table: pl.DataFrame, part: str, kinds: Sequence[str], *, x_title: str, column: str, row: str | None = None
-) -> Any:
-    """The `share` of each kind of `part` at each `x`. The last of `kinds` is the grey remainder."""
-    if table.is_empty():
-        return message("Nothing to draw: no wrong answers match.")
-    table = labelled(table).with_columns(order=pl.col(part).replace_strict(list(kinds), range(len(kinds))))
-    colours = {
-        kind: colour
-        for kind, colour in zip(kinds, [*PALETTE[: len(kinds) - 1], "#cccccc"], strict=True)
-        if kind in table[part]
-    }
-    chart = (
-        alt.Chart(table, width=min(260, 740 // table[column].n_unique()), height=145 if row else 120)
-        .mark_bar(stroke="white", strokeWidth=0.4)
-        .encode(
-            alt.X("x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9)),
-            alt.Y(
-                "share:Q",
-                title="Share of wrong answers",
-                axis=alt.Axis(format="%", tickCount=4),
-                scale=alt.Scale(domain=[0, 1]),
-            ),
-            alt.Color(
-                f"{part}:N",
-                scale=alt.Scale(domain=list(colours), range=list(colours.values())),
-                legend=alt.Legend(title=None, columns=4),
-            ),
-            order="order:Q",
-            tooltip=table.columns,
-        )
-    )
-    return _faceted(chart, table, column, row)

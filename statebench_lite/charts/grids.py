@@ -1,17 +1,19 @@
 """Charts for the neighbouring benchmarks: a board, a leaderboard, and who believes what."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.theme import PALETTE
+from statebench_lite.charts.theme import PALETTE, unchecked
 from statebench_lite.errors import check_choice
 
 METRICS = {"per_row": "Rows right", "exact": "Boards right"}
 SORTS = ("score", "task mean", "rows_per_1000_tokens", "median_tokens", "truncated", "model")
 
 
+@unchecked()
 def board(cells: Any) -> alt.LayerChart:
     """`cells` have `row`, `column`, `live`, and `wrong` where a reply differs."""
     base = alt.Chart(cells).encode(
@@ -24,26 +26,32 @@ def board(cells: Any) -> alt.LayerChart:
     return (base.mark_rect(stroke="white").encode(live) + wrong).properties(width=alt.Step(19), height=alt.Step(19))
 
 
-def timeline(beliefs: Any) -> alt.LayerChart:
-    """`beliefs` have `event`, `who` and `value`, with `row` for the order and `false` where it is not the truth."""
+@unchecked()
+def timeline(beliefs: Any, places: Sequence[str] = ()) -> alt.LayerChart:
+    """`beliefs` have `event`, `who` and `value`, with `row` for the order and `false` where it is not the truth.
+
+    `places` are all the values that there can be, so that each keeps its colour as more of them appear.
+    """
+    scale = alt.Scale(domain=list(places), range=[*PALETTE, "#777777", "#BB9955"]) if places else alt.Scale()
     who = alt.Y("who:N", sort=alt.EncodingSortField("row", op="min"), title=None)
     base = alt.Chart(beliefs).encode(
         alt.X("event:O", title="Events read", axis=alt.Axis(labelAngle=0, labelOverlap=True)), who
     )
     cells = base.mark_rect().encode(
-        alt.Color("value:N", title="A dot marks a false belief"), tooltip=["event:O", "who:N", "value:N"]
+        alt.Color("value:N", title="A dot marks a false belief", scale=scale), tooltip=["event:O", "who:N", "value:N"]
     )
     false = base.transform_filter("datum['false']").mark_circle(color="white", size=18, opacity=1)
     return (cells + false).properties(width=680, height=alt.Step(22))
 
 
-def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score") -> Any:
+@unchecked()
+def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score", reverse: bool = False) -> Any:
     """Bars for the pooled score, a tick for the mean over tasks, and a whisker where there is an interval."""
     check_choice("metric", metric, METRICS)
     check_choice("order", sort, SORTS)
     key = {"score": metric, "task mean": f"{metric}_task_mean"}.get(sort, sort)
     cut = pl.when(pl.col("truncated") > 0).then(pl.format("†{}", "truncated")).otherwise(pl.lit(""))
-    table = table.sort(key, "model", descending=[key != "model", False], nulls_last=True).with_columns(
+    table = table.sort(key, "model", descending=[(key != "model") != reverse, False], nulls_last=True).with_columns(
         cut=cut,
         name=pl.when(pl.len().over("model") > 1).then(pl.format("{} ({})", "model", "origin")).otherwise("model"),
     )
@@ -63,20 +71,21 @@ def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score
         base.mark_bar(height=11).encode(alt.X(f"{metric}:Q", **x), colour),
         base.mark_rule(color="#222").encode(alt.X(f"{metric}_low:Q", **x), x2=f"{metric}_high:Q"),
         base.mark_tick(color="#222", thickness=2, size=13, opacity=1).encode(alt.X(f"{metric}_task_mean:Q", **x)),
-    ).properties(width=380)
+    ).properties(width=330)
 
     def column(field: str, heading: str, format: str = "") -> alt.Chart:
         text = alt.Text(field, format=format) if format else alt.Text(field)
         filled = base.transform_calculate(shown=f"isValid(datum.{field[:-2]}) ? 1 : 0").mark_text(fontSize=10.5)
         cells = filled.encode(y.axis(None), text=text, opacity=alt.Opacity("shown:Q", scale=None))
         return cells.properties(
-            width=58, title=alt.Title(heading.split("\n"), fontSize=10.5, anchor="middle", offset=2)
+            width=50, title=alt.Title(heading.split("\n"), fontSize=10.5, anchor="middle", offset=2)
         )
 
     columns = [
         column("per_row:Q", "Per row", ".1%"),
         column("exact:Q", "Exact", ".0%"),
         column("cut:N", "Cut off"),
+        column("median_tokens:Q", "Median\ntokens", ",.0f"),
         column("rows_per_1000_tokens:Q", "Right rows per\n1,000 tokens", ".2f"),
     ]
     return alt.hconcat(scores, *columns, spacing=6)

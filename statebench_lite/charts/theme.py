@@ -1,12 +1,16 @@
 """One look for every chart: fonts, colours that stay with a family or model, and offline display."""
 
+import json
 import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, derive_seed
+from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, derive_seed, short_name
 
 FONT = "Liberation Sans, Arial, sans-serif"  # the exporter bundles the first, and drops text in a font it lacks
 # The report's orange, in steps of lightness that survive any colour blindness.
@@ -17,15 +21,19 @@ _MODEL_COLOURS = {
     **dict(
         zip(ARCHITECTURES.values(), ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8"), strict=True)
     ),
-    **{"SmolLM2-135M": "#009E73", "pythia-160m": "#E69F00", "SmolLM2-135M-Instruct": "#332288"},
+    **{"SmolLM2-135M": "#009E73", "pythia-160m": "#E69F00", "SmolLM2-360M-Instruct": "#332288"},
 }
 _GREYS = ("#222222", "#555555", "#888888")
+_INK = "#222"  # every text names its colour, or JupyterLab's dark theme would make it white on our white
 _CONFIG: Any = {
     "font": FONT,
     "background": "white",
     "padding": 10,
     "view": {"stroke": None},
+    "text": {"color": _INK},
+    "rule": {"color": _INK},
     "title": {
+        "color": _INK,
         "anchor": "start",
         "fontSize": 15,
         "subtitleFontSize": 10.5,
@@ -34,6 +42,8 @@ _CONFIG: Any = {
         "subtitlePadding": 5,
     },
     "axis": {
+        "labelColor": _INK,
+        "titleColor": _INK,
         "gridColor": "#eee",
         "domainColor": "#999",
         "tickColor": "#999",
@@ -41,24 +51,35 @@ _CONFIG: Any = {
         "labelFontSize": 10.5,
     },
     "legend": {
+        "labelColor": _INK,
+        "titleColor": _INK,
         "orient": "bottom",
         "labelLimit": 420,
         "labelFontSize": 11,
         "titleFontWeight": "normal",
         "columnPadding": 16,
     },
-    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelPadding": 5, "title": None},
+    "header": {
+        "labelColor": _INK,
+        "titleColor": _INK,
+        "labelFontSize": 12,
+        "labelFontWeight": "bold",
+        "labelPadding": 5,
+        "title": None,
+    },
     "range": {"category": list(PALETTE)},
 }
 
 
-def short_name(model: str) -> str:
-    """`hf/EleutherAI/pythia-160m` is `pythia-160m`."""
-    return model.rpartition("/")[2] or model
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Checking each piece of a chart as it is built takes longer than drawing the whole. A user's charts keep it."""
+    with alt.utils.schemapi.debug_mode(False):
+        yield
 
 
 def colour_of(name: str) -> str:
-    """A family's or model's colour. It depends on the name alone, so it is the same in every chart."""
+    """A family's or model's own colour, which it has in every chart where no other series has taken it."""
     short = short_name(name)
     if known := FAMILY_COLOURS.get(FAMILY_LABELS.get(name, name)) or _MODEL_COLOURS.get(short):
         return known
@@ -81,11 +102,13 @@ def family_colour(**options: Any) -> alt.Color:
 
 def message(text: str) -> alt.Chart:
     """Stands in for a chart that has nothing to draw."""
-    return alt.Chart(alt.InlineData([{}]), width=560, height=50).mark_text(text=text, fontSize=13, color="#555")
+    lines = textwrap.wrap(text, 90) or [""]
+    chart = alt.Chart(alt.InlineData([{}]), width=560, height=20 + 17 * len(lines))
+    return chart.mark_text(text=lines, fontSize=13, color="#555", y=14, lineHeight=17)
 
 
 def spec_of(chart: Any) -> dict[str, Any]:
-    with alt.data_transformers.disable_max_rows():
+    with alt.data_transformers.disable_max_rows(), unchecked():
         return chart.to_dict(validate=False)
 
 
@@ -106,6 +129,8 @@ def _without_last_digits(svg: str) -> str:
 def picture(spec: dict[str, Any]) -> str:
     import vl_convert
 
+    # A control character in a name would make the SVG invalid.
+    spec = json.loads(re.sub(r"(?<!\\)((?:\\\\)*)\\(?:u001b\[[0-9;]*m|u00[01][0-9a-f]|[bf])", r"\1", json.dumps(spec)))
     svg = _without_last_digits(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
     numbers: dict[str, str] = {}
     # Vega counts its ids on from one chart to the next. Counting afresh makes the same chart the same bytes.
@@ -125,4 +150,3 @@ def bundle(spec: dict[str, Any], svg: str | None = None, **_: Any) -> dict[str, 
 alt.theme.register("statebench-lite", enable=True)(lambda: {"config": _CONFIG})
 alt.renderers.register("statebench-lite", bundle)
 alt.renderers.enable("statebench-lite")
-alt.utils.schemapi.disable_debug_mode()  # checking each piece as it is built takes longer than drawing the whole

@@ -8,12 +8,14 @@ from statebench_lite.errors import check_choice
 from statebench_lite.stats.intervals import accuracy
 
 _FEWEST = 3  # replies in a bin that is drawn
+_FEW_CELLS, _MOST_LENGTHS = 8, 24
 AXES = {
     "length": "length",
     "assignments": "num_assignments",
     "tokens": "tokens",
     "dependency": "max_dependency_length",
     "variables": "num_variables",
+    "resets": "num_resets",
     "padding": "filler_proportion",
     "sensitivity": "sensitivity_coverage",
 }
@@ -25,9 +27,29 @@ def _bin(axis: str, largest: float) -> pl.Expr:
         return value.log(2).add(1e-9).floor()
     if axis == "tokens":  # the report's first stratum ends at 2,048, which would hold all of a small run
         return value.log(2).add(1e-9).floor().clip(10 if largest >= 65_536 else 0)
+    if axis == "resets":  # 0, 1-4, 5-16, 17-64
+        return pl.when(value == 0).then(-1).otherwise(value.clip(2).log(4).sub(1e-9).ceil())
     if axis == "dependency":  # 0, 1, 2, 3-4, 5-8, ...
         return pl.when(value == 0).then(-1).otherwise(value.clip(1).log(2).sub(1e-9).ceil())
     return (value * 10 - 1e-9).ceil().clip(1) if axis == "sensitivity" else value
+
+
+def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataFrame:
+    """The rows with their `bin`, and with its position `x`, which is a value that occurs in it.
+
+    A small grid keeps each of its lengths as a point. Anything larger or more scattered goes into the report's bins.
+    """
+    value, cell = pl.col(AXES[axis]), pl.struct("length", "filler_proportion")
+    middle = value.quantile(0.5, "lower").cast(pl.Float64)
+    if axis == "tokens" and not frame["length"].has_nulls() and frame.select(cell.n_unique()).item() <= _FEW_CELLS:
+        order = pl.col("length") + pl.col("filler_proportion").fill_null(0)
+        return frame.with_columns(bin=order).with_columns(x=middle.over(*curve, "bin"))
+    scattered = frame.group_by(curve).agg(count=value.n_unique())["count"].max() > _MOST_LENGTHS  # type: ignore[operator]
+    by_doubling = value.clip(0.5).log(2).add(1e-9).floor()
+    bins = by_doubling if axis == "length" and scattered else _bin(axis, frame.select(value.max()).item())
+    return frame.with_columns(bin=bins.cast(pl.Float64)).with_columns(
+        x=middle.over(*curve, "bin") if axis == "assignments" else middle.over("bin")
+    )
 
 
 def shared_axis(frame: pl.DataFrame, wanted: str) -> str:

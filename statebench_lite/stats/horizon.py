@@ -1,11 +1,13 @@
 """x50: the length at which accuracy is halfway between chance and perfect."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from statebench_lite.records import Row
+from statebench_lite.stats import logistic
 from statebench_lite.stats.intervals import per_group, tallies
 
 _RESAMPLES = 1_000
@@ -18,35 +20,41 @@ COLUMNS: Row = {
 }
 
 
-def _curve(theta: np.ndarray, x: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rise = 1 / (1 + np.exp(-np.clip(theta[:, :1] + theta[:, 1:] * x, -30, 30)))
-    return np.clip(floor + (1 - floor) * rise, 1e-13, 1 - 1e-13), (1 - floor) * rise * (1 - rise)
+@dataclass
+class _Cells:
+    """A group's replies, added up for each length and chance level."""
 
+    logs: np.ndarray  # of the lengths
+    floor: np.ndarray
+    n: np.ndarray
+    hits: np.ndarray
 
-def _log_likelihood(p: np.ndarray, n: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    return (hits * np.log(p) + (n - hits) * np.log1p(-p)).sum(axis=-1)
+    @property
+    def design(self) -> np.ndarray:
+        return np.column_stack([np.ones(len(self.logs)), self.logs - self.logs.mean()])
 
+    def margins(self) -> np.ndarray:
+        """How many replies above or below halfway each length is, from the shortest to the longest."""
+        return np.bincount(np.unique(self.logs, return_inverse=True)[1], self.hits - self.n * (1 + self.floor) / 2)
 
-def fit(x: np.ndarray, floor: np.ndarray, n: np.ndarray, hits: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Unpenalised maximum likelihood by Fisher scoring, for every row of `n` and `hits` at once."""
-    theta = np.array(np.broadcast_to(start, (len(n), 2)))
-    best, damping = _log_likelihood(_curve(theta, x, floor)[0], n, hits), np.ones(len(n))
-    active = np.arange(len(n))
-    for _ in range(100):
-        p, slope = _curve(theta[active], x, floor)
-        residual, weight = (hits[active] - n[active] * p) * slope / (p * (1 - p)), n[active] * slope**2 / (p * (1 - p))
-        g0, g1, h00, h01, h11 = residual.sum(1), residual @ x, weight.sum(1) + 1e-12, weight @ x, weight @ x**2 + 1e-12
-        step = (
-            np.column_stack([h11 * g0 - h01 * g1, h00 * g1 - h01 * g0]) / np.maximum(h00 * h11 - h01**2, 1e-30)[:, None]
-        )
-        trial = theta[active] + step * (damping[active] / np.maximum(1, np.abs(step).max(1) / 3))[:, None]
-        gain = _log_likelihood(_curve(trial, x, floor)[0], n[active], hits[active]) - best[active]
-        theta[active[gain > 0]] = trial[gain > 0]
-        best[active] += np.maximum(gain, 0)
-        damping[active] = np.where(gain > 0, np.minimum(1, 2 * damping[active]), damping[active] / 4)
-        if not len(active := active[np.abs(gain) > 1e-7]):
-            break
-    return theta
+    def best_fit(self) -> np.ndarray:
+        """The intercept and slope. The likelihood can have several peaks, so the search starts in eight places."""
+        design = self.design
+        centres = np.linspace(design[:, 1].min(), design[:, 1].max(), 4)
+        starts = np.array([(steepness * centre, -steepness) for steepness in (0.5, 3) for centre in centres])
+        n, hits = (np.tile(values, (len(starts), 1)) for values in (self.n, self.hits))
+        fits = logistic.fit(design, self.floor, n, hits, starts)
+        return fits[logistic.log_likelihood(logistic.predict(fits, design, self.floor), self.n, self.hits).argmax()]
+
+    def crossings(self, fits: np.ndarray) -> np.ndarray:
+        """The log length at which each curve is halfway. One that does not fall crosses infinitely far out."""
+        intercept, slope = fits.T
+        falls = slope < 0
+        return np.where(falls, -intercept / np.where(falls, slope, 1), np.sign(intercept) * 1e9) + self.logs.mean()
+
+    def measured(self, log_length: float) -> float | None:
+        """The length, if it lies among the measured ones."""
+        return float(np.exp(log_length)) if self.logs.min() - 1e-9 <= log_length <= self.logs.max() + 1e-9 else None
 
 
 def _resampled(counted: pl.DataFrame, cells: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
@@ -68,62 +76,62 @@ def _resampled(counted: pl.DataFrame, cells: int, rng: np.random.Generator) -> t
     return n, hits, float(totals.select(pl.col("n").mean()).item() or 1)
 
 
-def _estimate(counted: pl.DataFrame) -> Row:
+def _with_cells(counted: pl.DataFrame) -> tuple[pl.DataFrame, _Cells]:
+    """The rows with the number of their `cell`. Very many lengths are first gathered into narrow bins."""
+    counted = counted.with_columns(x=pl.col("length").log(), chance=pl.col("chance").fill_null(0))
+    if counted["length"].n_unique() > _MOST_LENGTHS:
+        narrow_bin = (pl.col("x") / (pl.max("x") - pl.min("x")) * _MOST_LENGTHS).round()
+        counted = counted.with_columns(
+            ((pl.col("x") * pl.col("n")).sum() / pl.col("n").sum()).over(narrow_bin).round(9)
+        )
+    cells = counted.group_by("x", "chance").agg(pl.col("n", "hits").sum()).sort("x", "chance").with_row_index("cell")
+    numbered = counted.join(cells["x", "chance", "cell"], ["x", "chance"])
+    return numbered, _Cells(*(cells[name].to_numpy() for name in ("x", "chance", "n", "hits")))
+
+
+def _misfits(cells: _Cells, fitted: np.ndarray, n: np.ndarray, hits: np.ndarray, rows_a_source: float) -> bool:
+    """A test of the deviance, allowing for rows that share a source. `n` and `hits` are the bootstrap's."""
     from scipy.special import chdtrc
 
-    counted = counted.filter(pl.col("length") > 0).with_columns(
-        x=pl.col("length").log(), chance=pl.col("chance").fill_null(0)
-    )
+    observed = cells.hits / cells.n
+    saturated, reached = (logistic.log_likelihood(curve, cells.n, cells.hits) for curve in (observed, fitted))
+    plain_variance = (cells.hits * (1 - observed)).sum()
+    inflation = np.clip((hits - n * observed).var(axis=0).sum() / max(plain_variance, 1e-9), 1, rows_a_source)
+    return len(cells.n) > 2 and chdtrc(len(cells.n) - 2, 2 * (saturated - reached) / inflation) < _POOR_FIT
+
+
+def _estimate(counted: pl.DataFrame) -> Row:
+    counted = counted.filter(pl.col("length") > 0)
     if counted.is_empty():
         return {}
-    shortest, longest = counted.select(low=pl.col("length").min(), high=pl.col("length").max()).row(0)
-    if counted["length"].n_unique() > _MOST_LENGTHS:
-        step = (pl.col("x") / np.log(longest / shortest) * _MOST_LENGTHS).round()
-        counted = counted.with_columns(((pl.col("x") * pl.col("n")).sum() / pl.col("n").sum()).over(step).round(9))
-    cells = counted.group_by("x", "chance").agg(pl.col("n", "hits").sum()).sort("x", "chance").with_row_index("cell")
-    logs, floor, n, hits = (cells[name].to_numpy() for name in ("x", "chance", "n", "hits"))
-    lengths, position = np.unique(logs, return_inverse=True)
-    margin = np.bincount(position, hits - n * (1 + floor) / 2)  # above or below halfway, at each length
-    above, below = {"x50_bound": f"above {longest}"}, {"x50_bound": f"below {shortest}"}
-    if (margin > 0).all() or (margin < 0).all() or len(lengths) < 2:
-        return above if margin[0] > 0 else below
-
-    x = logs - logs.mean()
-    starts = np.array([(slope * centre, -slope) for slope in (0.5, 3) for centre in np.linspace(x.min(), x.max(), 4)])
-    fits = fit(x, floor, np.tile(n, (len(starts), 1)), np.tile(hits, (len(starts), 1)), starts)
-    theta = fits[_log_likelihood(_curve(fits, x, floor)[0], n, hits).argmax()]
-    p = _curve(theta[None], x, floor)[0][0]
-    sample_n, sample_hits, rows_a_source = _resampled(
-        counted.join(cells["x", "chance", "cell"], ["x", "chance"]), len(n), np.random.default_rng(0)
+    above, below = (
+        {"x50_bound": f"above {counted['length'].max()!s}"},
+        {"x50_bound": f"below {counted['length'].min()!s}"},
     )
-    deviance = 2 * (_log_likelihood(np.clip(hits / n, 1e-13, 1 - 1e-13), n, hits) - _log_likelihood(p, n, hits))
-    plain_variance = (hits * (n - hits) / n).sum()
-    inflation = np.clip(
-        (sample_hits - sample_n * hits / n).var(axis=0).sum() / max(plain_variance, 1e-9), 1, rows_a_source
+    counted, cells = _with_cells(counted)
+    margins = cells.margins()
+    if (margins > 0).all() or (margins < 0).all() or len(margins) < 2:
+        return above if margins[0] > 0 else below
+
+    best = cells.best_fit()
+    fitted, falls = logistic.predict(best, cells.design, cells.floor), best[1] < 0
+    n, hits, rows_a_source = _resampled(counted, len(cells.n), np.random.default_rng(0))
+    poor_fit = bool(not falls or _misfits(cells, fitted, n, hits, rows_a_source))
+    centre = cells.crossings(best[None])[0]
+    if cells.measured(centre) is None:  # a bound stands only if the data at that end bear it out
+        bound, borne_out = (above, margins[-1] >= 0) if centre > cells.logs.max() else (below, margins[0] <= 0)
+        return bound | {"poor_fit": poor_fit} if falls and borne_out else {"poor_fit": True}
+
+    gentler_start = best / max(1, -best[1] / 4)
+    low, high = np.quantile(
+        cells.crossings(logistic.fit(cells.design, cells.floor, n, hits, gentler_start)), [0.02, 0.98]
     )
-    poor = bool(theta[1] >= 0 or (len(n) > 2 and chdtrc(len(n) - 2, deviance / inflation) < _POOR_FIT))
-
-    def crossing(thetas: np.ndarray) -> np.ndarray:  # a curve that does not fall crosses nowhere
-        falling = thetas[:, 1] < 0
-        return (
-            np.where(falling, -thetas[:, 0] / np.where(falling, thetas[:, 1], 1), np.sign(thetas[:, 0]) * 1e9)
-            + logs.mean()
-        )
-
-    def within(log_length: float) -> float | None:
-        return float(np.exp(log_length)) if lengths[0] - 1e-9 <= log_length <= lengths[-1] + 1e-9 else None
-
-    centre = crossing(theta[None])[0]
-    if within(centre) is None:
-        return {"poor_fit": poor} | ({} if theta[1] >= 0 else above if centre > lengths[-1] else below)
-    low, high = np.quantile(crossing(fit(x, floor, sample_n, sample_hits, theta / max(1, -theta[1] / 4))), [0.02, 0.98])
-    rise = (p - floor) / (1 - floor)
-    if len(set(logs[(rise > 0.01) & (rise < 0.99)])) < 2:  # a cliff: any point between its two sides fits as well
-        low, high = (
-            min(low, logs[rise >= 0.99].max(initial=lengths[0])),
-            max(high, logs[rise <= 0.01].min(initial=lengths[-1])),
-        )
-    return {"x50": within(centre), "x50_low": within(low), "x50_high": within(high), "poor_fit": poor}
+    rise = (fitted - cells.floor) / (1 - cells.floor)
+    if len(set(cells.logs[(rise > 0.01) & (rise < 0.99)])) < 2:  # a cliff: any point between its two sides fits as well
+        low = min(low, cells.logs[rise >= 0.99].max(initial=cells.logs.min()))
+        high = max(high, cells.logs[rise <= 0.01].min(initial=cells.logs.max()))
+    found = {"x50": centre, "x50_low": low, "x50_high": high}
+    return {name: cells.measured(value) for name, value in found.items()} | {"poor_fit": poor_fit}
 
 
 def x50(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:

@@ -15,10 +15,13 @@ RESAMPLES = 2_000
 
 def wilson(correct: Any, n: Any, z: float = Z) -> tuple[Any, Any]:
     """Works on numbers and on arrays. It keeps a width at 0% and at 100%."""
+    # SciPy's takes only whole counts, and importing statsmodels' adds about a second to every summary.
     share = correct / n
     centre = (share + z * z / (2 * n)) / (1 + z * z / n)
     half = z * np.sqrt(share * (1 - share) / n + z * z / (4 * n * n)) / (1 + z * z / n)
-    return np.clip(centre - half, 0, share) * (share > 0), np.maximum(np.clip(centre + half, share, 1), share == 1)
+    return np.where(share > 0, np.clip(centre - half, 0, share), 0.0)[()], np.maximum(
+        np.clip(centre + half, share, 1), share == 1
+    )
 
 
 def student(sources: int) -> float:
@@ -74,14 +77,7 @@ def clustered(counted: pl.DataFrame) -> Row:
         effective = min(n, share * (1 - share) / variance) if variance > 1e-15 else sources
         z = student(sources) if variance > 1e-15 else Z
     low, high = wilson(share * effective, effective, z)
-    return {
-        "n": round(n),
-        "correct": hits @ repeats,
-        "sources": sources,
-        "accuracy": share,
-        "low": float(low),
-        "high": float(high),
-    }
+    return {"sources": sources, "low": float(low), "high": float(high)}
 
 
 def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct") -> pl.DataFrame:
@@ -90,18 +86,47 @@ def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct"
     `frame` has one row a reply or, with a column `n`, one row a cell. `value` may be any score from 0 to 1.
     """
     chance = ["chance"] if "chance" in frame.columns else []
-
-    def estimate(group: pl.DataFrame) -> Row:
-        known = group.drop_nulls(chance) if chance else group.clear()
-        mean_chance = round(known["chance"].dot(known["n"]) / known["n"].sum(), 12) if known.height else None  # type: ignore[operator]
-        return clustered(group) | {"chance": mean_chance}
-
-    columns = {"n": pl.Int64, "correct": pl.Float64, "sources": pl.Int64}
-    columns |= dict.fromkeys(("accuracy", "low", "high", "chance"), pl.Float64)
-    table = per_group(
-        tallies(frame, value, [*by, *chance]), by, estimate, {k: v for k, v in columns.items() if k not in by}
+    counted = tallies(frame, value, [*by, *chance]).with_columns(group=pl.struct(by).rank("dense") if by else pl.lit(0))
+    known = pl.col("n").filter(pl.col("chance").is_not_null()).sum()
+    mean_chance = ((pl.col("chance") * pl.col("n")).sum() / known).fill_nan(None).round(12) if chance else pl.lit(None)
+    shares_sources = (
+        pl.col("source_id").drop_nulls().n_unique() < pl.col("n").filter(pl.col("source_id").is_not_null()).sum()
     )
-    return table if frame.schema[value].is_float() else table.cast({"correct": pl.Int64})
+    is_graded = ((pl.col("hits") != pl.col("hits").round()) & pl.col("source_id").is_null()).any()
+    totals = (
+        counted.group_by("group")
+        .agg(
+            *(pl.col(name).first().alias(f"key {name}") for name in by),
+            n=pl.col("n").sum(),
+            correct=pl.col("hits").sum(),
+            chance=mean_chance.cast(pl.Float64),
+            needs_bootstrap=shares_sources | is_graded,
+        )
+        .filter(pl.col("n") > 0)
+    )
+    # Where every reply has a source of its own, Wilson's interval applies as it is, to all such groups at once.
+    low, high = wilson(totals["correct"].to_numpy(), totals["n"].to_numpy())
+    table = totals.with_columns(
+        sources=pl.col("n"), low=pl.Series(low, dtype=pl.Float64), high=pl.Series(high, dtype=pl.Float64)
+    )
+    dependent = counted.join(totals.filter("needs_bootstrap"), "group", "semi")
+    table = table.update(
+        per_group(dependent, ["group"], clustered, dict.fromkeys(("sources", "low", "high"), pl.Float64)), on="group"
+    )
+    estimates = {
+        "n": pl.col("n").round().cast(pl.Int64),
+        "correct": pl.col("correct"),
+        "sources": pl.col("sources").cast(pl.Int64),
+    }
+    if not frame.schema[value].is_float():
+        estimates["correct"] = pl.col("correct").cast(pl.Int64)
+    estimates |= {
+        "accuracy": pl.col("correct") / pl.col("n"),
+        **{name: pl.col(name) for name in ("low", "high", "chance")},
+    }
+    keys = {name: pl.col(f"key {name}") for name in by}
+    table = table.select(**keys, **{name: column for name, column in estimates.items() if name not in by})
+    return table.sort(by, nulls_last=True) if by else table
 
 
 def mean_interval(frame: pl.DataFrame, value: str, low: float, high: float, by: Sequence[str] = ()) -> pl.DataFrame:

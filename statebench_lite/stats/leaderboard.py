@@ -15,7 +15,8 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
     needs the replies themselves: published counts get none.
     """
     check_choice("truncation policy", truncation, ("wrong", "left-out"))
-    results = results.drop_nulls(["correct", "parts_total"]).with_columns(cut=pl.col("status") == "truncated")
+    results = results.drop_nulls(["correct", "parts_total"])
+    results = results.with_columns(pl.col("correct").cast(pl.Boolean), cut=pl.col("status") == "truncated")
     own = (
         results.with_columns(tokens=pl.col("output_tokens").median().over(_RUN))
         .group_by(*_RUN, task="family")
@@ -31,7 +32,7 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
     cells = pl.concat(
         [own, published.with_columns(origin=pl.lit("published")).select(own.columns)], how="vertical_relaxed"
     )
-    kept = 1 - pl.col("truncated") / pl.col("n") * (truncation == "left-out")
+    kept = 1 - pl.col("truncated") / pl.col("n") if truncation == "left-out" else pl.lit(1.0)
     table = (
         cells.with_columns(asked="n", n=pl.col("n") * kept, rows_total=pl.col("rows_total") * kept)
         .group_by(_RUN)

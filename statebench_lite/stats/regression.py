@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from statebench_lite.errors import InputError
-from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, derive_seed
-from statebench_lite.stats.intervals import Z, per_group, tallies
+from statebench_lite.records import ARCHITECTURES, FAMILIES, FAMILY_LABELS, Row, derive_seed
+from statebench_lite.stats import logistic
+from statebench_lite.stats.intervals import Z, accuracy, per_group, tallies
 
 PREDICTORS = {
     "length": "length",
@@ -19,6 +20,7 @@ PREDICTORS = {
 _REPORT_TERMS = ("max_dependency_length", "token_length", "num_assignments", "num_filler_lines")
 _REFERENCES = {"architecture": ARCHITECTURES["transformer-rope"], "family": FAMILIES[0]}
 _FOLDS = 5
+FEWEST_SOURCES = 20
 _SLIPS = np.geomspace(1e-8, 0.99, 1_500)
 
 
@@ -30,9 +32,6 @@ def regression_table(
     A term that does not vary, or that repeats the others, is left out and named under `dropped`. A level that is
     always right or always wrong has no finite odds ratio, so it is left out too, and named under `separated`.
     """
-    from statsmodels.genmod.families import Binomial
-    from statsmodels.genmod.generalized_linear_model import GLM
-
     frame = frame.drop_nulls(["correct", *factors])
     separated, references = [], []
     for factor in [*factors] * len(factors):  # leaving out one factor's level can separate another's
@@ -44,7 +43,8 @@ def regression_table(
     terms = {"intercept": np.ones(frame.height)}
     for factor in factors:
         levels = sorted(
-            frame[factor].unique(), key=lambda level: (not str(level).startswith(_REFERENCES.get(factor, "")), level)
+            frame[factor].unique(),
+            key=lambda level: (not str(level).lower().startswith(_REFERENCES.get(factor, "").lower()), level),
         )
         references.append(f"{factor}: {levels[0]}")
         terms |= {f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels[1:]}
@@ -55,27 +55,59 @@ def regression_table(
             terms[f"log(1 + {name}), standardised"] = (logs - logs.mean()) / logs.std()
         else:
             dropped.append(name)
+    table, facts = _clustered_logit(frame, terms)
+    return table, facts | {"references": references, "separated": separated, "dropped": dropped}
+
+
+def report_regression(frame: pl.DataFrame) -> pl.DataFrame:
+    """`regression_table` for people to read: its terms, and then a line for each fact about the fit."""
+    rows = frame.with_columns(pl.col("correct").cast(pl.Boolean), pl.col("family").replace(FAMILY_LABELS))
+    try:
+        terms, facts = regression_table(rows.with_columns(token_length=pl.coalesce("token_length", "input_tokens")))
+    except InputError as error:
+        return pl.DataFrame({"term": [f"Nothing to fit: {error}."]})
+    notes = [f"{level} (reference)" for level in facts["references"]]
+    notes += [f"{level} (left out: always right or always wrong)" for level in facts["separated"]]
+    notes += [f"{name} (left out: it adds nothing)" for name in facts["dropped"]]
+    notes.append(f"{facts['observations']:,} replies to {facts['sources']:,} sources; AIC {facts['aic']:,.0f}")
+    return pl.concat([terms, pl.DataFrame({"term": notes})], how="diagonal")
+
+
+def _clustered_logit(frame: pl.DataFrame, terms: dict[str, np.ndarray]) -> tuple[pl.DataFrame, Row]:
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
+
     clusters = frame.select(pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)).rank("dense")).to_series()
     model = GLM(frame["correct"].to_numpy() * 1.0, np.column_stack(list(terms.values())), Binomial())
     with warnings.catch_warnings(), np.errstate(over="ignore"):
         warnings.simplefilter("ignore")  # a term that nearly separates shows in its wide interval
         fitted = model.fit(cov_type="cluster", cov_kwds={"groups": clusters.to_numpy().astype(int)})
         low, high = np.exp(fitted.conf_int()).T
-        table = {
-            "term": list(terms),
-            "odds_ratio": np.exp(fitted.params),
-            "low": low,
-            "high": high,
-            "p_value": fitted.pvalues,
-        }
-    return pl.DataFrame(table), {
-        "observations": frame.height,
-        "sources": clusters.n_unique(),
-        "aic": float(fitted.aic),
-        "references": references,
-        "separated": separated,
-        "dropped": dropped,
+        table = {"term": list(terms), "odds_ratio": np.exp(fitted.params), "low": low, "high": high}
+        facts = {"observations": frame.height, "sources": clusters.n_unique(), "aic": float(fitted.aic)}
+        return pl.DataFrame(table | {"p_value": fitted.pvalues}), facts
+
+
+def odds_per_doubling(frame: pl.DataFrame, columns: Sequence[str], factor: str = "model") -> pl.DataFrame:
+    """How doubling each column, with the others held, multiplies the odds of a right reply. Clustered by source."""
+    frame = frame.filter(pl.col("correct").n_unique().over(factor) > 1).drop_nulls(columns)
+    levels = {
+        f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in frame[factor].unique().sort()
     }
+    table, facts = _clustered_logit(frame, {name: np.log2(frame[name].to_numpy()) for name in columns} | levels)
+    return table.head(len(columns)).with_columns(n=facts["observations"], sources=facts["sources"])
+
+
+def rank_correlation(frame: pl.DataFrame, columns: Sequence[str], outcome: str) -> pl.DataFrame:
+    """Spearman's correlation of each column with `outcome`, with Bonett and Wright's (2000) interval."""
+    rows = []
+    for name in columns:
+        pairs = frame.select(name, outcome).drop_nulls()
+        rho = pairs.select(pl.corr(name, outcome, method="spearman")).item()
+        half = Z * np.sqrt((1 + rho**2 / 2) / max(pairs.height - 3, 1e-9))
+        low, high = np.tanh(np.arctanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12)) + np.array([-half, half]))
+        rows.append({"term": name, "n": pairs.height, "correlation": rho, "low": low, "high": high})
+    return pl.DataFrame(rows)
 
 
 def slip_rate(frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevant_statements") -> pl.DataFrame:
@@ -111,9 +143,6 @@ def slip_rate(frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevan
 
 def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) -> np.ndarray:
     """A logistic curve above chance in log variables and one predictor, fitted on the `training` rows."""
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
     names = ["num_variables", *filter(None, [column])]
     values = frame.select(names).to_numpy().astype(float)
     values = np.where([name == "sensitivity_coverage" for name in names], values, np.log1p(values))
@@ -121,17 +150,10 @@ def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) 
         values[training].std(axis=0) > 1e-9, values[training].std(axis=0), np.inf
     )
     design, floor = np.column_stack([np.ones(frame.height), values]), frame["chance"].fill_null(0).to_numpy()
-    right, rows, base = frame["correct"].to_numpy()[training], design[training], floor[training]
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        rise = expit(rows @ weights)
-        p = np.clip(base + (1 - base) * rise, 1e-9, 1 - 1e-9)
-        slope = (p - right) / (p * (1 - p)) * (1 - base) * rise * (1 - rise)
-        # The slight ridge only keeps a separable fold from running off to infinity.
-        return -np.log(np.where(right, p, 1 - p)).sum() + 0.01 * weights @ weights, rows.T @ slope + 0.02 * weights
-
-    weights = minimize(loss, np.zeros(design.shape[1]), jac=True, method="BFGS", options={"gtol": 1e-7}).x
-    return np.clip(floor + (1 - floor) * expit(design @ weights), 1e-6, 1 - 1e-6)
+    hits = frame["correct"].cast(pl.Float64).to_numpy()[None, training]
+    # The slight ridge only keeps a separable fold from running off to infinity.
+    weights = logistic.fit(design[training], floor[training], np.ones_like(hits), hits, np.zeros(1), ridge=0.01)
+    return np.clip(logistic.predict(weights[0], design, floor), 1e-6, 1 - 1e-6)
 
 
 def _usable(frame: pl.DataFrame) -> pl.DataFrame:
@@ -185,3 +207,41 @@ def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
     predicted["slip rate"] = floor + (1 - floor) * (1 - slip) ** frame["relevant_statements"].to_numpy()
     means = pl.DataFrame({"x": frame["length"], **predicted}).group_by("x").mean()
     return means.unpivot(index="x", variable_name="predictor", value_name="predicted").sort("predictor", "x")
+
+
+def _testable(frame: pl.DataFrame, by: Sequence[str]) -> dict[tuple, pl.DataFrame]:
+    usable = _usable(frame).with_columns(pl.col("correct").cast(pl.Boolean))
+    groups = usable.sort(*by, maintain_order=True).partition_by(list(by), as_dict=True)
+    return {key: group for key, group in groups.items() if group["source_id"].n_unique() >= FEWEST_SOURCES}
+
+
+def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
+    parts = [
+        table.with_columns(pl.lit(x).alias(name) for name, x in zip(by, key, strict=True))
+        for key, table in tables.items()
+    ]
+    return pl.concat(parts, how="vertical_relaxed") if parts else pl.DataFrame()
+
+
+def predictors_by(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """`compare_predictors` for each group that has at least 20 sources with their measures."""
+    return _labelled({key: compare_predictors(group) for key, group in _testable(frame, by).items()}, by)
+
+
+def forecasts(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """For each such group, `extrapolate` from the shorter half of its lengths, beside the measured accuracy.
+
+    Only the kinds of item that were asked at the most lengths take part, or the curve would follow the mix of items.
+    """
+    tables = {}
+    for key, group in _testable(frame, by).items():
+        kind = [name for name in ("family", "format", "num_variables", "filler_proportion", "resets") if name in group]
+        spread = pl.col("length").n_unique().over(kind)
+        group = group.filter(spread == spread.max())
+        lengths = group["length"].unique().sort()
+        cut = lengths[(len(lengths) - 1) // 2]
+        measured = accuracy(group, ["length"]).select(
+            "n", "low", "high", x="length", predictor=pl.lit("measured"), predicted="accuracy"
+        )
+        tables[key] = pl.concat([extrapolate(group, cut), measured], how="diagonal").with_columns(fitted_up_to=cut)
+    return _labelled(tables, by)

@@ -1,0 +1,158 @@
+"""Estimates side by side: points with intervals, shares of a whole, and plain bars."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from statebench_lite.charts.curves import APART, NOTHING
+from statebench_lite.charts.series import faceted, looks, ordered, panels_across, with_series
+from statebench_lite.charts.theme import FAMILY_COLOURS, PALETTE, labelled, message, unchecked
+
+
+@unchecked()
+def intervals(
+    table: pl.DataFrame,
+    value: str,
+    label: str,
+    *,
+    title: str,
+    series: str | None = None,
+    column: str | None = None,
+    row: str | None = None,
+    reference: float | str | None = None,
+    percent: bool = False,
+    log: bool = False,
+    keep_order: bool = False,
+) -> Any:
+    """One estimate a line, with `low` to `high`. `reference` is a number or column to draw a dashed line at."""
+    if table.is_empty():
+        return message(NOTHING)
+    table, style, marks = labelled(table), {}, {}
+    if series:
+        table = with_series(
+            table.with_columns(pl.col(series).cast(pl.String).fill_null("not stated")),
+            series,
+            [x for x in APART if x not in (column, row, label)],
+        )
+        look = looks(table, series)
+        style, marks = (
+            {"color": look.colour, "yOffset": alt.YOffset("series:N", sort=look.labels)},
+            {"shape": look.shape},
+        )
+    x: dict[str, Any] = {
+        "title": title,
+        "scale": alt.Scale(type="log", nice=False, padding=12) if log else alt.Scale(),
+        "axis": alt.Axis(format="%" if percent else ",~g", tickCount=5, labelOverlap=True, labelSeparation=6),
+    }
+    order = table[label].unique(maintain_order=True).to_list() if keep_order else ordered(table[label])
+    base = alt.Chart().encode(
+        y=alt.Y(f"{label}:N", sort=order, title=None, axis=alt.Axis(labelLimit=320, grid=True)), **style
+    )
+    tips = [f"{name}:{'Q' if kind.is_numeric() else 'N'}" for name, kind in table.schema.items()]
+    layers = [
+        base.mark_rule(color=PALETTE[0]).encode(alt.X("low:Q", **x), x2="high:Q"),
+        base.mark_point(filled=True, size=42, opacity=1, color=PALETTE[0]).encode(
+            alt.X(f"{value}:Q", **x), tooltip=tips, **marks
+        ),
+    ]
+    if reference is not None:
+        at = alt.X(f"max({reference}):Q", **x) if isinstance(reference, str) else alt.datum(reference)
+        layers.insert(0, alt.Chart().mark_rule(strokeDash=[4, 4], color="#777").encode(x=at))
+    height = len(order) * (9 + 7 * (table["series"].n_unique() if series else 1))
+    chart = alt.layer(*layers).properties(
+        width=min(380, 620 // panels_across(table, column, row)), height=max(height, 60)
+    )
+    return faceted(chart, table, column, row)
+
+
+@unchecked()
+def stacked(
+    table: pl.DataFrame, part: str, kinds: Sequence[str], *, x_title: str, column: str, row: str | None = None
+) -> Any:
+    """The `share` of each kind of `part` at each `x`. The last of `kinds` is the grey remainder."""
+    if table.is_empty():
+        return message("Nothing to draw: no wrong answers match.")
+    table = labelled(table).with_columns(order=pl.col(part).replace_strict(list(kinds), range(len(kinds))))
+    colours = dict(zip(kinds, [*PALETTE[: len(kinds) - 1], "#cccccc"], strict=True))
+    present = [kind for kind in kinds if kind in table[part]]
+    bars = alt.Chart(width=min(260, 740 // panels_across(table, column, row)), height=145 if row else 130)
+    chart = bars.mark_bar(stroke="white", strokeWidth=0.4).encode(
+        alt.X("x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)),
+        alt.Y(
+            "share:Q",
+            title="Share of wrong answers",
+            axis=alt.Axis(format="%", tickCount=4),
+            scale=alt.Scale(domain=[0, 1]),
+        ),
+        alt.Color(
+            f"{part}:N",
+            scale=alt.Scale(domain=present, range=[colours[x] for x in present]),
+            legend=alt.Legend(title=None, columns=4),
+        ),
+        order="order:Q",
+        tooltip=[f"{part}:N", "x:O", alt.Tooltip("share:Q", format=".0%")],
+    )
+    return faceted(chart, table, column, row)
+
+
+@unchecked()
+def bars(
+    table: pl.DataFrame,
+    value: str,
+    label: str,
+    *,
+    title: str,
+    column: str | None = None,
+    percent: bool = False,
+    width: int = 160,
+    labels: bool = True,
+) -> Any:
+    """One bar a line, in the table's order, coloured by family or else by origin."""
+    if table.is_empty():
+        return message(NOTHING)
+    table = labelled(table)
+    colour = alt.Color("origin:N", title=None)
+    if "family" in table:
+        colour = alt.Color(
+            "family:N", scale=alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values())), legend=None
+        )
+    chart = alt.Chart(width=width, height=alt.Step(16)).mark_bar()
+    x = alt.X(f"{value}:Q", title=title, axis=alt.Axis(format="%" if percent else ",", tickCount=4))
+    y = alt.Y(
+        f"{label}:N",
+        title=None,
+        sort=table[label].unique(maintain_order=True).to_list(),
+        axis=alt.Axis(labelLimit=320, labels=labels),
+    )
+    return faceted(chart.encode(x, y, colour), table, column, None)
+
+
+@unchecked()
+def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
+    """A panel for each `family`, with `share` from `start` to `end`, and a dashed `median`. Bars are cut at `cap`."""
+    bins = labelled(bins)
+    names = ordered(bins["family"])
+    colour = alt.Color(
+        "family:N", scale=alt.Scale(domain=names, range=[FAMILY_COLOURS.get(x, "#4C72B0") for x in names]), legend=None
+    )
+    x: dict[str, Any] = {
+        "title": x_title,
+        "scale": alt.Scale(domain=[0, 1]),
+        "axis": alt.Axis(values=[0, 0.5, 1], grid=False, format="~g"),
+    }
+    y = alt.Y("shown:Q", title="Share", scale=alt.Scale(domain=[0, cap]), axis=alt.Axis(format="%", tickCount=4))
+    cut = alt.Chart().transform_calculate(shown=f"min(datum.share, {cap})")
+    tall = cut.transform_filter(f"datum.share > {cap}").encode(alt.X("start:Q", **x), y)
+    middle = alt.Chart().encode(alt.X("max(median):Q", **x))
+    chart = alt.layer(
+        cut.mark_rect(stroke="white", strokeWidth=0.5).encode(
+            alt.X("start:Q", **x), y, colour, x2="end:Q", y2=alt.datum(0)
+        ),
+        tall.mark_rule(color="white", strokeWidth=4, yOffset=20, y2Offset=15).encode(x2="end:Q", y2="shown:Q"),
+        tall.mark_text(align="left", dx=12, dy=18).encode(text=alt.Text("share:Q", format=".0%")),
+        middle.mark_rule(strokeDash=[4, 3]),
+        middle.mark_text(y=-7).encode(text=alt.Text("max(median):Q", format=".2f")),
+    )
+    return faceted(chart.properties(width=140, height=140), bins, "family", None, labelPadding=20)

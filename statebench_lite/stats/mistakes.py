@@ -1,0 +1,38 @@
+"""Where and how models go wrong."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from statebench_lite.stats.intervals import accuracy
+
+
+def on_track(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+    """At each doubling of the step `x`, the share of rows whose `lost_at` is empty or later.
+
+    A row counts only at steps that its trace reaches, so choose one length for a curve that never rises.
+    """
+    longest = frame["num_assignments"].max() or 1
+    steps = pl.DataFrame(
+        {
+            "x": sorted(
+                {*(2**power for power in range(2, int(longest).bit_length())), *frame["num_assignments"].drop_nulls()}
+            )
+        },
+        {"x": pl.Int64},
+    )  # type: ignore[arg-type]
+    rows = frame.select(*dict.fromkeys([*by, "source_id", "lost_at", "num_assignments"])).join(steps, how="cross")
+    reached = rows.filter(pl.col("x") <= pl.col("num_assignments"))
+    on_it = pl.col("lost_at").is_null() | (pl.col("lost_at") > pl.col("x"))
+    return accuracy(reached.with_columns(correct=on_it), [*by, "x"]).drop("chance")
+
+
+def mistake_shares(wrong: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """At each length `x`, each kind's share of the `mistakes`. An answer that several explain is shared among them."""
+    weighted = wrong.with_columns(weight=1 / pl.col("mistakes").list.len(), n=pl.len().over(*by, "length")).explode(
+        "mistakes"
+    )
+    shares = weighted.group_by(*by, "n", x="length", mistake="mistakes").agg(
+        share=(pl.col("weight") / pl.col("n")).sum()
+    )
+    return shares.sort(*by, "x", "mistake")

@@ -1,0 +1,50 @@
+"""Scores for a model that was asked each item several times."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import comb
+
+import polars as pl
+
+from statebench_lite.errors import InputError, check_choice, check_range, warn
+from statebench_lite.stats.intervals import accuracy
+
+
+def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.DataFrame:
+    """One row for each item and each thing that answered it."""
+    check_choice("column", "item_id", frame.columns)
+    apart = [name for name in ("source_id", "model", "variant", "mode") if name in frame.columns]
+    graded = frame.drop_nulls("correct").with_columns(pl.col("correct").cast(pl.Boolean))
+    return graded.group_by(list(dict.fromkeys([*by, "item_id", *apart]))).agg(**columns)
+
+
+def pass_at_k(frame: pl.DataFrame, k: int, by: Sequence[str] = ()) -> pl.DataFrame:
+    """The chance that one of k samples is right, by the unbiased estimate of Chen et al. (2021). Clustered by source."""
+    check_range("k", k, 1, 10**6)
+    items = _by_item(frame, by, asked=pl.len(), right=pl.col("correct").sum())
+    enough = items.filter(pl.col("asked") >= k)
+    if items.height and enough.is_empty():
+        raise InputError(f"pass@{k} needs {k} samples of an item, and none has more than {items['asked'].max()!s}")
+    if enough.height < items.height:
+        warn(f"{items.height - enough.height:,} items have fewer than {k} graded samples, and are left out of pass@{k}")
+    scores = [1 - comb(asked - right, k) / comb(asked, k) for asked, right in enough["asked", "right"].rows()]
+    return accuracy(enough.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score").drop("chance")
+
+
+def majority_vote(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+    """The accuracy of each item's commonest answer. A tie shares the credit, and an unread reply has no vote."""
+    check_choice("column", "prediction", frame.columns)
+    stated = pl.col("prediction").list.eval(pl.element().fill_null("")).list.join("\0")
+    if "choice_index" in frame.columns:
+        stated = pl.coalesce(stated, pl.col("choice_index").cast(pl.String))
+    is_read = pl.col("status") == "ok" if "status" in frame.columns else pl.col("correct") | stated.is_not_null()
+    frame = frame.with_columns(pl.col("correct").cast(pl.Boolean))
+    frame = frame.with_columns(vote=pl.when(pl.col("correct")).then(pl.lit("\0right")).otherwise(stated))
+    if frame.filter(is_read & pl.col("vote").is_null() & pl.col("correct").is_not_null()).height:
+        raise InputError("a vote needs the wrong answers themselves, and some rows hold only a verdict")
+    items = _by_item(frame, by, votes=pl.col("vote").filter(is_read))
+    scores = []
+    for votes in map(Counter, items["votes"].to_list()):
+        leaders = [vote for vote, count in votes.items() if count == max(votes.values())]
+        scores.append(1 / len(leaders) if "\0right" in leaders else 0.0)
+    return accuracy(items.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score").drop("chance")

@@ -1,0 +1,122 @@
+"""Spends items where they tell most about x50: a few everywhere, and then the rest near the estimate.
+
+An interval that is watched until it looks narrow covers too seldom. So the search only finds the place roughly, and
+the result comes from a batch of fresh items whose size is fixed before any of them is asked.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from statebench_lite.errors import check_choice, check_range
+from statebench_lite.records import Row
+from statebench_lite.stats.horizon import x50
+
+_FIRST_ITEMS = 4  # at each length of the opening grid
+_AROUND = (2**-0.5, 1, 2**0.5)
+_FOUND = "the interval is narrow enough"
+DESIGNS = ("confirmed", "unconfirmed", "even grid")
+# Asks for so many new items at each length. It returns their results, or None if the money has run out.
+Ask = Callable[[dict[int, int]], pl.DataFrame | None]
+
+
+@dataclass(frozen=True)
+class Search:
+    shortest: int = 8
+    longest: int = 4096
+    within: float = 1.6  # the aim: an interval whose upper end is this many times its lower end
+    most_items: int = 600
+    batch: int = 30
+
+    def __post_init__(self) -> None:
+        check_range("the shortest length", self.shortest, 3, self.longest - 1)
+        check_range("`within`", self.within, 1, 1000)
+        check_range("the batch", self.batch, len(_AROUND), 10**6)
+        check_range("the most items", self.most_items, _FIRST_ITEMS * len(self.grid()), 10**7)
+
+    def grid(self) -> list[int]:
+        """Lengths from the shortest to the longest, each about twice the one before."""
+        count = math.ceil(math.log2(self.longest / self.shortest)) + 1
+        return sorted({round(length) for length in np.geomspace(self.shortest, self.longest, count)})
+
+    def _near(self, estimate: Row, count: int) -> dict[int, int]:
+        """`count` items around the estimate, at the end that a bound points to, or else all over."""
+        lengths = self.grid()
+        if estimate["x50"]:
+            centre = 2 ** (round(2 * math.log2(estimate["x50"])) / 2)  # few distinct lengths make a readable curve
+            lengths = sorted({min(max(round(centre * factor), self.shortest), self.longest) for factor in _AROUND})
+        elif estimate["x50_bound"]:
+            lengths = lengths[-2:] if estimate["x50_bound"].startswith("above") else lengths[:2]
+        return _shared_out(count, lengths)
+
+    def _search(self, ask: Ask, within: float, adapt: bool) -> Iterator[Row]:
+        wanted, bounded, seen = dict.fromkeys(self.grid(), _FIRST_ITEMS), 0, []
+        spent = 0
+        while (results := ask(wanted)) is not None and results.height:
+            seen.append(results)
+            spent += sum(wanted.values())
+            estimate = x50(pl.concat(seen)).row(0, named=True)
+            bounded = bounded + 1 if estimate["x50_bound"] else 0
+            reasons = {
+                _FOUND: _ratio(estimate) <= within,
+                "the break lies outside these lengths": bounded == 3,
+                "the items are used up": spent >= self.most_items,
+            }
+            stopped = next((reason for reason, holds in reasons.items() if holds), None)
+            yield {"stage": "search", "items": spent, **estimate, "stopped": stopped}
+            if stopped:
+                return
+            everywhere = {"x50": None, "x50_bound": None}
+            wanted = self._near(estimate if adapt else everywhere, min(self.batch, self.most_items - spent))
+
+    def _fresh_batch(self, rough: Row) -> dict[int, int]:
+        """Four lengths across the rough interval. An interval's width goes with one over the root of the items."""
+        telling = rough["items"] - _FIRST_ITEMS * (len(self.grid()) - 3)  # the opening's far ends told little
+        needed = telling * (math.log(_ratio(rough)) / math.log(max(self.within, 1.01))) ** 2
+        count = min(max(2 * self.batch, math.ceil(needed)), self.most_items - rough["items"])
+        reach = max(_ratio(rough) ** 0.7, 1.6)
+        lengths = sorted({max(3, round(rough["x50"] * reach**step)) for step in (-1, -1 / 3, 1 / 3, 1)})
+        return _shared_out(count, lengths) if count >= self.batch else {}
+
+    def rounds(self, ask: Ask, design: str = "confirmed") -> Iterator[Row]:
+        """The estimate after each round, with the `items` spent so far. The last says why it `stopped`."""
+        check_choice("design", design, DESIGNS)
+        confirms = design == "confirmed"
+        for estimate in self._search(ask, self.within**2 if confirms else self.within, design != "even grid"):
+            if not (confirms and estimate["stopped"] == _FOUND):
+                yield estimate
+            elif not (wanted := self._fresh_batch(estimate)):
+                yield estimate | {"stopped": "the items are used up"}
+            else:
+                yield estimate | {"stopped": None}
+                if (fresh := ask(wanted)) is not None and fresh.height:
+                    total = {"stage": "fresh items", "items": estimate["items"] + sum(wanted.values())}
+                    yield total | x50(fresh).row(0, named=True) | {"stopped": "its fresh batch is done"}
+
+    def simulated(
+        self, true_x50: float, steepness: float, trials: int, design: str = "confirmed", seed: int = 0
+    ) -> Row:
+        """What a search spends on a logistic curve in log length, how wide its interval is, and how often it covers."""
+        rng = np.random.default_rng(seed)
+
+        def ask(wanted: dict[int, int]) -> pl.DataFrame:
+            lengths, n = np.array(list(wanted.items())).T
+            return pl.DataFrame(
+                {"length": lengths, "n": n, "correct": rng.binomial(n, 1 / (1 + (lengths / true_x50) ** steepness))}
+            )
+
+        ends = [list(self.rounds(ask, design))[-1] for _ in range(trials)]
+        covered = [end["x50"] and (end["x50_low"] or 0) <= true_x50 <= (end["x50_high"] or math.inf) for end in ends]
+        spent, ratios = float(np.mean([end["items"] for end in ends])), float(np.median(list(map(_ratio, ends))))
+        return {"trials": trials, "mean_items": spent, "median_ratio": ratios, "covered": sum(map(bool, covered))}
+
+
+def _ratio(estimate: Row) -> float:
+    return estimate["x50_high"] / estimate["x50_low"] if estimate["x50_low"] and estimate["x50_high"] else math.inf
+
+
+def _shared_out(count: int, lengths: list[int]) -> dict[int, int]:
+    return {length: share for at, length in enumerate(lengths) if (share := (count + at) // len(lengths))}
