@@ -4,34 +4,77 @@ Names load on first use, so that importing the package costs nothing.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-_PUBLIC = {
+if TYPE_CHECKING:  # what an editor sees
+    from statebench_lite import charts, report, stats, widgets
+    from statebench_lite.breaking_point import find_break
+    from statebench_lite.database import open as open
+    from statebench_lite.errors import InputError
+    from statebench_lite.evaluate import run
+    from statebench_lite.generate import items
+    from statebench_lite.readers import read_items
+    from statebench_lite.real_code import code_sensitivity
+    from statebench_lite.records import FAMILY_LABELS
+    from statebench_lite.suites.traces import algebra, tables
+    from statebench_lite.suites.traces.audit import audit
+    from statebench_lite.suites.traces.diagnosis import diagnose
+    from statebench_lite.suites.traces.parse import parse
+    from statebench_lite.suites.traces.trace import Trace, traces
+    from statebench_lite.training import train as train
+
+# A star import must neither hide the built-in `open`, nor need torch for `train`.
+__all__ = [
+    "FAMILY_LABELS",
+    "InputError",
+    "Trace",
+    "algebra",
+    "audit",
+    "charts",
+    "code_sensitivity",
+    "diagnose",
+    "find_break",
+    "items",
+    "parse",
+    "read_items",
+    "report",
+    "run",
+    "stats",
+    "tables",
+    "traces",
+    "widgets",
+]
+_NAMES = {
+    "FAMILY_LABELS": "records",
     "InputError": "errors",
     "Trace": "suites.traces.trace",
-    "traces": "suites.traces.trace",
-    "parse": "suites.traces.parse",
-    "diagnose": "suites.traces.diagnosis",
     "audit": "suites.traces.audit",
+    "code_sensitivity": "real_code",
+    "diagnose": "suites.traces.diagnosis",
+    "find_break": "breaking_point",
     "items": "generate",
     "open": "database",
+    "parse": "suites.traces.parse",
+    "read_items": "readers",
     "run": "evaluate",
+    "traces": "suites.traces.trace",
     "train": "training",
 }
-_MODULES = ("charts", "report", "stats", "widgets")
-__all__ = [name for name in (*_PUBLIC, *_MODULES) if name != "open"]  # a star import must not hide the built-in
+_MODULES = {name: name for name in ("charts", "report", "stats", "widgets")}
+_MODULES |= {"algebra": "suites.traces.algebra", "tables": "suites.traces.tables"}
 
+if not TYPE_CHECKING:  # to a type checker, a mistyped name is then an error
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name not in _PUBLIC:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
-    return value
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return import_module(f"{__name__}.{_MODULES[name]}")
+        if name not in _NAMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_NAMES[name]}"), name)
+        return value
 
 
 def __dir__() -> list[str]:
-    return [*_PUBLIC, *_MODULES]
+    return [*_NAMES, *_MODULES]

@@ -114,13 +114,15 @@ def sample(
 
 @app.command()
 def generate(
-    item_set: Annotated[str, Argument(metavar="traces|release|strict|stories|automata")],
+    item_set: Annotated[str, Argument(metavar="traces|release|strict|training|stories|automata")],
     out: Annotated[Path, Option(metavar="FILE.jsonl|.parquet")],
     seed: int | None = None,
     family: Annotated[str | None, _text("Families, question types, or automata (a task, B3/S23, or ECA90).")] = None,
     format: Annotated[str | None, _text("Format names or YAML files.")] = None,
     num_variables: Annotated[str | None, _text("Counts of variables.", "4,8")] = None,
-    lengths: Annotated[str | None, _text("Extra assignments, events or steps.", "8,64")] = None,
+    lengths: Annotated[str | None, _text("Extra assignments, events or steps.", "8,64,4k")] = None,
+    tokens: Annotated[str | None, _text("In place of --lengths: each prompt's size in tokens.", "4k,16k")] = None,
+    tokenizer: Annotated[str | None, _text("For --tokens: a Hugging Face id, or a tokenizer.json.", "ID")] = None,
     samples: Annotated[int | None, Option(help="Sources for each cell of the grid.")] = None,
     num_values: int | None = None,
     resets: Annotated[str | None, _text("Counts of resets. Default: drawn from 1 to 64.", "0,4")] = None,
@@ -145,7 +147,9 @@ def generate(
         family=_split(family),
         format=_split(format),
         num_variables=_split(num_variables, "num-variables", int),
-        lengths=_split(lengths, "lengths", int),
+        lengths=_split(lengths),
+        tokens=_split(tokens),
+        tokenizer=tokenizer,
         resets=_split(resets, "resets", int),
         filler_proportion=_split(filler_proportion, "filler-proportion", float),
         filler_distraction=_split(filler_distraction),
@@ -163,6 +167,7 @@ def run(
         str | None, _text("Default: choice for hf/ and baseline/, if the items have choices.", "choice|generate")
     ] = None,
     name: Annotated[str | None, Option(help="What to call the model in results.")] = None,
+    repeats: Annotated[int, Option(help="Samples of each item. Raising it asks only for the new ones.")] = 1,
     max_tokens: Annotated[int | None, Option(help="Output budget. Default: 16,384, or 96,000 for automata.")] = None,
     seed: Annotated[int, Option(help="For baselines.")] = 0,
     device: Annotated[str, Option(help="hf/: cpu, cuda, mps or auto.")] = "cpu",
@@ -179,12 +184,16 @@ def run(
     concurrency: Annotated[int, Option(help="APIs: requests in flight.")] = 4,
     retries: Annotated[int, Option(help="APIs: further tries after a rate limit, server error or time-out.")] = 5,
     timeout: Annotated[int, Option(help="APIs: seconds to wait for one try.")] = 1800,
+    price: Annotated[str | None, _text("APIs: dollars per million tokens.", "IN,OUT")] = None,
+    budget: Annotated[float | None, _text("APIs: stop before this command could spend more.", "DOLLARS")] = None,
+    tokenizer: Annotated[str | None, _text("APIs: count tokens with this Hugging Face tokenizer.", "ID")] = None,
+    batch_file: Annotated[Path | None, _text("APIs: write the requests here, and send nothing.", "FILE.jsonl")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count requests and tokens, and send nothing.")] = False,
     shard: Shard = "0/1",
     data: Data = None,
 ) -> None:
     """Ask a model every item that the store has no answer to yet."""
-    arguments: dict[str, Any] = dict(locals()) | {"shard": _shard(shard)}
+    arguments: dict[str, Any] = dict(locals()) | {"shard": _shard(shard), "price": _split(price, "price", float)}
     from statebench_lite import evaluate
 
     report = evaluate.run(**arguments)
@@ -201,13 +210,21 @@ def load(
     format: Annotated[str | None, Option(help="The format of rows that name none.")] = None,
     mode: Annotated[str | None, _text("The mode of rows that name none.", "choice|generate")] = None,
     suite: Annotated[str | None, Option(help="The benchmark of rows that name none, if it is not ours.")] = None,
+    values: Annotated[
+        list[str] | None, Option("--set", metavar="COLUMN=VALUE", help="For rows that state none. Repeatable.")
+    ] = None,
+    match: Annotated[str | None, _text("How another benchmark's replies are graded.", "exact|contains")] = None,
+    encoding: Annotated[str | None, _text("Default: UTF-8, UTF-16 or Windows-1252, whichever fits.", "NAME")] = None,
+    replace: Annotated[bool, Option("--replace", help="These rows correct those of an earlier load.")] = False,
+    keep_both: Annotated[bool, Option("--keep-both", help="These rows add to those of an earlier load.")] = False,
     data: Data = None,
 ) -> None:
     """Load result files or items into the store: all of them, or none."""
     from statebench_lite.database import Database
 
-    columns = _pairs(column, "--column", "OURS=THEIRS")
-    print(Database(data).load(*paths, model=model, items=items, columns=columns, format=format, mode=mode, suite=suite))
+    named = _given(model=model, items=items, format=format, mode=mode, suite=suite, match=match, encoding=encoding)
+    pairs = {"columns": _pairs(column, "--column", "OURS=THEIRS"), "set": _pairs(values, "--set", "COLUMN=VALUE")}
+    print(Database(data).load(*paths, replace=replace, keep_both=keep_both, **named | pairs).without_warnings())
 
 
 @app.command()
@@ -231,13 +248,14 @@ def summary(
     by: Annotated[str, Option(metavar="A,B", help="Columns to group by.")] = "model,family",
     where: Annotated[str | None, Option(metavar="SQL", help="A condition on the rows.")] = None,
     leave_out: Annotated[str, Option(metavar="A,B", help="Every status that should not count.")] = "too_long,error",
+    pool: Annotated[str | None, _text("Add up what is otherwise kept apart, such as variant.")] = None,
     data: Data = None,
 ) -> None:
     """Accuracy and x50, with 95% intervals and a count of each status."""
     from statebench_lite.database import Database
 
     groups, statuses = ([part for part in _split(text) or [] if part] for text in (by, leave_out))
-    table = Database(data).summary(groups, where, leave_out=statuses)
+    table = Database(data).summary(groups, where, leave_out=statuses, pool=_split(pool))
     _print(table)
     if table.is_empty():
         no_match = "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
@@ -258,7 +276,10 @@ def figures(
         list[str] | None, Argument(metavar="[NAME...]", help="Entries or figures of figures.toml.")
     ] = None,
     parameter: Annotated[list[str] | None, Option("--parameter", "-p", metavar="KEY=VALUE")] = None,
-    formats: Annotated[str, Option(metavar="svg,png,pdf")] = "svg",
+    each: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Run once for each value. Repeatable.")] = None,
+    out: Annotated[Path | None, _text("Write here, and leave figures/ alone.", "DIR")] = None,
+    style: Annotated[str | None, _text("For print: no title or caption inside a figure.", "paper|FILE.toml")] = None,
+    formats: Annotated[str, Option(metavar="svg,png,pdf,tex,html")] = "svg",
     force: Annotated[bool, Option("--force", help="Rebuild even what is up to date.")] = False,
     jobs: Jobs = None,
     data: Data = None,
@@ -266,8 +287,9 @@ def figures(
     """Rebuild the figures by running their notebooks."""
     from statebench_lite.rebuild import rebuild
 
-    overrides = _pairs(parameter, "-p", "KEY=VALUE")
-    raise typer.Exit(0 if rebuild(names or [], overrides, _split(formats) or [], force, _cores(jobs), data) else 1)
+    overrides, batches = _pairs(parameter, "-p", "KEY=VALUE"), _pairs(each, "--each", "KEY=A,B")
+    built = rebuild(names or [], overrides, _split(formats) or [], force, _cores(jobs), data, batches, out, style)
+    raise typer.Exit(0 if built else 1)
 
 
 @app.command()
@@ -338,5 +360,7 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except MemoryError:
         sys.exit("error: out of memory. Try shorter traces, a smaller batch or --shard")

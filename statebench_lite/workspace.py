@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from statebench_lite import files
@@ -12,6 +11,7 @@ START_NOTEBOOK = "notebooks/00-start.ipynb"
 _STARTER_FILES = (
     "notebooks/*.ipynb",
     "data/published/*",
+    "data/computed/*",
     "data/runs/*/*.parquet",
     "data/runs/*/run.json",
     "figures/figures.toml",
@@ -24,10 +24,6 @@ def find_root(marker: str) -> Path:
         if (folder / marker).exists():
             return folder
     raise InputError(f"there is no {marker} here. Lay out a workspace with `statebench-lite init DIR`, and go there")
-
-
-def data_for(root: Path, data: Path | None) -> Path:
-    return Path(data or os.environ.get(files.DATA_VARIABLE) or root / "data").expanduser().absolute()
 
 
 def lay_out(folder: Path) -> tuple[int, int]:
@@ -43,11 +39,13 @@ def lay_out(folder: Path) -> tuple[int, int]:
 
 def open_lab(data: Path | None, arguments: list[str]) -> None:
     root = find_root("notebooks")
-    os.environ[files.DATA_VARIABLE] = str(data_for(root, data))
+    os.environ[files.DATA_VARIABLE] = str(files.data_folder(data))
     options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{START_NOTEBOOK}"]
     options = [
         option for option in options if not any(given.startswith(option.partition("=")[0]) for given in arguments)
     ]
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in arguments:  # as in most containers
         options.append("--allow-root")
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *options, *arguments])
+    from jupyterlab.labapp import main
+
+    main([*options, *arguments])  # in this process: on Windows, os.execv would detach from the terminal

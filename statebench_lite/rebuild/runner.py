@@ -6,27 +6,50 @@ Importing the libraries takes longer than most notebooks do, so a kernel is clea
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from statebench_lite import files
-from statebench_lite.rebuild.manifest import FORMATS, Entry
-from statebench_lite.records import digest
+from statebench_lite.rebuild.manifest import Entry, shown
+from statebench_lite.records import Row, digest
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a rebuild reads and writes, and in what form."""
+
+    root: Path
+    data: Path
+    folder: Path
+    formats: list[str]
+    style: Row | None
+
+    def executed(self, entry: Entry) -> Path:
+        return self.folder / ".build" / f"{digest(entry.name, size=6)}-{entry.notebook.name}"
+
+
+@dataclass
+class Outcome:
+    problem: str | None = None  # where it went wrong
+    made: list[str] = field(default_factory=list)
+    empty: dict[str, str] = field(default_factory=dict)  # a figure with nothing to draw -> why
 
 
 class Kernel:
-    def __init__(self, root: Path, data: Path, formats: list[str]) -> None:
-        self.root, self.formats = root, formats
+    def __init__(self, target: Target) -> None:
+        self.target, self.root = target, target.root
         self.scratch = Path(tempfile.mkdtemp())
         self.outputs = self.scratch / "outputs"
-        self.variables = {files.DATA_VARIABLE: str(data), files.OUTPUT_VARIABLE: str(self.outputs)}
+        self.variables = {files.DATA_VARIABLE: str(target.data), files.OUTPUT_VARIABLE: str(self.outputs)}
         self.manager: Any = None
 
     def _prepare(self) -> None:
@@ -59,23 +82,24 @@ class Kernel:
             self.manager = None
             run_sync(manager.shutdown_kernel)(now=True)
 
-    def _export(self) -> None:
+    def _export(self, suffix: str) -> None:
         """Makes the formats that were asked for, and those that exist already and would otherwise be out of date."""
         for svg, kind in product(sorted(self.outputs.glob("*.svg")), ("png", "pdf")):
-            path = svg.with_suffix(f".{kind}")
-            if kind in self.formats or (self.root / "figures" / path.name).exists():
-                import vl_convert
+            if kind in self.target.formats or (self.target.folder / f"{svg.stem}{suffix}.{kind}").exists():
+                from statebench_lite.report.exports import converted
 
-                text = svg.read_text("utf-8")
-                path.write_bytes(vl_convert.svg_to_png(text, scale=2) if kind == "png" else vl_convert.svg_to_pdf(text))
+                svg.with_suffix(f".{kind}").write_bytes(converted(svg.read_text("utf-8"), kind))
 
-    def run(self, entry: Entry) -> str | None:
-        """Runs one notebook and publishes its outputs. Returns where it went wrong, if it did."""
+    def _execute(self, entry: Entry) -> str | None:
+        """Returns where the notebook went wrong, if it did."""
         import papermill
 
-        executed = self.root / "figures" / ".build" / f"{digest(entry.name, size=6)}-{entry.notebook.name}"
+        executed = self.target.executed(entry)
+        note = "; ".join(f"{key} = {shown(value)}" for key, value in entry.batch.items())
+        build = {"style": self.target.style, "formats": self.target.formats, "note": note and f"Parameters: {note}."}
         try:
             self._prepare()
+            (self.outputs / files.BUILD_FILE).write_text(json.dumps(build), "utf-8")
             quiet = {"progress_bar": False, "request_save_on_cell_execute": False}
             papermill.execute_notebook(
                 entry.notebook, executed, entry.parameters, kernel_name="python3", km=self.manager, **quiet
@@ -85,39 +109,53 @@ class Kernel:
             sources = ["".join(cell["source"]) for cell in json.loads(entry.notebook.read_bytes())["cells"]]
             number = sources.index(error.source) + 1 if error.source in sources else error.cell_index
             start = error.source.partition("\n")[0]
-            return f"cell {number} (`{start}`): {error.ename}: {error.evalue}\n  See {executed.relative_to(self.root)}"
+            return f"cell {number} (`{start}`): {error.ename}: {error.evalue}\n  See {os.path.relpath(executed)}"
         except (RuntimeError, TimeoutError) as error:
             self.stop()
             return f"its kernel: {error}"
-        self._export()
-        made = {path.name: path for path in self.outputs.iterdir() if path.suffix[1:] in (*FORMATS, "csv")}
-        if not entry.overridden and (missing := sorted(set(entry.expected(self.formats)) - made.keys())):
-            return f"its end: it did not make {', '.join(missing)}"
-        for name, path in made.items():
-            with files.replacing(self.root / "figures" / name) as temporary:
-                shutil.copyfile(path, temporary)
         return None
 
+    def run(self, entry: Entry) -> Outcome:
+        """Runs one notebook and, if all went well, publishes its outputs."""
+        if problem := self._execute(entry):
+            return Outcome(problem)
+        path = self.outputs / files.REMARKS_FILE
+        remarks = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        for name, message in (pair for remark in remarks for pair in remark["mistyped"].items()):
+            if any(
+                name == x or (isinstance(x, list) and name in x) for x in map(entry.parameters.get, entry.overridden)
+            ):
+                return Outcome(f"its parameters: {message}")
+        self._export(entry.suffix)
+        named = (
+            (path, re.fullmatch(r"([^.].*?)(\.(?:svg|png|pdf|csv|tex|caption\.txt))", path.name))
+            for path in self.outputs.iterdir()
+        )
+        made = {f"{parts[1]}{entry.suffix}{parts[2]}": path for path, parts in named if parts}
+        wanted = entry.expected([kind for kind in self.target.formats if kind != "tex"])
+        if not entry.overridden and (missing := sorted(set(wanted) - made.keys())):
+            return Outcome(f"its end: it did not make {', '.join(missing)}")
+        for name, path in made.items():
+            with files.replacing(self.target.folder / name) as temporary:
+                shutil.copyfile(path, temporary)
+        return Outcome(None, sorted(made), {remark["name"]: remark["empty"] for remark in remarks if remark["empty"]})
 
-def run_all(
-    entries: list[Entry], root: Path, data: Path, formats: list[str], jobs: int
-) -> Iterator[tuple[Entry, str | None, float]]:
-    """Yields each entry as it finishes, with its problem, if any, and the seconds that it took."""
+
+def run_all(entries: list[Entry], target: Target, jobs: int) -> Iterator[tuple[Entry, Outcome, float]]:
+    """Yields each entry as it finishes, with its outcome and the seconds that it took."""
     kernels: dict[int, Kernel] = {}
     # Parameters are checked by now. Papermill's own check takes an = inside a string for an error.
     logging.getLogger("papermill").setLevel(logging.ERROR)
 
-    def work(entry: Entry) -> tuple[Entry, str | None, float]:
+    def work(entry: Entry) -> tuple[Entry, Outcome, float]:
         started, thread = time.monotonic(), threading.get_ident()
         if thread not in kernels:
-            kernels[thread] = Kernel(root, data, formats)
+            kernels[thread] = Kernel(target)
         return entry, kernels[thread].run(entry), time.monotonic() - started
 
     pool = ThreadPoolExecutor(jobs)
     try:
-        largest_first = sorted(
-            entries, key=lambda entry: -entry.notebook.stat().st_size
-        )  # so the cores finish together
+        largest_first = sorted(entries, key=lambda entry: -len(entry.outputs))  # so that the cores finish together
         for finished in as_completed([pool.submit(work, entry) for entry in largest_first]):
             yield finished.result()
     finally:
