@@ -10,12 +10,13 @@ import polars as pl
 from statebench_lite import charts, generate
 from statebench_lite.charts.grids import METRICS, SORTS
 from statebench_lite.charts.theme import spec_of
+from statebench_lite.database import Database
 from statebench_lite.errors import InputError
 from statebench_lite.records import Item, Reply
 from statebench_lite.suites.automata.machine import Rule
-from statebench_lite.suites.automata.suite import MANIFEST, mistakes, start_of
+from statebench_lite.suites.automata.suite import MANIFEST, SUITE, mistakes, start_of
 from statebench_lite.suites.grading import grade
-from statebench_lite.widgets.base import Explorer, LiveChart, block, row_of, stepper
+from statebench_lite.widgets.base import Explorer, LiveChart, block, narrow, row_of, stepper, tabs, text
 
 _MOST_CELLS, _RING_HISTORY = 4_096, 36
 
@@ -23,29 +24,50 @@ _MOST_CELLS, _RING_HISTORY = 4_096, 36
 class AutomatonExplorer(Explorer):
     """Steps through a board, and crosses the cells where `reply` differs from the step shown.
 
-    The default seed is not the frozen one, so that a saved notebook holds none of the frozen set's answers.
+    `item` may be an item, or the id of a frozen or stored one. The default seed is not the frozen one, so that a saved
+    notebook holds none of the frozen set's answers.
     """
 
-    def __init__(self, item: Item | None = None, reply: str = "", *, seed: int = 7) -> None:
-        self._item, self.seed = item, seed
-        self.task = w.Dropdown(options=list(MANIFEST["tasks"]), description="Task")
-        self.index = w.IntSlider(0, min=0, max=MANIFEST["items_a_task"] - 1, description="Board")
+    def __init__(self, item: Item | str | None = None, reply: str = "", *, seed: int = 7) -> None:
+        self._item, self.seed = None if isinstance(item, str) else item, seed
+        self.task = narrow(w.Dropdown(options=list(MANIFEST["tasks"]), description="Task"), 150)
+        self.index = narrow(w.IntSlider(0, min=0, max=MANIFEST["items_a_task"] - 1, description="Board"), 220)
+        sets = (
+            {f"fresh (seed {seed})": seed, "frozen": MANIFEST["seed"]} if seed != MANIFEST["seed"] else {"frozen": seed}
+        )
+        self.boards = narrow(w.Dropdown(options=sets, description="Set"), 160)
+        self.item_id = narrow(
+            w.Text(item if isinstance(item, str) else "", description="Or an id", continuous_update=False), 290
+        )
         self.reply = w.Textarea(
             reply, description="Reply", placeholder="Paste a model's reply", rows=3, layout={"width": "620px"}
         )
-        self.step, stepping = stepper("Step", item.length or 0 if item else MANIFEST["tasks"][self.task.value]["steps"])
-        self.verdict, chart = w.HTML(), LiveChart()
+        self.step, stepping = stepper("Step")
+        self.about, self.prompt, self.verdict, chart = w.HTML(), w.HTML(), w.HTML(), LiveChart()
         self._spec = spec_of(charts.board(alt.NamedData("cells")))
-        controls = [] if item else [self.task, self.index]
-        super().__init__(
-            [row_of(*controls), stepping, chart, self.reply, self.verdict], [*controls, self.step, self.reply], chart
+        controls = [] if self._item else [self.task, self.index, self.boards, self.item_id]
+        pages = tabs({"Board": w.VBox([self.about, w.HBox([chart, self.verdict]), self.reply]), "Prompt": self.prompt})
+        super().__init__([row_of(*controls), stepping, pages], [*controls, self.step, self.reply], chart)
+
+    def _board(self, seed: int) -> Item:
+        return generate.items("automata", seed=seed, family=self.task.value, samples=self.index.value + 1)[-1]
+
+    def _chosen(self) -> Item:
+        key = self.item_id.value.strip()
+        item = self._item or (
+            (SUITE.find(key, None) or Database().item(key)) if key else self._board(self.boards.value)
         )
+        if item.suite != "automata" or not item.recipe:
+            raise InputError(f"the item {item.item_id} is not an automaton")
+        return SUITE.build(json.loads(item.recipe), True)
 
     def draw(self) -> None:
-        item = (
-            self._item
-            or generate.items("automata", seed=self.seed, family=self.task.value, samples=self.index.value + 1)[-1]
+        item = self._chosen()
+        is_frozen = item.measures["item_set"] == "frozen"
+        self.about.value = text(
+            f"Item {item.item_id}: {'a board of' if is_frozen else 'not a board of'} the frozen set."
         )
+        self.prompt.value = block("The prompt", item.prompt, 26)
         recipe = json.loads(item.recipe or "{}")
         rule, start = Rule.named(recipe["rule"]), start_of(recipe)
         if start.size > _MOST_CELLS:
@@ -73,11 +95,13 @@ class AutomatonExplorer(Explorer):
             lines += [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)][:12] or [
                 "unexplained"
             ]
-        self.verdict.value = (
-            block("Verdict (crosses mark where the reply differs from the step shown)", "\n".join(lines))
-            if self.reply.value
-            else ""
-        )
+            if (
+                not (is_frozen or self._item)
+                and grade(self._board(MANIFEST["seed"]), Reply(response=self.reply.value)).correct
+            ):
+                lines = ["This is the right answer to the frozen board of this number. Choose the frozen set."]
+        heading = "Verdict (crosses mark where the reply differs from the step shown)"
+        self.verdict.value = block(heading, "\n".join(lines)) if self.reply.value else ""
 
 
 class Leaderboard(Explorer):
@@ -87,7 +111,11 @@ class Leaderboard(Explorer):
         self._table, chart = table, LiveChart()
         self.metric = w.ToggleButtons(options=[(label, key) for key, label in METRICS.items()])
         self.sort = w.Dropdown(options=[(name.replace("_", " "), name) for name in SORTS], description="Sort by")
-        super().__init__([row_of(self.metric, self.sort), chart], [self.metric, self.sort], chart)
+        self.reverse = w.Checkbox(description="Reverse", indent=False, layout={"width": "100px"})
+        controls = [self.metric, self.sort, self.reverse]
+        super().__init__([row_of(*controls), chart], controls, chart)
 
     def draw(self) -> None:
-        self.chart.draw(spec_of(charts.leaderboard(self._table, self.metric.value, self.sort.value)))
+        self.chart.draw(
+            spec_of(charts.leaderboard(self._table, self.metric.value, self.sort.value, self.reverse.value))
+        )

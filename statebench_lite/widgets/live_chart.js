@@ -13,7 +13,7 @@ async function render({ model, el }) {
       view?.finalize();
       const whole = { ...spec, datasets: { ...spec.datasets, ...rows } };
       view = (await vegaEmbed(el, whole, { actions: false, renderer: "svg" })).view;
-      Object.assign(el.querySelector("svg").style, { maxWidth: "100%", height: "auto" });
+      Object.assign(el.querySelector("svg").style, { maxWidth: "100%", width: "auto", height: "auto" });
       view.addEventListener("click", (_, item) => item?.datum && model.send({ ...item.datum }));
     }
     el.dataset.version = drawnVersion = version;
@@ -28,7 +28,13 @@ async function render({ model, el }) {
   el.style.maxWidth = "100%";
   model.on("change:content", schedule);
   await schedule();
-  return () => view?.finalize();
+  // Run All ends on the last cell before that cell has any height.
+  setTimeout(() => el.closest(".jp-mod-active .statebench-explorer")?.scrollIntoView({ block: "nearest" }), 400);
+  const timer = model.get("watches") && setInterval(() => el.offsetParent && !document.hidden && model.send({}), 3000);
+  return () => {
+    clearInterval(timer);
+    view?.finalize();
+  };
 }
 
 export default { render };

@@ -1,201 +1,284 @@
 """The results explorer: accuracy against length, and the replies behind each point."""
 
 from pathlib import Path
-from typing import Any
 
 import ipywidgets as w
 import polars as pl
 
-from statebench_lite import charts, stats
+from statebench_lite import charts, report
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
-from statebench_lite.records import FAMILY_LABELS, Item, Reply, Row
+from statebench_lite.database.estimates import Estimates
+from statebench_lite.database.selection import as_list, find_models
+from statebench_lite.errors import InputError
+from statebench_lite.records import FAMILY_LABELS, Row, short_name
 from statebench_lite.store import quoted
-from statebench_lite.suites import completed, grading, suite_named
-from statebench_lite.suites.traces.diagnosis import explain
-from statebench_lite.suites.traces.items import item_rendering
-from statebench_lite.widgets.base import Explorer, LiveChart, block, grid, row_of, text
-from statebench_lite.widgets.traces import draw_braid
+from statebench_lite.suites import declaration_of
+from statebench_lite.widgets.base import Explorer, LiveChart, choice_slider, narrow, row_of, tabs, text
+from statebench_lite.widgets.reply import ReplyView
 
 _METRICS = {"Whole answer": "correct", "Per variable or row": "variable_accuracy"}
-_SERIES = ["model", "origin", "mode", "family"]
-_PICKERS = {
-    "model": "Models",
-    "family": "Families",
-    "format": "Formats",
-    "num_variables": "Variables",
-    "mode": "Modes",
-    "filler_proportion": "Filler",
-}
 _NONE = "(none)"
-_FIRST_MODELS, _LISTED_REPLIES, _SHOWN_CHARACTERS = 4, 200, 20_000
+_FIRST_MODELS, _LISTED_REPLIES = 4, 200
+_REPLIES_TAB = 1
 
 
-def _excerpt(value: str) -> str:
-    half = _SHOWN_CHARACTERS // 2
-    return (
-        value
-        if len(value) <= 2 * half
-        else f"{value[:half]}\n[… {len(value) - 2 * half:,} characters are not shown here …]\n{value[-half:]}"
+def _in_order(values: pl.Series) -> list[str]:
+    known = list(FAMILY_LABELS)
+    return sorted(
+        values.unique(), key=lambda x: (known.index(x) if x in known else len(known), x.zfill(9) if x.isdigit() else x)
     )
 
 
 class ResultsExplorer(Explorer):
+    """Draws the store's curves, and lists, searches and compares the replies behind them.
+
+    explorer = sb.widgets.ResultsExplorer(models="SmolLM2-135M")
+    explorer.selection()
+    """
+
     def __init__(self, db: Database | str | Path | None = None, models: list[str] | str | None = None) -> None:
-        self.db, self._listed_suite = db if isinstance(db, Database) else Database(db), ""
-        self._first_models = [models] if isinstance(models, str) else models or []
-        self.db.check_models(self._first_models)
-        asked = ", ".join(map(quoted, self._first_models or [""]))
-        present = self.db.graded(columns=f"distinct suite, model in ({asked}) as asked")
-        suites = list(dict.fromkeys(present.sort("asked", "suite", descending=True)["suite"]))
-        self.suite = w.Dropdown(options=suites, description="Suite")
-        self.metric = w.Dropdown(options=_METRICS, description="Metric")
-        self.lengths = w.SelectionRangeSlider(
-            options=[0], index=(0, 0), description="Length", layout={"width": "420px"}
+        self.db = db if isinstance(db, Database) else Database(db)
+        self._asked, self._listed, self._seen = as_list(models), None, None
+        self.estimates, self._replies, self._view = Estimates(pl.DataFrame()), pl.DataFrame(), ReplyView()
+        self.detail, self.braid = self._view.detail, self._view.braid
+        self.family = choice_slider("Family", [("All", None)], None)
+        self.lengths = narrow(w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 290).add_class(
+            "statebench-fixed"
         )
-        self.pickers = {
-            name: w.SelectMultiple(description=label, rows=4, layout={"width": "420px" if name == "model" else "260px"})
-            for name, label in _PICKERS.items()
-        }
-        self.point = w.Dropdown(description="Point", layout={"width": "620px"})
-        self.reply = w.Select(description="Replies", rows=5, layout={"width": "620px"})
-        self.detail, self.braid, chart = w.HTML(), LiveChart(), LiveChart(self._choose_point)
-        self.table = self._replies = pl.DataFrame()
-        self.point.observe(lambda _: self._list_replies(), "value")
+        self.suite = narrow(w.Dropdown(description="Suite"), 130)
+        self.metric = narrow(w.Dropdown(options=_METRICS, description="Metric"), 170)
+        self.pickers = {"model": w.SelectMultiple(layout={"width": "190px", "height": "350px", "flex": "0 0 auto"})}
+        self.caption, self._filters, chart = w.HTML(), row_of(), LiveChart(self._clicked)
+        chart.watches = True
+        curves = w.VBox([chart, self.caption], layout={"flex": "1 1 0", "min_width": "0"})
+        pages = {"Curves": w.HBox([self.pickers["model"], curves]), "Replies": self._replies_page()}
+        self.tabs = tabs(pages | {"Braid": self._view.braid_page, "Filters": self._filters, "Save": self._save_page()})
+        controls = [self.family, self.lengths, self.suite, self.metric]
+        super().__init__([row_of(*controls), self.tabs], [*controls, self.pickers["model"]], chart)
+
+    def _replies_page(self) -> w.Widget:
+        self.point = narrow(w.Dropdown(description="Point"), 400)
+        self.search = narrow(
+            w.Text(description="Search", placeholder="text in a reply, or an id", continuous_update=False), 300
+        )
+        self.first, self.second = (narrow(w.Dropdown(description=label), 350) for label in ("Disagreements of", "with"))
+        self.reply, self.count = w.Select(layout={"width": "250px", "height": "300px", "flex": "0 0 auto"}), w.HTML()
+        for control in (self.point, self.search, self.first, self.second):
+            control.observe(lambda _: self._list_replies(), "value")
         self.reply.observe(lambda _: self._show_reply(), "value")
-        controls = [self.suite, self.metric, self.lengths, *self.pickers.values()]
-        hint = w.HTML(text("Click a point, or choose it below, to read its replies."))
-        super().__init__(
-            [row_of(*controls), chart, hint, self.point, self.reply, self.detail, self.braid], controls, chart
+        self.detail.layout = {"flex": "1 1 0", "min_width": "0", "height": "300px", "overflow": "auto"}
+        return w.VBox(
+            [
+                row_of(self.point, self.search),
+                row_of(self.first, self.second),
+                self.count,
+                w.HBox([self.reply, self.detail]),
+            ]
         )
 
+    def _save_page(self) -> w.Widget:
+        self.path, button, outcome = w.Text("results.svg", description="File"), w.Button(description="Save"), w.HTML()
+
+        def save(_: object) -> None:
+            try:
+                outcome.value = text(f"Saved {self.save(self.path.value).absolute()}")
+            except (InputError, OSError) as error:
+                outcome.value = text(error)
+
+        button.on_click(save)
+        hint = "Save the chart as .svg, .png or .pdf, or its numbers as .csv or .tex. In a cell, .selection() gives the rows."
+        return w.VBox([w.HTML(text(hint)), row_of(self.path, button), outcome])
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """The points that are drawn."""
+        return self.estimates.table
+
+    def selection(self) -> pl.DataFrame:
+        """The rows of `results` and `counts` behind the curves."""
+        return self.db.graded(self._where())
+
+    def save(self, path: str | Path, style: str | None = None) -> Path:
+        """Writes the chart with its caption, or its numbers, as `report.figure(...).save` does."""
+        spec = spec_of(charts.curves(self.estimates, y_title=self._y_title()))
+        return report.Figure("results", "Accuracy against length", self.estimates.caption, self.table, spec).save(
+            path, style
+        )
+
+    def _y_title(self) -> str:
+        return f"Accuracy: {self.metric.label.lower()}"
+
+    def _list_suites(self) -> None:
+        asked = [
+            model for found in find_models(self.db, self._asked).values() for model in found
+        ] or self.db.own_models()
+        among = f"model in ({', '.join(map(quoted, ['', *asked]))})"
+        present = self.db.sql(
+            f"select suite, max({among}), count(*) from (select suite, model from results union all select suite, model from counts) group by all order by 2 desc, 3 desc, 1"
+        )
+        chosen, self.suite.options = self.suite.value, present["suite"].to_list()
+        self.suite.value = chosen if chosen in self.suite.options else next(iter(self.suite.options), None)
+
     def _list_options(self) -> None:
-        self._listed_suite = self.suite.value
-        columns = ", ".join(f"coalesce({name}::varchar, '{_NONE}') as {name}" for name in _PICKERS)
+        """Fills the controls. After a new load, what was picked stays picked, and what is new joins it."""
+        declared, is_update = declaration_of(self.suite.value), self._listed == self.suite.value
+        names = ["model", "family", "format", "mode", "variant", *(declared.conditions if declared else ())]
+        columns = ", ".join(f"coalesce({name}::varchar, '{_NONE}') as {name}" for name in names)
         present = self.db.graded(
             f"suite = {quoted(self.suite.value)}", f"distinct {columns}, length, origin, trained_on"
         )
+        self.pickers = {name: self.pickers.get(name) or self._picker(name) for name in names}
+        self._filters.children = [picker for name, picker in self.pickers.items() if name != "model"]
         for name, picker in self.pickers.items():
-            order = [*FAMILY_LABELS]
-            values = sorted(
-                present[name].unique(),
-                key=lambda value: (
-                    order.index(value) if value in order else 9,
-                    value.zfill(9) if value.isdigit() else value,
-                ),
+            values, old = _in_order(present[name]), [value for _, value in picker.options]
+            picked = (
+                [x for x in values if x in picker.value or x not in old]
+                if is_update
+                else self._first_picks(name, values, present)
             )
-            picker.options = [(FAMILY_LABELS.get(value, value), value) for value in values]
-            unpadded = [value for value in values if name == "filler_proportion" and value in ("0.0", _NONE)]
-            picker.value = unpadded or values  # filler is often tried at one length only, where it would bend the curve
-        origin, trained = pl.col("origin"), pl.col("trained_on").is_not_null()
-        ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")["model"]
-        asked = [model for model in self._first_models if model in ranked]
-        self.pickers["model"].value = asked or list(dict.fromkeys(ranked))[:_FIRST_MODELS]
-        lengths = sorted(present["length"].drop_nulls().unique()) or [0]
-        self.lengths.options = lengths
-        self.lengths.value = (lengths[0], lengths[-1])
+            is_unique = len(set(map(short_name, values))) == len(values)
+            picker.options = [
+                (short_name(x) if name == "model" and is_unique else FAMILY_LABELS.get(x, x), x) for x in values
+            ]
+            picker.value = picked
+        family, lengths = self.family.value, sorted(present["length"].drop_nulls().unique()) or [0]
+        self.family.options = [("All", None), *self.pickers["family"].options]
+        self.family.value = family if family in present["family"] else None
+        if tuple(lengths) != self.lengths.options:
+            self.lengths.options = lengths
+            self.lengths.value = (lengths[0], lengths[-1])
+        self._listed = self.suite.value
 
-    def _where(self) -> str:
-        picked = [
-            f"coalesce({name}::varchar, '{_NONE}') in ({', '.join(map(quoted, picker.value)) or 'null'})"
-            for name, picker in self.pickers.items()
+    def _picker(self, name: str) -> w.Widget:
+        label = name.replace("_", " ").capitalize()
+        picker = w.SelectMultiple(
+            description=label, rows=6, layout={"width": "390px"}, style={"description_width": "120px"}
+        )
+        picker.observe(lambda _: self.refresh(), "value")
+        return picker
+
+    def _first_picks(self, name: str, values: list[str], present: pl.DataFrame) -> list[str]:
+        if name != "model":  # a condition such as filler is often tried at one length only, where it would bend a curve
+            return [value for value in values if value in ("0.0", _NONE)] if "0.0" in values else values
+        asked = [model for found in find_models(self.db, self._asked).values() for model in found if model in values]
+        origin, trained = pl.col("origin"), pl.col("trained_on").is_not_null()
+        ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")["model"].unique(
+            maintain_order=True
+        )
+        loaded = present.filter(origin="imported")["model"].unique().to_list()
+        return asked or loaded or ranked.head(_FIRST_MODELS).to_list()
+
+    def _where(self, without: str = "") -> str:
+        picked = {name: picker.value for name, picker in self.pickers.items() if name != without}
+        if self.family.value:
+            picked["family"] = [self.family.value]
+        conditions = [
+            f"coalesce({name}::varchar, '{_NONE}') in ({', '.join(map(quoted, x)) or 'null'})"
+            for name, x in picked.items()
         ]
         low, high = self.lengths.value
-        return " and ".join([f"suite = {quoted(self.suite.value)}", f"length between {low} and {high}", *picked])
+        return " and ".join(
+            [
+                f"suite = {quoted(self.suite.value or '')}",
+                f"coalesce(length between {low} and {high}, true)",
+                *conditions,
+            ]
+        )
 
     def draw(self) -> None:
+        self.db.refresh()
+        is_new, self._seen = self._seen is not self.db.listing, self.db.listing
+        if is_new:
+            self._list_suites()
         if self.suite.value is None:
             self.chart.say("The store has no results yet. Add some with `run` or `load`.")
             return
-        if self.suite.value != self._listed_suite:
+        if is_new or self.suite.value != self._listed:
             self._list_options()
-        metric = self.metric.value
-        rows = self.db.graded(self._where(), f"{', '.join(_SERIES)}, length as x, source_id, n, chance, {metric}")
-        self.table = stats.accuracy(rows if metric == "correct" else rows.drop("chance"), [*_SERIES, "x"], metric)
-        if self.table.is_empty():
-            self.chart.say(
-                "No results match this selection." + " This metric needs written answers." * (metric != "correct")
-            )
+        self.estimates = found = self.db.estimates(where=self._where(), value=self.metric.value, formats="pooled")
+        if found:
+            chart = charts.curves(found, y_title=self._y_title(), width=520)
+            self.chart.draw({key: value for key, value in spec_of(chart).items() if key != "title"})
         else:
-            self.chart.draw(spec_of(charts.curves(self.table, y_title=f"Accuracy: {self.metric.label.lower()}")))
-        points = self.table.select(*_SERIES, "x").rows()
-        labels = [
-            f"{model} ({mode}), {FAMILY_LABELS.get(family, family)}, length {x:,}"
-            for model, _, mode, family, x in points
+            lack = "" if self.metric.value == "correct" else " This metric needs written answers."
+            self.chart.say(f"No results match this selection.{lack}")
+        typos = self.db.select(self._asked, where="false").mistyped.values() if self._asked else ()
+        self.caption.value = text(
+            " ".join([*typos, f"{found.caption} Click a point to read its replies." if found else ""]), "small"
+        )
+        points = found.table.to_dicts()
+        self.point.options = [
+            ("all that are drawn", None),
+            *((f"{found.name_of(x)}, length {x['x']:,.0f}", at) for at, x in enumerate(points)),
         ]
-        self.point.options = [("", None), *zip(labels, points, strict=True)]
         self.point.value = None
+        for control in (self.first, self.second):
+            chosen, control.options = control.value, [("no model", None), *self.pickers["model"].options]
+            control.value = chosen if chosen in [value for _, value in control.options] else None
+        self._list_replies()
 
-    def _choose_point(self, datum: Row) -> None:
-        for _, point in self.point.options[1:]:
-            model, origin, mode, family, x = point
-            if (model, origin, mode, FAMILY_LABELS.get(family, family), x) == tuple(map(datum.get, (*_SERIES, "x"))):
-                self.point.value = point
+    def _clicked(self, datum: Row) -> None:
+        if not datum:  # the chart asks every few seconds whether something has been loaded
+            self.db.refresh()
+            if self._seen is not self.db.listing:
+                self.refresh()
+            return
+        keys = [*self.estimates.keys, "x"]
+        for at, point in enumerate(charts.labelled(self.table).select(keys).rows()):
+            if point == tuple(map(datum.get, keys)):
+                self.point.value, self.tabs.selected_index = at, _REPLIES_TAB
+
+    def _reply_query(self) -> tuple[str, list[object]]:
+        pair = [self.first.value, self.second.value]
+        comparing = all(pair) and pair[0] != pair[1]
+        query = f"select * from results where {self._where('model' if comparing else '')}"
+        parameters: list[object] = []
+        if self.point.value is not None and not comparing:
+            point = self.table.row(self.point.value, named=True)
+            own = self.estimates.rows.join(
+                self.table[self.point.value], [*self.estimates.keys, "bin"], "semi", nulls_equal=True
+            )
+            query += " and list_contains(?::varchar[], run_id) and list_contains(?::varchar[], item_id) and model = ? and mode = ?"
+            query += " and variant is not distinct from ?"
+            parameters += [
+                own["run_id"].unique().to_list(),
+                own["item_id"].unique().to_list(),
+                *map(point.get, ("model", "mode", "variant")),
+            ]
+        if comparing:
+            mean = "avg(correct::int) filter (model = ?) over (partition by item_id, mode)"
+            query = f"from ({query} and model in (?, ?) qualify {mean} <> {mean}) where true"
+            parameters += pair + pair
+        if self.search.value:
+            query += " and contains(lower(concat_ws(' ', response, reasoning, error, item_id)), lower(?))"
+            parameters.append(self.search.value)
+        order = "item_id, mode, model" if comparing else "correct, item_id, model, mode"
+        return (
+            f"select *, count(*) over () as found from ({query}) order by {order}, attempt limit {_LISTED_REPLIES}",
+            parameters,
+        )
 
     def _list_replies(self) -> None:
-        self.reply.options = []
-        self._show_reply()
-        if self.point.value is None:
+        self.reply.options, self.count.value = [], text("Choose a point, search, or name two models.")
+        self._view.clear()
+        if self.point.value is None and not self.search.value and not (self.first.value and self.second.value):
             return
-        same = " and ".join(f"{name} is not distinct from ?" for name in (*_SERIES, "length"))
-        query = (
-            f"select * from results where {self._where()} and {same} order by correct, item_id limit {_LISTED_REPLIES}"
+        self._replies = self.db.sql(*self._reply_query())
+        found = self._replies["found"][0] if self._replies.height else 0
+        self.count.value = text(
+            f"{found:,} replies"
+            + (f", of which the first {_LISTED_REPLIES} are listed." if found > _LISTED_REPLIES else ".")
         )
-        self._replies = self.db.sql(query, list(self.point.value))
-        rows = self._replies.select("correct", "status", "item_id", "format").rows()
+        rows = self._replies.select("correct", "status", "item_id", "model").rows()
         self.reply.options = [
-            (f"{'right' if right else 'wrong' if status == 'ok' else status}  {item_id}  {format or ''}", index)
-            for index, (right, status, item_id, format) in enumerate(rows)
+            (f"{'right' if right else 'wrong' if status == 'ok' else status}  {item_id[:8]}  {short_name(model)}", at)
+            for at, (right, status, item_id, model) in enumerate(rows)
         ]
         self.reply.value = 0 if rows else None
-        if not rows:
-            self.detail.value = text("This point comes from a table of counts, so it has no replies.")
+        if self.point.value is not None and self.table["stored_as"][self.point.value] == "counts":
+            self._view.clear("This point comes from a table of counts, so it has no replies.")
 
     def _show_reply(self) -> None:
-        self.braid.layout.display, self.detail.value = "none", ""
-        if self.reply.value is None:
-            return
-        row = self._replies.row(self.reply.value, named=True)
-        item, reply = completed(Item.from_row(row)), Reply.from_row(row)
-        stated = row["prediction"] or grading.grade(item, reply).prediction
-        parts = [
-            block("Prompt", _excerpt(item.prompt or "(not stored)")),
-            block(f"Reply ({row['status']})", _reply_text(item, row)),
-        ]
-        if item.answer:
-            rows: list[list[Any]] = [
-                ["Right", *item.answer],
-                ["Stated", *(part or "—" for part in stated or [None] * len(item.answer))],
-            ]
-            parts.append(
-                grid(["", *(item.answer_names or [""])], rows, lambda r, c: r and c and rows[0][c] != rows[1][c])
-            )
-        if stated and not row["correct"] and item.recipe and (suite := suite_named(item.suite)):
-            parts.append(
-                block(
-                    "Single mistakes that give this reply",
-                    self._diagnosis(item, stated)
-                    if "num_assignments" in item.measures
-                    else ", ".join(suite.diagnose(item, stated)) or "unexplained",
-                )
-            )
-        self.detail.value = "".join(parts)
-
-    def _diagnosis(self, item: Item, stated: list[str | None]) -> str:
-        rendering = item_rendering(item)
-        diagnosis = explain(rendering, stated)
-        suspects = sorted({step for steps in diagnosis.steps.values() for step in steps})
-        draw_braid(self.braid, rendering, suspects[-1] if suspects else len(rendering.trace), None, suspects)
-        self.braid.layout.display = None
-        return str(diagnosis)
-
-
-def _reply_text(item: Item, row: Row) -> str:
-    if not row["logprobs"]:
-        return _excerpt(row["response"] or row["error"] or f"(no text; the verdict is from {row['graded_by']})")
-    tokens = row["choice_tokens"] or [1] * len(row["logprobs"])
-    choices = zip(row["logprobs"], tokens, item.choices or [""] * len(tokens), strict=False)
-    return "\n".join(
-        f"{'▶' if i == row['choice_index'] else ' '} {score / count:8.3f}  {choice}"
-        for i, (score, count, choice) in enumerate(choices)
-    )
+        if self.reply.value is not None:
+            self._view.show(self._replies.drop("found").row(self.reply.value, named=True))

@@ -10,26 +10,36 @@ from statebench_lite.suites.stories import prose
 from statebench_lite.suites.stories.plot import SHORTEST
 from statebench_lite.suites.stories.suite import LADDER, MAX_EVENTS, story_with_end
 from statebench_lite.suites.stories.world import history
-from statebench_lite.widgets.base import Explorer, LiveChart, block, grid, row_of, stepper
+from statebench_lite.widgets.base import Explorer, LiveChart, block, grid, number_slider, row_of, stepper, tabs
 
-_RECENT = 6
+_RECENT = 3
 
 
 class StoryExplorer(Explorer):
+    """Steps through a story, with what is true beside what each person believes."""
+
     def __init__(self, *, length: int = 24, index: int = 1, seed: int = 13, reveal_on_entry: bool = False) -> None:
         check_range("the number of events", length, SHORTEST, MAX_EVENTS)
         check_range("the story's index", index, 0, MAX_SAMPLES)
         self.seed = seed
-        self.length = w.SelectionSlider(options=sorted({*LADDER, length}), value=length, description="Events")
-        self.index = w.IntSlider(index, min=0, max=max(39, index), description="Story")
+        self.length, length_row = number_slider("Events", LADDER, length)
+        self.index, index_row = number_slider("Story", range(40), index)
         self.reveal = w.Checkbox(reveal_on_entry, description="Entering reveals containers")
         self.step, stepping = stepper("Event", length)
         self.story, self.world, chart = w.HTML(), w.HTML(), LiveChart()
-        self._spec = spec_of(charts.timeline(alt.NamedData("beliefs")))
         controls = [self.length, self.index, self.reveal]
-        super().__init__([row_of(*controls), stepping, self.story, self.world, chart], [*controls, self.step], chart)
+        super().__init__(
+            [
+                row_of(length_row, index_row, self.reveal),
+                stepping,
+                tabs({"Beliefs": w.VBox([self.story, chart]), "The whole world": self.world}),
+            ],
+            [*controls, self.step],
+            chart,
+        )
 
     def draw(self) -> None:
+        check_range("the number of events", self.length.value, SHORTEST, MAX_EVENTS)
         story, _, _ = story_with_end(self.seed, self.length.value, self.index.value, self.reveal.value)
         self.step.max = len(story.events)
         step = self.step.value
@@ -37,9 +47,7 @@ class StoryExplorer(Explorer):
         world, lines = worlds[-1], prose.sentences(story.start, story.events[:step])
         recent = [f"{number}. {line}" for number, line in enumerate(lines, 1)][-_RECENT:]
         asked = [f"{prose.asked(question)}  {question.answer(world)}" for question in story.questions.values()]
-        self.story.value = block("The latest events", "\n".join(recent) or prose.setting(world)) + block(
-            "If the story ended here", "\n".join(asked)
-        )
+        self.story.value = block("The latest events", "\n".join(recent) or prose.setting(world))
 
         rows = [
             [topic, value, *(world.belief(topic, person) for person in people)] for topic, value in world.facts.items()
@@ -50,6 +58,7 @@ class StoryExplorer(Explorer):
         ]
         header = ["", "In truth", *(f"{person} ({world.whereabouts[person] or 'between rooms'})" for person in people)]
         self.world.value = grid(header, rows + held, lambda r, c: r < len(rows) and c > 1 and rows[r][c] != rows[r][1])
+        self.world.value += block("If the story ended here", "\n".join(asked))
 
         thing = story.questions["location"].topic
         beliefs = [
@@ -59,4 +68,8 @@ class StoryExplorer(Explorer):
                 [(f"The {thing}", then.facts[thing]), *((name, then.belief(thing, name)) for name in people)]
             )
         ]
-        self.chart.draw(self._spec, beliefs=beliefs)
+        places = sorted(
+            {then.facts[thing] for then in history(story.start, story.events)}
+            | {x["value"] for x in beliefs if not x["event"]}
+        )
+        self.chart.draw(spec_of(charts.timeline(alt.NamedData("beliefs"), places)), beliefs=beliefs)
