@@ -3,33 +3,33 @@
 # To repeat them: STATEBENCH_LITE_DATA=fresh bash data/remake.sh [PART...], with parts from the last line.
 set -euo pipefail
 export STATEBENCH_LITE_DATA="$(realpath -m "${STATEBENCH_LITE_DATA:-data}")"
-layers="$(dirname "$(realpath "$0")")/layers.py"
+notebooks="$(dirname "$(realpath "$0")")/../notebooks"
 cd "$(mktemp -d)"
 three=r-trivial,aperiodic,periodic
 
 grid() { statebench-lite generate traces --no-prompts --num-variables 4 --out "$@"; }
 # SmolLM2's weights are published in bfloat16, and the report scores in it too.
 smol() { statebench-lite run hf/HuggingFaceTB/SmolLM2-135M "$@" --dtype bfloat16; }
-instruct() { statebench-lite run hf/HuggingFaceTB/SmolLM2-360M-Instruct "$@" --dtype bfloat16; }
+instruct() { statebench-lite run hf/HuggingFaceTB/SmolLM2-360M-Instruct "$@"; }
 
 code() { grid code.jsonl --lengths 4,16,64 --samples 96 && smol code.jsonl; }
 long() { grid long.jsonl --lengths 256 --samples 48 --family $three && smol long.jsonl; }
 formats() { grid formats.jsonl --lengths 4,16 --samples 96 --format spreadsheet-cells,ruler && smol formats.jsonl; }
 
 pythia() {
-  grid pythia.jsonl --lengths 4,16,64 --samples 96 --family $three
+  grid pythia.jsonl --lengths 4,16 --samples 96 --family $three
   statebench-lite run hf/EleutherAI/pythia-160m pythia.jsonl
 }
 
 filler() {
-  grid filler.jsonl --lengths 4 --samples 48 --family r-trivial,aperiodic \
+  grid filler.jsonl --lengths 4 --samples 48 --family r-trivial \
     --filler-proportion 0.25,0.75 --filler-distraction easy,medium,hard
   smol filler.jsonl
 }
 
 written() {
   statebench-lite generate traces --no-prompts --num-variables 2 --lengths 4,8,32 --samples 48 --out written.jsonl
-  instruct written.jsonl --prefill --batch-size 16
+  instruct written.jsonl --prefill --batch-size 16 --dtype bfloat16
 }
 
 story_model() { statebench-lite generate stories --no-prompts --out stories.jsonl && instruct stories.jsonl; }
@@ -40,21 +40,23 @@ ring() {
 }
 
 baselines() {
-  grid ladder.jsonl --lengths 4,8,16,32,64,256,1024,4096 --samples 24
+  grid ladder.jsonl --lengths 4,8,16,32,64,256,1024,4096 --samples 96
   for rule in chance first-value last-literal slip-0.01; do statebench-lite run baseline/$rule ladder.jsonl; done
   # Resets at a fixed length part sensitivity from length, and a second variable count gives something to control for.
   statebench-lite generate traces --no-prompts --out resets.jsonl --family solvable,periodic \
     --num-variables 4,8 --lengths 256 --resets 0,4,16,64 --samples 24
   statebench-lite run baseline/slip-0.01 resets.jsonl
-  grid written-ladder.jsonl --lengths 4,16,64,256,1024,4096 --samples 24
-  for rule in last-literal slip-0.01; do statebench-lite run baseline/$rule written-ladder.jsonl --mode generate; done
+  statebench-lite generate traces --no-prompts --num-variables 2 --lengths 4,8,32,128,512 --samples 48 --out pairs.jsonl
+  for rule in last-literal slip-0.01; do statebench-lite run baseline/$rule pairs.jsonl --mode generate; done
+  grid slips.jsonl --lengths 64,256 --samples 200 --family periodic
+  statebench-lite run baseline/slip-0.003 slips.jsonl --mode generate
+  grid aloud.jsonl --lengths 256 --samples 96 --family periodic
+  statebench-lite run baseline/slip-aloud-0.01 aloud.jsonl --mode generate
 }
 
 stories() {
   statebench-lite generate stories --no-prompts --out stories.jsonl
   for rule in most-common first-mention last-mention own-mention reality; do statebench-lite run baseline/$rule stories.jsonl; done
-  statebench-lite generate stories --no-prompts --out stories-some.jsonl --samples 10
-  statebench-lite run $smol-Instruct stories-some.jsonl
 }
 
 automata() {
@@ -66,5 +68,6 @@ automata() {
 }
 
 trained() { statebench-lite train --seeds 0,1,2; }
+layers() { papermill "$notebooks/18-your-own-layer.ipynb" layers.ipynb -y '{train: true, seeds: [0, 1, 2]}'; }
 
-for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained}; do $part; done
+for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained layers}; do $part; done
