@@ -30,6 +30,20 @@ _UNREMARKABLE: Row = {
 }
 
 
+# A table's headers that make a variant, under the name that the variant gives each.
+VARIANT_HEADERS = {
+    "checkpoint": ("checkpoint", "checkpoint_step", "global_step", "training_step", "ckpt"),
+    "dtype": ("dtype", "quantization", "quantisation"),
+    "max_tokens": ("max_tokens", "max_output_tokens", "max_new_tokens"),
+    "prompt": ("prompt_config", "prompt_template", "prompt_setup", "prompt_variant", "prompt_style", "prompt_type"),
+    "reasoning_effort": ("reasoning_effort", "effort", "thinking_budget"),
+    "revision": ("revision", "model_revision", "model_version"),
+    "shots": ("shots", "num_fewshot", "n_shot", "num_shots", "few_shot"),
+    "temperature": ("temperature", "temp"),
+}
+SAMPLE_HEADERS = ("sample", "epoch", "seed", "repeat", "trial", "replicate")
+
+
 def _shown(value: object) -> str:
     if isinstance(value, list | tuple):
         return "/".join(map(_shown, value))
@@ -42,7 +56,9 @@ def _shown(value: object) -> str:
 
 def variant_text(**facts: object) -> str | None:
     """The facts that are known, as a variant."""
-    return ", ".join(f"{key}={_shown(value)}" for key, value in sorted(facts.items()) if value not in (None, "")) or None
+    return (
+        ", ".join(f"{key}={_shown(value)}" for key, value in sorted(facts.items()) if value not in (None, "")) or None
+    )
 
 
 def run_variant(settings: Row, revision: str | None) -> str | None:
@@ -51,5 +67,5 @@ def run_variant(settings: Row, revision: str | None) -> str | None:
     if settings.get("prefill"):
         facts.pop("max_tokens", None)  # the template bounds the reply
     if settings.get("mode") == "choice":
-        facts["scoring"] = "letter" if "max_tokens" in settings else "likelihood"
+        facts["scoring"] = settings.get("scoring") or ("letter" if "max_tokens" in settings else "likelihood")
     return variant_text(**facts, revision=revision)

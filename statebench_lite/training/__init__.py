@@ -14,7 +14,6 @@ from tqdm.auto import tqdm
 
 from statebench_lite import files, parallel, store
 from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, missing_extra
-from statebench_lite.evaluate import RunWriter
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, known_family, trained_name
 from statebench_lite.suites.traces.trace import RESETS, check_size
 from statebench_lite.variants import run_variant
@@ -190,5 +189,5 @@ def _store(db: store.Store, run_id: str, job: Job, settings: Row, rows: list[Row
     run = store.describe_run(run_id, [model], "measured", ["torch"], parameters=size, settings=settings)
     shared = {"model": model, "origin": "measured", "variant": run_variant(settings, None), "sample": job.seed}
     shared |= {"architecture": job.entrant.label, "trained_on": job.condition}
-    RunWriter(db, run_id, run.copy).append([row | shared for row in rows])
+    store.RunWriter(db, run_id, lambda: run).append([row | shared for row in rows])
     db.compact(run_id)

@@ -4,6 +4,7 @@ import dis
 import importlib.util
 import inspect
 import sys
+import textwrap
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -141,7 +142,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _text_of(function: FunctionType) -> str:
     """Source reads the same under every version of Python. Code typed at a prompt has only its bytecode."""
     try:
-        return inspect.getsource(function).strip()
+        return textwrap.dedent(inspect.getsource(function)).strip()
     except OSError:
         codes = list(_codes(function.__code__))
         constants = [value for code in codes for value in code.co_consts if not isinstance(value, CodeType)]

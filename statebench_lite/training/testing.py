@@ -77,7 +77,9 @@ def read_out(network: Network, examples: list[Example]) -> Iterator[tuple[np.nda
         sizes = batch.marks.sum(1).tolist()
         logits = batch.logits(network).cpu()
         wrong = (logits.numpy().argmax(-1) != batch.states.numpy()).any(-1)
-        for own, missed, marks in zip(logits.split(sizes), torch.from_numpy(wrong).split(sizes), batch.marks, strict=True):
+        for own, missed, marks in zip(
+            logits.split(sizes), torch.from_numpy(wrong).split(sizes), batch.marks, strict=True
+        ):
             lost = marks.nonzero()[missed]
             yield own[-1].log_softmax(-1).numpy(), int(lost[0]) + 1 if len(lost) else None
 
