@@ -17,6 +17,8 @@ from statebench_lite.stats.horizon import x50
 
 _FIRST_ITEMS = 4  # at each length of the opening grid
 _AROUND = (2**-0.5, 1, 2**0.5)
+_CONFIRMING = (1 / 3, 1 / 1.6, 1, 1.6, 3)
+_MARGIN = 1.5  # the search stopped at a moment when its interval happened to be narrow
 _FOUND = "the interval is narrow enough"
 DESIGNS = ("confirmed", "unconfirmed", "even grid")
 # Asks for so many new items at each length. It returns their results, or None if the money has run out.
@@ -73,12 +75,11 @@ class Search:
             wanted = self._near(estimate if adapt else everywhere, min(self.batch, self.most_items - spent))
 
     def _fresh_batch(self, rough: Row) -> dict[int, int]:
-        """Four lengths across the rough interval. An interval's width goes with one over the root of the items."""
+        """Lengths well to both sides of the rough estimate. An interval narrows with the root of the items."""
         telling = rough["items"] - _FIRST_ITEMS * (len(self.grid()) - 3)  # the opening's far ends told little
         needed = telling * (math.log(_ratio(rough)) / math.log(max(self.within, 1.01))) ** 2
-        count = min(max(2 * self.batch, math.ceil(needed)), self.most_items - rough["items"])
-        reach = max(_ratio(rough) ** 0.7, 1.6)
-        lengths = sorted({max(3, round(rough["x50"] * reach**step)) for step in (-1, -1 / 3, 1 / 3, 1)})
+        count = min(max(3 * self.batch, math.ceil(_MARGIN * needed)), self.most_items - rough["items"])
+        lengths = sorted({max(3, round(rough["x50"] * factor)) for factor in _CONFIRMING})
         return _shared_out(count, lengths) if count >= self.batch else {}
 
     def rounds(self, ask: Ask, design: str = "confirmed") -> Iterator[Row]:
