@@ -23,7 +23,8 @@ def load(db, name, **options):
 
 def score(db):
     return db.sql(
-        "select sum(correct), sum(n) from (select correct::int correct, (correct is not null)::int n from results union all select correct, n from counts)"
+        "select sum(correct), sum(n) from (select correct::int correct, (correct is not null)::int n from results "
+        "union all select correct, n from counts)"
     ).row(0)
 
 
@@ -174,7 +175,7 @@ def test_a_correction_under_another_name(db, tmp_path):
 
 
 def plain_model(files):
-    """The manual's rule, for files with ids and one reply a question: the larger file's copy counts if the two agree."""
+    """The manual's rule for files with ids and one reply a question: if they agree, the larger's copy counts."""
     counted, kept = 0, []
     for rows in sorted(files, key=len, reverse=True):
         agreeing = [other for other in kept if all(other.get(key, value) == value for key, value in rows.items())]
@@ -331,7 +332,7 @@ def test_columns(db, tmp_path, text, expected, warning):
 
 
 def test_a_comma_in_a_measure_is_refused(db, tmp_path):
-    with pytest.raises(sb.InputError, match="could be 1.365 or 1365"):
+    with pytest.raises(sb.InputError, match=r"could be 1\.365 or 1365"):
         db.load(table(tmp_path / "a.csv", 'model,task,length,correct,mean_dependency_length\nm,t,8,1,"1,365"\n'))
 
 

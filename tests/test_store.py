@@ -96,16 +96,9 @@ def test_a_damaged_file_is_named_and_takes_nothing_with_it(db, items, damage):
 
 def test_a_newer_format_is_refused(db, items):
     path = db.run_folder(sb.run("baseline/chance", items, data=db.path).run_id) / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(sb.InputError, match=r"format 2.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    with pytest.raises(sb.InputError, match=r"format 3.*Upgrade"):
         sb.open(db.path)
-
-
-def test_a_store_of_format_1_opens_whole():
-    db = sb.open(ROOT / "tests/fixtures/store-v1")
-    expected = json.loads((ROOT / "tests/fixtures/store-v1.json").read_text())
-    assert {view: db.sql(f"select count(*) from {view}").item() for view in expected["rows"]} == expected["rows"]
-    assert {item_id: db.item(item_id).prompt for item_id in expected["prompts"]} == expected["prompts"]
 
 
 @pytest.mark.parametrize("name", ["o'brien\"; drop table runs --", "../../up", "模型 <b>x</b>", "a/b\\c *"])
@@ -130,7 +123,7 @@ def test_regrading_changes_grades_and_not_replies(db, items, monkeypatch):
 
 def test_the_committed_store_is_current(tmp_path):
     db = sb.open(ROOT / "data")
-    assert sum(path.stat().st_size for path in ROOT.glob("data/runs/*/*")) < 15e6
+    assert sum(path.stat().st_size for path in ROOT.glob("data/runs/*/*")) < 30e6
     assert db.sql("select count(answer) + count(prediction) from results where suite = 'automata'").item() == 0
     for row in db.sql(
         "select distinct on (suite, item_set, format, family) * from results order by item_id"

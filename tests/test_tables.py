@@ -1,4 +1,3 @@
-import contextlib
 import csv
 import gzip
 import io
@@ -115,21 +114,24 @@ def test_broken_json_is_named(db, tmp_path):
             db.load(tmp_path / "a.jsonl")
 
 
-def test_a_file_that_grew_replaces_its_earlier_load_and_another_does_not(db, tmp_path):
+def test_a_file_that_grew_replaces_its_earlier_load_and_one_that_shrank_asks(db, tmp_path):
     rows = [{"model": "m", "family": "periodic", "length": 8, "correct": bool(i % 3)} for i in range(9)]
     for count, total in (4, 4), (9, 9), (4, 9):
         db.load(write_lines(tmp_path / "r.jsonl", rows[:count]))
         assert db.summary()["n"].to_list() == [total]
-    db.load(write_lines(tmp_path / "r.jsonl", rows[1:3]))
-    assert db.summary()["n"].to_list() == [11]
+    report = db.load(write_lines(tmp_path / "r.jsonl", rows[1:3]))
+    assert db.summary()["n"].to_list() == [9] and "has changed since" in str(report)
+    for options, total in ({"keep_both": True}, 11), ({"replace": True}, 2):
+        db.load(tmp_path / "r.jsonl", **options)
+        assert db.summary()["n"].to_list() == [total]
 
 
-def test_a_corrected_file_names_the_load_to_remove(db, cli, tmp_path):
-    path = tmp_path / "a.csv"
+def test_removing_a_load_takes_its_earlier_versions_along(db, cli, tmp_path):
+    path, run_ids = tmp_path / "a.csv", []
     for text in CLEAN.rpartition("modèle")[0], CLEAN, CLEAN.replace(",37,", ",38,"):
         path.write_text(text)
-        report = str(db.load(path))
-    assert "Moved to" in cli("remove", report.partition("statebench-lite remove ")[2], "--data", db.path)
+        run_ids.append(db.load(path).files[0].run_id)
+    assert "Moved to" in cli("remove", run_ids[1], "--data", db.path)
     assert db.sql("select correct from counts order by length")["correct"].to_list() == [38, 1000]
     assert len(list(db.path.glob("removed/*/*/*.parquet"))) == 2
     assert "unknown run" in cli("remove", "..", "--data", db.path, status=1)
@@ -193,14 +195,31 @@ def test_grouped_numbers(number):
     } == {number}
 
 
+PLAIN_ROW = st.tuples(st.text('ab ,;"é', min_size=1).map("m{}m".format), st.integers(1, 10**6), st.booleans())
+
+
+@given(st.lists(PLAIN_ROW, min_size=1, max_size=6), st.sampled_from(",;\t"), st.sampled_from(["utf-8-sig", "utf-16"]))
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator, encoding):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    with path.open("w", encoding=encoding, newline="") as file:
+        header = ["family", "model", "length", "correct"]
+        csv.writer(file, delimiter=separator).writerows([header, *(["qa", *row] for row in rows)])
+    (batch,) = read(Source(path))
+    assert batch.rows.select("model", "length", "their_correct").rows() == rows
+
+
 @given(
     st.lists(st.sampled_from([*b'",;\n\0\xff1k.e', *b"model family length correct n periodic".split()]), max_size=30)
 )
-def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
+def test_any_ending_keeps_the_first_row_or_is_blamed(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "random.csv"
-    path.write_bytes(
-        b"model,family,length,correct\nm,a,1,1\n" + b"".join(bytes([p]) if isinstance(p, int) else p for p in pieces)
-    )
+    ending = b"".join(bytes([piece]) if isinstance(piece, int) else piece for piece in pieces)
+    path.write_bytes(b"model,family,length,correct\nm,a,1,1\n" + ending)
     source = Source(path)
-    with contextlib.suppress(sb.InputError), source.located():
-        assert all(isinstance(entry.described["length"], int) for entry in read(source))
+    try:
+        with source.located():
+            batches = list(read(source))
+    except sb.InputError as error:
+        assert ending.strip() and "random.csv" in str(error) and "row 2:" not in str(error)
+    else:
+        assert batches[0].rows.select("model", "length").row(0) == ("m", 1)

@@ -16,7 +16,7 @@ from statebench_lite.loading.staging import NoModelError, StagedFile
 from statebench_lite.readers import read_items, reader_for
 from statebench_lite.readers.headers import known_columns
 from statebench_lite.readers.source import Options, Source
-from statebench_lite.readers.tables import NotATableError
+from statebench_lite.readers.table_columns import NotATableError
 from statebench_lite.store.folders import Decision, write_decision
 
 _PER_ROW = ("item_id", "example_id", "response", "reasoning", "answer", "correct", "accuracy", "status", "error")
@@ -143,6 +143,8 @@ def _tell(db: store.Store, reports: list[FileReport], before: dict[str, int]) ->
         if not (run_id := report.run_id):
             continue
         report.added, before[run_id] = max(0, now[run_id] - before[run_id]), now[run_id]
+        if run_id in db.overlap.copies:  # whichever of the two is the one that counts
+            report.added = 0
         earlier = [old for old, new in db.overlap.covered_by.items() if new == run_id and old not in now]
         standing_in = db.overlap.covered_by.get(run_id)
         report.warnings = db.run_warnings(run_id)

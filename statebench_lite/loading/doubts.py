@@ -17,8 +17,9 @@ _MIXED_MODES = 0.1
 def facts(rows: pl.DataFrame, table: str, given: Row) -> pl.DataFrame:
     """The little that has to be kept of every row in order to judge the file as a whole."""
     series = [name for name in (*_SERIES, "num_variables") if name in rows]
+    modeless = pl.col("suite").is_in(list(SUITES)) & pl.col("mode").fill_null("unknown").eq("unknown")
     shared = {
-        "modeless": pl.col("suite").is_in(list(SUITES)) & pl.col("mode").fill_null("unknown").eq("unknown"),
+        "modeless": modeless & pl.col("chance").is_null() if table == "counts" else modeless,
         "foreign_family": pl.when(pl.col("suite") == "other").then("family"),
     }
     if table == "counts":

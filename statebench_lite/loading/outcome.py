@@ -53,7 +53,8 @@ class LoadReport:
         return [file for index, file in enumerate(self.files) if index < SHOWN_FILES or file.notes]
 
     def _total(self) -> str:
-        return f"In all: {sum(x.rows for x in self.files):,} rows read from {len(self.files):,} files, {self.added:,} added"
+        rows = sum(file.rows for file in self.files)
+        return f"In all: {rows:,} rows read from {len(self.files):,} files, {self.added:,} added"
 
     def without_warnings(self) -> str:
         return "\n".join([*map(str, self._shown()), *([self._total()] if len(self.files) > 1 else [])])

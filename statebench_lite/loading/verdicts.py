@@ -29,10 +29,9 @@ def lettered_share(rows: pl.DataFrame) -> float | None:
     ):
         text = replies.plain(replies.visible(reply.response or "")[0][-2000:])
         if replies.read_letter(text, 26, loose=False) is not None:
-            letters += (
-                bool(item.choices and len(text) < 12)
-                or (not (item.answer_names and read_answer(item, text))
-                and (bool(item.choices or item.answer_names) or not item.answer))
+            letters += bool(item.choices and len(text) < 12) or (
+                not (item.answer_names and read_answer(item, text))
+                and (bool(item.choices or item.answer_names) or not item.answer)
             )
     return letters / sample.height if sample.height else None
 

@@ -1,4 +1,4 @@
-"""The cells of a plain table as frames of text, whether it is CSV, Markdown, xlsx, Parquet or JSON. No type is guessed."""
+"""The cells of a plain table as frames of text, from CSV, Markdown, xlsx, Parquet or JSON. No type is guessed."""
 
 import csv
 import json

@@ -79,7 +79,8 @@ def read(source: Source) -> Iterator[Entry]:
     if perhaps_cut and not cut:
         count = f"{surely_cut:,}" if surely_cut == perhaps_cut else f"{surely_cut:,} to {perhaps_cut:,}"
         source.warnings.append(
-            f"lm-eval cut the start off {count} prompts that exceed its max_length of {window:,} tokens, and they count "
+            f"lm-eval cut the start off {count} prompts that exceed its max_length of {window:,} tokens, "
+            "and they count "
             "as answered. Use --set cut=left-out to store those that surely do as too_long, or --set cut=kept"
         )
 

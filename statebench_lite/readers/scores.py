@@ -53,7 +53,8 @@ class Scores:
         if self._pass_mark is None and set(scores) - {0, 1}:
             self._usable = False
             self._source.if_ungraded = (
-                f"its scores are on a scale from {min(scores):g} to {max(scores):g}, not right or wrong. Name the lowest "
+                f"its scores are on a scale from {min(scores):g} to {max(scores):g}, not right or wrong. "
+                "Name the lowest "
                 "score that is right with --set pass_mark=N, or grade against the targets with --match exact|contains"
             )
 

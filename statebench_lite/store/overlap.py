@@ -83,6 +83,7 @@ class Load:
 class Outcome:
     hidden: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # run -> positions that do not count
     covered_by: dict[str, str] = field(default_factory=dict)  # a run of which nothing counts -> one that stands for it
+    copies: set[str] = field(default_factory=set)  # runs whose rows another file had already brought
     warnings: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     met: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # what a decision on a run is about
     doubted: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # the part of that in dispute
@@ -202,10 +203,16 @@ class _Resolver:
                 self._compare(load, other)
                 if len(self.outcome.hidden.get(load.run.run_id, ())) == load.rows.height:
                     self._cover(load, other)
+                    self._note_copy(load, other)
                     break
             else:
                 for key in {*keys, *((load.table, model) for model in load.run.models)}:
                     holders[key].append(load)
+
+    def _note_copy(self, load: Load, higher: Load) -> None:
+        same_rows = load.rows.height == higher.rows.height and load.stated == higher.stated
+        if same_rows and load.path != higher.path and self._decision(load, higher)[0] != "replace":
+            self.outcome.copies.add(max(load, higher, key=lambda one: one.loaded_at).run.run_id)
 
     def _compare(self, load: Load, higher: Load) -> None:
         kind, decider = self._decision(load, higher)
@@ -248,7 +255,7 @@ class _Resolver:
     def _by_file(
         self, load: Load, higher: Load, own: dict[Key, Replies], theirs: dict[Key, Replies]
     ) -> tuple[list[Key], list[Key]]:
-        """Without ids, equal rows prove little. They are one run if the file has grown, or if all its rows are equal."""
+        """Without ids, equal rows prove little. They are one run if the file has grown, or if all are equal."""
         shared = list(own.keys() & theirs.keys())
         inside, around = _contains(theirs, own), _contains(own, theirs)
         if load.path == higher.path and (inside or around):
