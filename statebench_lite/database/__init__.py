@@ -98,8 +98,8 @@ class Database(store.Store):
         """Accuracy along `axis`, with a curve for each `series` in each panel of `by`. It draws on `select`.
 
         Variants, modes, origins, suites and counts stay apart unless `pool` names them. A curve's `formats` are
-        drawn `apart`, `pooled` in one mix, or cut down to the `commonest`. Points with fewer than `fewest` sources
-        are left out, unless most points have that few.
+        drawn `apart`, `pooled` in one mix, or cut down to the `commonest`. A point with fewer than `fewest` sources
+        is merged with a neighbour if it is a bin of a measure, and else left out, unless most of its curve is so thin.
 
             charts.curves(db.estimates("SmolLM2-135M", family="aperiodic"))
         """
@@ -118,9 +118,11 @@ class Database(store.Store):
     def own_models(self) -> list[str]:
         """The models to look at first: the loaded ones, or else those that were run in the commonest way."""
         query = """select list(distinct model order by model) from (
-                select model, origin, suite, mode, trained_on from results union all select model, origin, suite, mode, null from counts)
+                select model, origin, suite, mode, trained_on from results
+                union all select model, origin, suite, mode, null from counts)
             group by origin, trained_on is null, if(origin = 'imported', null, (suite, mode))
-            order by origin <> 'imported', origin = 'baseline', any_value(trained_on) is not null, count(*) desc, 1 limit 1"""
+            order by origin <> 'imported', origin = 'baseline', any_value(trained_on) is not null, count(*) desc, 1
+            limit 1"""
         return next(iter(self.sql(query).to_series().to_list()), [])
 
     def graded(self, where: str | None = None, columns: str = "*", leave_out: Sequence[str] = LEFT_OUT) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from statebench_lite.database.captions import provenance
 from statebench_lite.database.selection import APART, Selection, listing
 from statebench_lite.errors import check_choice
 from statebench_lite.records import FAMILY_LABELS, short_name
-from statebench_lite.stats.bins import AXES, positioned
+from statebench_lite.stats.bins import AXES, OBSERVED_AXES, merged, positioned
 from statebench_lite.suites import declaration_of
 
 FORMAT_POLICIES = ("apart", "pooled", "commonest")
@@ -158,10 +158,15 @@ def estimate(
         return found
 
     rows = positioned(rows, found.axis, keys) if found.axis else rows.with_columns(bin=0, x=None)
+    if found.axis in OBSERVED_AXES and fewest > 1 and not rows["source_id"].has_nulls():
+        rows = merged(rows, found.axis, keys, fewest)
+        found.remarks.append(f"Bins with fewer than {fewest} sources are merged with their neighbours.")
     table = stats.accuracy(rows, [*keys, "bin", "x"], value)
-    if (thin := table.filter(pl.col("sources") < fewest)).height and 2 * thin.height <= table.height:
-        found.left_out.append(f"Left out: {thin.height} points with fewer than {fewest} sources.")
-        table = table.filter(pl.col("sources") >= fewest)
+    is_thin = pl.col("sources") < fewest
+    kept = table.filter(~is_thin | (is_thin.mean().over(keys) > 0.5))  # a small study still gets its curve
+    if kept.height < table.height:
+        found.left_out.append(f"Left out: {table.height - kept.height} points with fewer than {fewest} sources.")
+        table = kept
         rows = rows.join(table, [*keys, "bin"], "semi", nulls_equal=True)
     found.remarks += _uneven_mixes(rows, keys, found.axis)
     found.rows, found.table = rows, _with_seed_spread(table, rows, keys, value)

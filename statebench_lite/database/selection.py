@@ -73,7 +73,7 @@ class Selection:
         return self._with(kept.drop("size", "rank"), "to even out the lengths")
 
     def commonest(self, column: str, per: str | None = None) -> "Selection":
-        """Only the value of `column` that has the most replies, in all or for each `per`. The rest is said to be left out."""
+        """Only the value of `column` with the most replies, in all or for each `per`. The rest is noted as left out."""
         keys = [column] if per is None else [per, column]
         sizes = self.rows.group_by(keys).agg(pl.col("n").sum()).sort("n", *keys, descending=True)
         best = sizes.head(1) if per is None else sizes.unique(per, keep="first")
@@ -144,7 +144,8 @@ def model_sizes(db: Store) -> dict[str, int]:
 def _unknown_model(db: Store, name: str) -> str:
     stored = {short_name(model): model for run in db.runs.values() for model in run.models}
     close = difflib.get_close_matches(short_name(name), stored, n=1)
-    hint = f"Did you mean {stored[close[0]]!r}?" if close else f"It has {listing(sorted(stored))}."
+    networks_last = sorted(stored, key=lambda name: (name.endswith("]"), name))
+    hint = f"Did you mean {stored[close[0]]!r}?" if close else f"It has {listing(networks_last)}."
     return f"The store has no model {name!r}. {hint}"
 
 

@@ -9,6 +9,7 @@ from statebench_lite.stats.intervals import accuracy
 
 _FEWEST = 3  # replies in a bin that is drawn
 _FEW_CELLS, _MOST_LENGTHS = 8, 24
+OBSERVED_AXES = ("dependency", "sensitivity")  # nobody sets these, so their bins fill unevenly
 AXES = {
     "length": "length",
     "assignments": "num_assignments",
@@ -50,6 +51,31 @@ def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataF
     return frame.with_columns(bin=bins.cast(pl.Float64)).with_columns(
         x=middle.over(*curve, "bin") if axis == "assignments" else middle.over("bin")
     )
+
+
+def _gathered(sources: dict[float, set[str]], fewest: int) -> dict[float, float]:
+    """Each bin -> the first of the neighbours that it is merged with. A remainder joins the group before it."""
+    groups: list[list[float]] = []
+    seen: set[str] = set()
+    for own in sorted(sources):
+        if not groups or len(seen) >= fewest:
+            groups.append([])
+            seen = set()
+        groups[-1].append(own)
+        seen |= sources[own]
+    if len(seen) < fewest and len(groups) > 1:
+        groups[-2:] = [groups[-2] + groups[-1]]
+    return {own: group[0] for group in groups for own in group}
+
+
+def merged(frame: pl.DataFrame, axis: str, curve: Sequence[str], fewest: int) -> pl.DataFrame:
+    """Positioned rows, with each curve's neighbouring bins merged until they hold `fewest` sources."""
+    curves = []
+    for rows in frame.partition_by(curve):
+        sources = {own: set(ids) for own, ids in rows.group_by("bin").agg("source_id").rows()}
+        curves.append(rows.with_columns(pl.col("bin").replace_strict(_gathered(sources, fewest))))
+    middle = pl.col(AXES[axis]).quantile(0.5, "lower").cast(pl.Float64)
+    return pl.concat(curves).with_columns(x=middle.over(*curve, "bin"))
 
 
 def shared_axis(frame: pl.DataFrame, wanted: str) -> str:

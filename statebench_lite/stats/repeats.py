@@ -19,7 +19,7 @@ def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.D
 
 
 def pass_at_k(frame: pl.DataFrame, k: int, by: Sequence[str] = ()) -> pl.DataFrame:
-    """The chance that one of k samples is right, by the unbiased estimate of Chen et al. (2021). Clustered by source."""
+    """The chance that one of k samples is right, unbiased as in Chen et al. (2021), and clustered by source."""
     check_range("k", k, 1, 10**6)
     items = _by_item(frame, by, asked=pl.len(), right=pl.col("correct").sum())
     enough = items.filter(pl.col("asked") >= k)
