@@ -3,15 +3,14 @@
 import json
 import subprocess
 import sys
-import threading
 import time
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import mock_service
 import pytest
 from conftest import COMMAND, ROOT
-from oracles import interpret, write_lines
+from oracles import interpret, read_lines, write_lines
 from servers import serving
 
 import statebench_lite as sb
@@ -21,50 +20,12 @@ KEY = "sk-not-a-real-key-0123456789"
 MODEL = "openai-api/local/mock"
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        prompt = body["messages"][0]["content"]
-        with server.lock:
-            server.bodies.append(body)
-            server.flying += 1
-            server.most = max(server.most, server.flying)
-            script = next((script for start, script in server.scripts.items() if prompt.startswith(start)), [])
-            behaviour = script.pop(0) if script else "stop"
-        time.sleep(8 if behaviour == "slow" else server.delay)
-        text = "ANSWER: " + " ".join(f"{name} ?= {value};" for name, value in interpret(prompt).items())
-        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": behaviour}
-        usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
-        payload = {
-            "id": "1",
-            "object": "chat.completion",
-            "created": 0,
-            "model": "mock",
-            "choices": [choice],
-            "usage": usage,
-        }
-        if isinstance(behaviour, int):
-            payload = {"error": {"message": f"refused for {self.headers['Authorization']}"}}
-        with server.lock:
-            server.flying -= 1
-        if behaviour != "slow":
-            self.send_response(behaviour if isinstance(behaviour, int) else 200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After", "0.01")
-            self.end_headers()
-            self.wfile.write(json.dumps(payload).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def mock(monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    vars(server).update(lock=threading.Lock(), bodies=[], scripts={}, flying=0, most=0, delay=0.02)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setenv("LOCAL_API_KEY", KEY)
-    monkeypatch.setenv("LOCAL_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    server = mock_service.started()
+    for service, path in ("LOCAL", "/v1"), ("VLLM", "/v1"), ("ANTHROPIC", ""):
+        monkeypatch.setenv(f"{service}_API_KEY", KEY)
+        monkeypatch.setenv(f"{service}_BASE_URL", server.address + path)
     yield server
     server.shutdown()
 
@@ -121,6 +82,104 @@ def test_after_a_kill_only_the_missing_are_asked(mock, db, items, cli, tmp_path)
     cli(*arguments)
     assert db.summary("model")["correct"].item() == 12
     assert sum(Counter(body["messages"][0]["content"] for body in mock.bodies).values()) <= 13
+
+
+def test_overflows_are_too_long_and_a_prompt_that_fits_never_is(mock, db, items):
+    long = sb.items("traces", lengths=512, num_variables=4, samples=12, family="periodic")
+    mock.window = 400
+    assert sb.run(MODEL, long + items, data=db.path).statuses == {"too_long": 12, "ok": 12}
+    assert db.sql("select distinct max_tokens + input_tokens from results where status = 'ok'").item() == 400
+    assert sb.run(MODEL, long + items, data=db.path).requests == 0
+
+    mock.window, mock.bodies = 8000, []
+    assert sb.run(MODEL, items, data=db.path, context=8000).statuses == {"ok": 12} and len(mock.bodies) == 12
+    assert db.sql("select min(max_tokens) from results where variant like '%context=8000%'").item() > 7000
+
+
+def test_an_abort_is_retried_and_reasoning_is_kept(mock, db, items):
+    mock.scripts, mock.reasoning = {items[0].prompt: ["abort"]}, "First, a is 3."
+    assert [sb.run(MODEL, items[:2], data=db.path).statuses for _ in range(2)] == [{"ok": 1, "error": 1}, {"ok": 1}]
+    assert db.sql("select reasoning, correct from results").rows() == [("First, a is 3.", True)] * 2
+
+
+def test_a_server_that_cuts_prompts_is_found_out(mock, db, items, recwarn):
+    long = sb.items("traces", lengths=2048, num_variables=4, samples=2, family="periodic")
+    sb.run(MODEL, long + items[:1], data=db.path, name="whole")
+    assert not db.select("whole").warnings
+    mock.cuts_at = 2048
+    sb.run(MODEL, long + items[:1], data=db.path, name="cut")
+    assert "Warning: 2 " in db.estimates("cut").caption
+
+
+def test_anthropic_is_not_asked_to_cache(mock, db, items):
+    assert sb.run("anthropic/claude-sonnet-4-5", items[:1], data=db.path, max_tokens=99).correct == 1
+    assert "cache_control" not in json.dumps(mock.bodies)
+
+
+def test_the_budget_is_never_passed_and_a_rerun_goes_on(mock, db, items):
+    def billed():
+        return sum(10 * read + 100 * written for read, written in mock.billed) / 1e6
+
+    mock.writes = 1000  # every reply uses all of its tokens, at a little over $0.10 each
+    options = {"data": db.path, "price": (10, 100), "max_tokens": 1000, "concurrency": 8}
+    first = sb.run(MODEL, items, budget=0.55, **options)
+    assert first.statuses == {"ok": 5} and first.spent == pytest.approx(billed()) and billed() <= 0.55
+    assert "Spent $0.5" in str(first) and "7 requests left" in str(first)
+    assert sb.run(MODEL, items, budget=0.05, **options).statuses == {}
+    assert sb.run(MODEL, items, budget=5, **options).statuses == {"ok": 7} and len(mock.bodies) == 12
+    with pytest.raises(sb.InputError, match="--budget needs --price"):
+        sb.run(MODEL, items, data=db.path, budget=1)
+
+
+def test_a_dry_run_needs_no_key_or_address(db, items, monkeypatch):
+    for name in "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "LOCAL_API_KEY", "LOCAL_BASE_URL":
+        monkeypatch.delenv(name, raising=False)
+    for model in "openai/gpt-5", "anthropic/claude-sonnet-4-5", "google/gemini-2.5-pro", MODEL:
+        report = sb.run(model, items, data=db.path, dry_run=True, price=(0, 10), max_tokens=1000, repeats=2)
+        assert "24 requests" in str(report) and "to $0.24." in str(report)
+
+
+def test_choices_rank_by_vllms_prompt_logprobs(mock, db, items):
+    sb.run("vllm-completions/mock", items[:3], data=db.path)
+    for item in items[:3]:
+        start, wholes = len(mock_service.tokens_of(item.prompt)), [f"{item.prompt} {x}" for x in item.choices]
+        scores = [
+            [mock_service.logprob_of(tokens, at) for at in range(start, len(tokens))]
+            for tokens in map(mock_service.tokens_of, wholes)
+        ]
+        row = db.sql("select * from results where item_id = ?", [item.item_id]).row(0, named=True)
+        assert row["logprobs"] == pytest.approx(list(map(sum, scores))) and "scoring=likelihood" in row["variant"]
+        assert row["choice_index"] == max(range(5), key=lambda at: sum(scores[at]) / len(scores[at]))
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_batch_has_the_sdks_shape_and_loads_back_with_its_repeats(db, items, tmp_path, provider):
+    from anthropic.types.messages.batch_create_params import Request
+    from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+    from pydantic import TypeAdapter
+
+    path, answers = tmp_path / "batch.jsonl", []
+    options = {"data": db.path, "batch_file": path, "reasoning_effort": "high"}
+    options |= {"temperature": 1.0} if provider == "openai" else {}  # Anthropic's types no longer have one
+    sb.run(f"{provider}/m", items[:2], repeats=2, **options)
+    for request in read_lines(path):
+        sent = request.get("body", request)
+        checked = TypeAdapter(CompletionCreateParamsNonStreaming if provider == "openai" else Request)
+        valid = checked.validate_python(sent)
+        body, valid = sent.get("params", sent), valid.get("params", valid)
+        assert valid.keys() == body.keys()  # a key that the SDK does not know would be dropped
+        text = " ".join(f"{name} ?= {value};" for name, value in interpret(body["messages"][0]["content"]).items())
+        chat = {"model": "m-2026", "choices": [{"message": {"content": text}, "finish_reason": "stop"}]}
+        message = {"model": "m-2026", "content": [{"type": "text", "text": text}], "stop_reason": "end_turn"}
+        shapes = {
+            "openai": {"response": {"status_code": 200, "body": chat}},
+            "anthropic": {"result": {"type": "succeeded", "message": message}},
+        }
+        answers.append({"custom_id": request["custom_id"], **shapes[provider]})
+    assert not db.load(write_lines(tmp_path / "out.jsonl", answers[:0:-1])).warnings
+    assert db.summary("model").select("model", "n", "correct", "sources").rows() == [(f"{provider}/m (high)", 3, 3, 2)]
+    assert sb.run(f"{provider}/m", items[:2], repeats=3, **options).requests == 3
+    assert answers[0]["custom_id"] in [request["custom_id"] for request in read_lines(path)]
 
 
 def test_the_inspect_recipe(mock, db, items, tmp_path):
