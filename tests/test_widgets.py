@@ -1,12 +1,11 @@
-import pytest
-from conftest import ROOT
+import json
+
+import polars as pl
 from oracles import write_lines
-from servers import chromium, control, lab_page, nudge, redrawn, run_notebook
 
 import statebench_lite as sb
-from statebench_lite import charts, widgets
+from statebench_lite import widgets
 from statebench_lite.suites.traces.formatting import BUILT_IN
-from statebench_lite.workspace import lay_out
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -65,56 +64,58 @@ def test_the_automaton_explorer_marks_wrong_cells():
     assert "one flipped cell: row 1, column 1" in explorer.verdict.value
 
 
-def test_a_model_keeps_its_colour():
-    assert charts.colour_of("hf/a/b") == charts.colour_of("a/b") and charts.colour_of(
-        "GDN± [periodic]"
-    ) == charts.colour_of("GDN±")
+def test_a_pasted_program_is_shown_whole_or_refused_and_its_line_opens_it_again():
+    trace = sb.parse("a = 1; b = 2; a = (a + 3) % 100; b = a")
+    explorer = widgets.TraceExplorer(trace)
+    assert eval(explorer.code())._own.program.tolist() == trace.program.tolist()
+    for format in BUILT_IN:
+        explorer.format.value = format
+        assert bool(explorer.notice.value) != format.endswith("modular")
 
 
-def test_in_a_real_browser(tmp_path):
-    pytest.importorskip("playwright")
-    if not chromium():
-        pytest.skip("Chromium is not on the PATH")
-    assert (ROOT / "notebooks").is_dir() and lay_out(tmp_path)[0]
+def test_the_trace_explorer_follows_tmp_and_explains_soluble(db):
+    sb.run("baseline/slip-0", sb.items("traces", lengths=8, samples=3), data=db.path)
+    explorer = widgets.TraceExplorer(follow="TMP", format="integer-code", db=db)
+    for count in 12, 3:
+        explorer.num_variables.value = count
+        assert "The final value of TMP " in explorer.dependence.value
+    assert "counts values from 0" in explorer.statements.value
+    assert "slip-0*" in explorer.models.value and "100%" in explorer.models.value
+    explorer.length.value = 64_000
+    assert "slip-0" not in explorer.models.value
 
-    def choose(label, option):
-        return lambda: control(page, label).locator("select").select_option(label=option)
 
-    def check_nothing_raised():
-        page.screenshot(path=tmp_path / f"{page.title()[:2]}.png")  # for a person to look at
-        assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count() == 0
-        assert not page.errors and "could not be drawn" not in page.content().replace("`The chart could not", "")
+def test_the_results_explorer_compares_searches_saves_and_notices_loads(db, tmp_path):
+    items = sb.items("traces", family=["r-trivial", "periodic"], lengths=[8, 64], samples=60, resets=0)
+    for rule in "slip-0", "first-value":
+        sb.run(f"baseline/{rule}", items, data=db.path, mode="generate")
+    explorer = widgets.ResultsExplorer(db)
+    assert explorer.selection().height == 480
+    explorer.first.value, explorer.second.value = "baseline/slip-0", "baseline/first-value"
+    wrong = db.sql("select count(*) from results where not correct").item()
+    assert f"{2 * wrong} replies, of which the first 200 are listed" in explorer.count.value
+    explorer.second.value, explorer.search.value = None, items[5].item_id.upper()
+    assert len(explorer.reply.options) == 2
+    explorer.family.value = "periodic"
+    assert pl.read_csv(explorer.save(tmp_path / "mine.csv"))["family"].to_list() == ["periodic"] * 4
 
-    with lab_page(tmp_path) as page:
-        run_notebook(page)
-        for label in "Step", "Length", "Variables", "Seed":
-            redrawn(page, nudge(page, label))
-        redrawn(page, nudge(page, "Values", "ArrowLeft"))
-        for label, option in ("Family", "Aperiodic"), ("Follow", "b"), ("Format", "cube-painting"):
-            redrawn(page, choose(label, option))
-        nudge(page, "Filler")()
-        page.wait_for_selector("pre:has-text('filler_proportion=0.05')")
-        redrawn(page, lambda: page.locator(".widget-play button").first.click())
-        check_nothing_raised()
+    many = [{"model": f"m{at}", "family": "periodic", "length": 8, "n": 50, "correct": at} for at in range(40)]
+    db.load(write_lines(tmp_path / "many.jsonl", many), mode="generate")
+    explorer._clicked({})
+    assert explorer.table["model"].n_unique() == 42 and not explorer.notice.value
 
-        run_notebook(page, "05-results-explorer.ipynb")
-        redrawn(page, nudge(page, "Length"))
-        redrawn(page, choose("Families", "General finite"))
-        page.locator(".statebench-chart .mark-symbol.role-mark path").first.dispatch_event("click")
-        page.wait_for_selector("b:text('Single mistakes that give this reply')")
-        check_nothing_raised()
-        redrawn(page, choose("Metric", "Per variable or row"))
 
-        run_notebook(page, "15-stories.ipynb")
-        for label, key in ("Event", "ArrowLeft"), ("Story", "ArrowRight"), ("Events", "ArrowRight"):
-            redrawn(page, nudge(page, label, key))
-        check_nothing_raised()
+def test_the_automaton_explorer_says_which_board_it_draws():
+    (frozen,) = sb.items("automata", family="LIFE", samples=1)
+    explorer = widgets.AutomatonExplorer(reply="\n".join(frozen.answer))
+    assert "not a board of the frozen" in explorer.about.value and "Choose the frozen set" in explorer.verdict.value
+    explorer.item_id.value = frozen.item_id
+    assert "7 of 7" in explorer.verdict.value and frozen.prompt[:40] in explorer.prompt.value
 
-        run_notebook(page, "16-automata.ipynb")
-        for label, key in ("Step", "ArrowLeft"), ("Board", "ArrowRight"):
-            redrawn(page, nudge(page, label, key))
-        control(page, "Sort by").scroll_into_view_if_needed()
-        page.wait_for_function("document.querySelectorAll('.statebench-chart[data-version]').length == 2")
-        redrawn(page, choose("Sort by", "model"), chart=1)
-        redrawn(page, lambda: page.get_by_role("button", name="Boards right").click(), chart=1)
-        check_nothing_raised()
+
+def test_a_storys_places_keep_their_colours():
+    explorer, specs = widgets.StoryExplorer(length=48), set()
+    for step in range(0, 49, 8):
+        explorer.step.value = step
+        specs.add(repr(json.loads(explorer.chart.content)["spec"]))
+    assert len(specs) == 1

@@ -22,7 +22,7 @@ from statebench_lite.records import Row
 STILL = "statebench-still"
 # While an explorer is live, the picture that it leaves for later is hidden. A label is not a place to type.
 _CSS = f""".jp-OutputArea:has(.statebench-explorer) .jp-OutputArea-child:has(.{STILL}) {{ display: none }}
-.statebench-explorer .statebench-fixed .widget-readout {{ pointer-events: none; min-width: 90px; max-width: 90px }}
+.statebench-explorer .statebench-fixed .widget-readout {{ pointer-events: none; min-width: 102px; max-width: 102px }}
 .statebench-explorer .widget-tab-contents {{ padding: 4px; height: 410px; overflow: auto }}
 .statebench-explorer .statebench-chart svg {{ max-height: var(--statebench-height, none) }}
 .statebench-explorer .widget-tab {{ --statebench-height: 372px; --jp-widgets-horizontal-tab-width: 130px }}
@@ -92,7 +92,7 @@ def narrow(control: w.Widget, width: int = 200) -> w.Widget:
     return control
 
 
-def choice_slider(label: str, options: Iterable[Any], value: Any, width: int = 270) -> w.Widget:
+def choice_slider(label: str, options: Iterable[Any], value: Any, width: int = 282) -> w.Widget:
     return narrow(w.SelectionSlider(options=list(options), value=value, description=label), width).add_class(
         "statebench-fixed"
     )

@@ -27,7 +27,7 @@ def _spec(registers: int, letters: int) -> Row:
 def draw_braid(
     chart: LiveChart, rendering: Rendering, step: int, lit: np.ndarray | None, suspects: Sequence[int] = ()
 ) -> None:
-    """A window around `step`, counted from 1, with that statement and the `suspects` shaded. Words get a shorter one."""
+    """A window around `step`, counted from 1, with that statement and the `suspects` shaded. Words get less room."""
     trace, letters = rendering.trace, min(10, max(map(len, rendering.vocabulary.values)))
     window = 28 if letters <= 3 else 16
     start = max(0, min(step - window // 2, len(trace) - window))

@@ -18,7 +18,7 @@ from statebench_lite.widgets.base import Explorer, LiveChart, choice_slider, nar
 from statebench_lite.widgets.reply import ReplyView
 
 _METRICS = {"Whole answer": "correct", "Per variable or row": "variable_accuracy"}
-_NONE = "(none)"
+_NONE, _ALL = "(none)", ("All", "")
 _FIRST_MODELS, _LISTED_REPLIES = 4, 200
 _REPLIES_TAB = 1
 
@@ -42,7 +42,7 @@ class ResultsExplorer(Explorer):
         self._asked, self._listed, self._seen = as_list(models), None, None
         self.estimates, self._replies, self._view = Estimates(pl.DataFrame()), pl.DataFrame(), ReplyView()
         self.detail, self.braid = self._view.detail, self._view.braid
-        self.family = choice_slider("Family", [("All", None)], None)
+        self.family = choice_slider("Family", [_ALL], _ALL[1])
         self.lengths = narrow(w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 290).add_class(
             "statebench-fixed"
         )
@@ -87,7 +87,8 @@ class ResultsExplorer(Explorer):
                 outcome.value = text(error)
 
         button.on_click(save)
-        hint = "Save the chart as .svg, .png or .pdf, or its numbers as .csv or .tex. In a cell, .selection() gives the rows."
+        hint = "Save the chart as .svg, .png or .pdf, or its numbers as .csv or .tex. "
+        hint += "In a cell, .selection() gives the rows."
         return w.VBox([w.HTML(text(hint)), row_of(self.path, button), outcome])
 
     @property
@@ -115,7 +116,9 @@ class ResultsExplorer(Explorer):
         ] or self.db.own_models()
         among = f"model in ({', '.join(map(quoted, ['', *asked]))})"
         present = self.db.sql(
-            f"select suite, max({among}), count(*) from (select suite, model from results union all select suite, model from counts) group by all order by 2 desc, 3 desc, 1"
+            f"select suite, max({among}), count(*) "
+            "from (select suite, model from results union all select suite, model from counts) "
+            "group by all order by 2 desc, 3 desc, 1"
         )
         chosen, self.suite.options = self.suite.value, present["suite"].to_list()
         self.suite.value = chosen if chosen in self.suite.options else next(iter(self.suite.options), None)
@@ -143,8 +146,8 @@ class ResultsExplorer(Explorer):
             ]
             picker.value = picked
         family, lengths = self.family.value, sorted(present["length"].drop_nulls().unique()) or [0]
-        self.family.options = [("All", None), *self.pickers["family"].options]
-        self.family.value = family if family in present["family"] else None
+        self.family.options = [_ALL, *self.pickers["family"].options]
+        self.family.value = family if family in present["family"] else _ALL[1]
         if tuple(lengths) != self.lengths.options:
             self.lengths.options = lengths
             self.lengths.value = (lengths[0], lengths[-1])
@@ -239,7 +242,8 @@ class ResultsExplorer(Explorer):
             own = self.estimates.rows.join(
                 self.table[self.point.value], [*self.estimates.keys, "bin"], "semi", nulls_equal=True
             )
-            query += " and list_contains(?::varchar[], run_id) and list_contains(?::varchar[], item_id) and model = ? and mode = ?"
+            query += " and list_contains(?::varchar[], run_id) and list_contains(?::varchar[], item_id)"
+            query += " and model = ? and mode = ?"
             query += " and variant is not distinct from ?"
             parameters += [
                 own["run_id"].unique().to_list(),

@@ -209,7 +209,8 @@ def _stored_models(stored: Estimates | None, family: str, length: int) -> str:
     ]
     cut = f" {nearest.height - _LISTED_MODELS} more are not shown." if nearest.height > _LISTED_MODELS else ""
     table = grid(["Stored models", "Score", "", "At"], rows, lambda *_: False) if rows else ""
-    return f'<div style="font-size:11px;max-width:300px">{table}{text(f"At the nearest tested length, on other traces. * is a baseline rule.{cut}")}</div>'
+    note = text(f"At the nearest tested length, on other traces. * is a baseline rule.{cut}")
+    return f'<div style="font-size:11px;max-width:300px">{table}{note}</div>'
 
 
 def _side_by_side(renderings: list[Rendering], step: int) -> str:
