@@ -50,7 +50,8 @@ class RunReport:
         return self.meter.spent
 
     def _forecast(self, estimate: Estimate) -> str:
-        text = f"{self.requests:,} requests, {estimate.fewest_input_tokens:,} to {estimate.most_input_tokens:,} input tokens"
+        tokens = f"{estimate.fewest_input_tokens:,} to {estimate.most_input_tokens:,}"
+        text = f"{self.requests:,} requests, {tokens} input tokens"
         text += f" ({estimate.characters:,} characters) and at most {estimate.most_output_tokens:,} output tokens."
         if self.meter.price:
             least = self.meter.dollars(estimate.fewest_input_tokens, 0)
@@ -163,7 +164,7 @@ def run(
     variant = run_variant(identity, loaded.revision) if loaded.origin == "measured" else None
     run_id = store.run_name(label, loaded.revision, identity)
     answered = """select item_id, sample from results where reply_status <> 'error' and (run_id = $run
-        or (origin = 'imported' and model = $model and mode = $mode and variant = $variant))"""  # the results of a batch
+        or (origin = 'imported' and model = $model and mode = $mode and variant = $variant))"""  # a batch's results
     done = set(db.sql(answered, {"run": run_id, "model": label, "mode": mode, "variant": variant}).rows())
     missing = {(item_id, sample) for item_id in questions.facts for sample in range(1, repeats + 1)} - done
     report = RunReport(run_id, label, len(questions.facts) * repeats - len(missing), len(missing), meter=meter)

@@ -50,7 +50,7 @@ class _Search:
         return resized | {"token_length": self._count(self._suite.build(resized, True).prompt or "")}
 
     def _at(self, recipe: Row, target: int) -> Row:
-        """Tokens grow almost in proportion to length, so a few corrections are enough. Then its neighbours are tried."""
+        """Tokens grow almost in proportion to length, so a few corrections do. Then its neighbours are tried."""
         tried: dict[int, Row] = {}
         length = _FIRST_LENGTH
         for _ in range(_TRIES):
@@ -66,7 +66,8 @@ class _Search:
         best = min(tried.values(), key=lambda found: abs(found["token_length"] - target))
         if abs(best["token_length"] - target) > _PROMISED * target:
             raise InputError(
-                f"no {recipe['family']} prompt comes within 5% of {target:,} tokens: the nearest has {best['token_length']:,}. "
+                f"no {recipe['family']} prompt comes within 5% of {target:,} tokens: "
+                f"the nearest has {best['token_length']:,}. "
                 "Ask for more tokens, or for fewer variables or less filler"
             )
         return best

@@ -9,15 +9,18 @@ from typing import Any
 from statebench_lite.records import Reply, Row, without_secrets
 
 _STOPS = {
-    "ok": "stop completed success succeeded end_turn stop_sequence eos eos_token tool_calls tool_use function_call unknown",
+    "ok": "stop completed success succeeded end_turn stop_sequence eos eos_token "
+    "tool_calls tool_use function_call unknown",
     "truncated": "max_tokens length max_output_tokens incomplete model_context_window_exceeded pause_turn",
-    "refused": "content_filter refusal safety recitation blocklist prohibited_content spii language guardrail_intervened",
+    "refused": "content_filter refusal safety recitation blocklist prohibited_content spii "
+    "language guardrail_intervened",
     "too_long": "model_length context_length_exceeded",
     "error": "error errored abort aborted failed cancelled canceled expired timeout other malformed_function_call",
 }
 STOP_STATUSES = {word: status for status, words in _STOPS.items() for word in words.split()}
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|prompt is too long|maximum (?:context|model) length|context (?:length|window|size) (?:is|of)"
+    r"context_length_exceeded|prompt is too long|maximum (?:context|model) length"
+    r"|context (?:length|window|size) (?:is|of)"
     r"|exceeds? the (?:available |model's |model )?(?:maximum )?context|input token count .{0,40}exceeds",
     re.I,
 )

@@ -41,7 +41,9 @@ def with_choices(strands: Any, options: pl.DataFrame) -> Any:
 @unchecked()
 def wrong_line(marks: Any, lines: pl.DataFrame) -> Any:
     """A stretch of braid beside the lines of a reply, from `tables.wrong_line`, with the first wrong one shaded."""
-    rows = alt.Chart(lines, width=330, height=alt.Step(20)).encode(alt.Y("line:O", title="Line of the reply"))
+    rows = alt.Chart(lines, width=330, height=alt.Step(20)).encode(
+        alt.Y("line:O", title="Line of the reply", axis=alt.Axis(minExtent=32, ticks=False, domain=False))
+    )
     shade = rows.transform_filter("datum.wrong").mark_rect(color="#FBD9C4")
     return alt.hconcat(
         braid(marks, width=360), shade + rows.mark_text(align="left", x=4, limit=325).encode(text="text:N")

@@ -1,4 +1,4 @@
-"""Fits a figure to a page: its width in inches, its smallest text in points, and the author's own labels and colours."""
+"""Fits a figure to a page: its width in inches, its smallest text in points, and the author's labels and colours."""
 
 import json
 import re
@@ -129,7 +129,8 @@ def styled(spec: dict[str, Any], style: Style) -> tuple[dict[str, Any], str]:
         if smallest * (width := _width_of(svg)) / room <= 1.03 * needed:
             return fitted, scaled(svg, room / width)
     raise InputError(
-        f"this figure does not fit {style.width:g} inches with text of {style.font_size:g} points. Draw less, or set a wider style"
+        f"this figure does not fit {style.width:g} inches with text of {style.font_size:g} points. "
+        "Draw less, or set a wider style"
     )
 
 

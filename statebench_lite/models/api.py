@@ -41,7 +41,7 @@ def _cause(error: Any) -> str:
 
 
 def _keep_raw_response(client: Any) -> None:
-    """Inspect maps a stop reason that it does not know, such as vLLM's `abort`, to `unknown`. The raw one tells more."""
+    """Inspect maps a stop reason it does not know, such as vLLM's `abort`, to `unknown`. The raw one tells more."""
     generate = client.api.generate
 
     async def generate_and_keep(*arguments: Any, **options: Any) -> Any:

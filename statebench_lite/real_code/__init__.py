@@ -54,7 +54,8 @@ class CodeSensitivity:
     def _repr_html_(self) -> str:
         head = "".join(f"<th>{escape(name)}</th>" for name in ("line", "", *self.variables))
         rows = [
-            f'<tr><td>{line.number}</td><td style="text-align:left;white-space:pre"><code>{escape(line.text)}</code></td>'
+            f"<tr><td>{line.number}</td>"
+            f'<td style="text-align:left;white-space:pre"><code>{escape(line.text)}</code></td>'
             + "".join(f"<td>{'●' if name in line.live else ''}</td>" for name in self.variables)
             for line in self.lines[-_SHOWN_LINES:]
         ]
@@ -137,7 +138,7 @@ def _called_function(source: str, call: str) -> Function:
     called = [ast.unparse(node.func) for node in ast.walk(expression) if isinstance(node, ast.Call)]
     if not (name := next((name for name in called if name in functions), None)):
         raise InputError(
-            f"the call must call a function of the source ({', '.join(functions) or 'it defines none'}), as in f([1, 2])"
+            f"the call must use a function of the source ({', '.join(functions) or 'it defines none'}), as in f([1, 2])"
         )
     return functions[name]
 

@@ -87,7 +87,7 @@ def visible(text: str) -> tuple[str, bool]:
 
 
 def plain(text: str) -> str:
-    """The text without Markdown, LaTeX, JSON punctuation or odd typography. A box or an answer tag becomes `answer:`."""
+    """The text without Markdown, LaTeX, JSON punctuation or odd typography. A box or answer tag becomes `answer:`."""
     if text.lstrip().startswith(('{"', "{\n", "```json")):  # elsewhere, \n starts a LaTeX command
         text = text.replace("\\n", "\n")
     if not text.isascii():

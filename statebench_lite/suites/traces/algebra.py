@@ -57,7 +57,8 @@ def check_size(family: str, n: int, num_values: int) -> None:
     count, states = functions.get(family, (num_values + 1) ** n), (num_values + (family == "r-trivial")) ** n
     if count * states * n * num_values > _MOST_WORK:
         raise InputError(
-            f"with {n} variables and {num_values} values, {FAMILY_LABELS[family]} has {count:,} functions on {states:,} states, "
+            f"with {n} variables and {num_values} values, {FAMILY_LABELS[family]} "
+            f"has {count:,} functions on {states:,} states, "
             "which are too many to list. Up to 5 variables with 2 values, or 3 variables with 5 values, work"
         )
 

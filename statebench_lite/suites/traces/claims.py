@@ -31,7 +31,8 @@ _STOP_WORDS = frozenset(
     ("the", "a", "an", "of", "and", "in", "on", "at", "is", "has", "now", "to", "with", "for", "was")
 )
 _SIGN = r"(?:<-|←|\??=>?|:=?|→|->|[–—]|-(?= ))"
-_VERB = r"(?:now |still |then )?(?:is|has|holds|becomes|gets|shows|contains|equals|stays|remains|ends|goes|moves|got|became)"
+_VERB = r"(?:now |still |then )?"
+_VERB += r"(?:is|has|holds|becomes|gets|shows|contains|equals|stays|remains|ends|goes|moves|got|became)"
 _LINK = re.compile(rf" ?(?P<sign>{_SIGN}) ?| {_VERB}\b ?", re.I)
 _LEAD_IN = re.compile(
     r"(?:(?:now|still|up|the|a|an|in|on|at|to|with|into|set|painted|value|[a-z]{2,12}ing) ){0,4}", re.I
@@ -112,7 +113,9 @@ class Scanner:
         self._name = re.compile(rf"(?<![\w'’])(?:{full}{shortened})", flags)
         pair = rf"(?<!\w)({full})(?: ?<-> ?| ?↔ ?| ?, ?| and | with | )({full})"
         self._swap = re.compile(
-            rf"\b(?:swap|exchange|switch)(?:s|ping|ped)?[ (:]{{1,2}}{pair}|{pair}(?= (?:swap|trade|switch|exchange))|(?<!\w)({full}) ?(?:<->|↔) ?({full})",
+            rf"\b(?:swap|exchange|switch)(?:s|ping|ped)?[ (:]{{1,2}}{pair}"
+            rf"|{pair}(?= (?:swap|trade|switch|exchange))"
+            rf"|(?<!\w)({full}) ?(?:<->|↔) ?({full})",
             flags,
         )
 
@@ -308,9 +311,8 @@ def steps_of(rendering: Rendering, text: str) -> list[Step]:
             step.final = final or (step.final and not placed)
             correcting |= step.corrects
             if not (placed or step.values):
-                heading = (
-                    None if step.final or step.corrects or (not line.strip() and heading and heading.values) else heading
-                )
+                if step.final or step.corrects or (not line.strip() and heading and heading.values):
+                    heading = None
             elif correcting and step.values and not step.final and _correct(steps, step):
                 correcting, heading = False, None
             elif (

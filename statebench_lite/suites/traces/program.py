@@ -129,7 +129,7 @@ class Program:
         }
 
     def states(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The registers after `start`, `start` + 1, ... `stop` statements, so one row more than statements. Unset is -1."""
+        """The registers after `start`, `start` + 1, ... `stop` statements: one row more than those. Unset is -1."""
         before, _ = measures.run(self.program[:start], self.num_registers, self.num_values)
         return measures.replay(self.program[start:stop], before, self.num_values)
 

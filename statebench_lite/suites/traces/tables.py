@@ -179,7 +179,8 @@ def as_code(trace: Trace) -> str:
             trace.seed, trace.num_variables, max(3, trace.extra_assignments), num_values=trace.num_values
         )
         if from_seed[trace.family].instance_id == trace.instance_id:
-            return f"sb.traces({trace.seed}, {trace.num_variables}, {trace.extra_assignments}, num_values={trace.num_values})[{trace.family!r}]"
+            sizes = f"{trace.num_variables}, {trace.extra_assignments}, num_values={trace.num_values}"
+            return f"sb.traces({trace.seed}, {sizes})[{trace.family!r}]"
     if len(trace) > _LONGEST_AS_CODE:
         return "YOUR_TRACE"
     names = [
