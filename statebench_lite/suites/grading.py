@@ -37,7 +37,7 @@ def can_grade(item: Item, reply: Reply, match: str | None = None) -> bool:
     if reply.mode == "choice":
         return bool(item.choices) and item.correct_choice_index is not None
     # Another benchmark knows its own way of reading a reply better than we do, unless the user names one.
-    ours = item.suite in SUITES and bool(item.answer_names)
+    ours = item.suite in SUITES and bool(item.answer_names or item.recipe)
     return bool(item.answer) and (reply.their_correct is None or ours or match is not None)
 
 
@@ -45,7 +45,7 @@ def _chance(item: Item, reply: Reply) -> float | None:
     declared, options = declaration_of(item.suite), len(reply.logprobs or item.choices or ())
     if options and (reply.mode == "choice" or (declared and declared.closed_answers)):
         return 1 / options
-    return declared and declared.usual_chance(reply.mode)
+    return declared.usual_chance(reply.mode) if declared else None
 
 
 def _likeliest(reply: Reply) -> int | None:
@@ -112,7 +112,7 @@ def _contains(item: Item, text: str) -> bool:
 def read_answer(item: Item, text: str) -> Answer | None:
     if not item.answer:
         return None
-    if item.answer_names and (suite := suite_named(item.suite)):
+    if (item.answer_names or item.recipe) and (suite := suite_named(item.suite)):
         return suite.read(item, text)
     stated = _bare(text)
     if stated.casefold() == replies.plain(" ".join(item.answer)).strip(" .").casefold():
