@@ -47,14 +47,22 @@ class Selection:
         """With other rows. `why` says what the missing ones were left out for."""
         dropped = int(self.rows["n"].sum()) - int(rows["n"].sum())
         notes = [*self.left_out, f"Left out: {dropped:,} replies, {why}."] if why and dropped else self.left_out
-        reason = self.reason or (
-            "" if rows.height else "None of the results are of the kind that this needs. Run or load such items."
-        )
+        lack = notes[-1] if why and dropped else "None of the results are of the kind that this needs."
+        reason = self.reason or ("" if rows.height else f"{lack} Run or load other items.")
         return Selection(rows, notes, self.warnings, reason, self.mistyped, self.sizes)
 
     def filter(self, *conditions: pl.Expr, **equal: Any) -> "Selection":
         """The rows that also meet these conditions, as polars takes them."""
         return self._with(self.rows.filter(*conditions, **equal))
+
+    def without(self, condition: pl.Expr, why: str) -> "Selection":
+        """Less the rows that meet `condition`. Captions then say how many were left out, and go on with `why`."""
+        return self._with(self.rows.filter(~condition.fill_null(False)), why)
+
+    def without_added_filler(self) -> "Selection":
+        """Less the filler of a grid of one's own, which would bend a curve. The released set keeps its filler."""
+        added = (pl.col("filler_proportion") > 0) & (pl.col("item_set") == "traces")
+        return self.without(added, "to items with filler")
 
     def with_columns(self, *columns: pl.Expr, **named: pl.Expr) -> "Selection":
         """With more columns, as polars takes them. They can then serve as series or panels."""
