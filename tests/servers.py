@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 
 @contextmanager
@@ -42,13 +43,16 @@ def lab_page(folder):
     options += " --LabApp.expose_app_in_browser=True"
     options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate --LabApp.extension_manager=readonly"
     own = {name: str(folder / ".jupyter" / name) for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTERLAB_SETTINGS_DIR")}
+    no_prompt = Path(own["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab/apputils-extension/notification.jupyterlab-settings")
+    no_prompt.parent.mkdir(parents=True)
+    no_prompt.write_text('{"fetchNews": "false"}')
     command = [sys.executable, "-m", "statebench_lite", "lab", *options.split()]
     with (
         serving(command, cwd=folder, env=os.environ | own, stderr=subprocess.DEVNULL) as address,
         sync_playwright() as playwright,
     ):
         browser = playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", "--disable-quic"])
-        page = browser.new_page(viewport={"width": 1250, "height": 2400})
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.set_default_timeout(60_000)
         page.address, page.errors = address, []
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
@@ -63,6 +67,12 @@ def run_notebook(page, path=""):
     page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
     page.wait_for_selector(".statebench-chart[data-version] svg", state="attached")
+
+
+def set_theme(page, name):
+    page.evaluate("theme => jupyterapp.commands.execute('apputils:change-theme', { theme })", f"JupyterLab {name}")
+    page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']", state="attached")
+    page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
 def control(page, label):

@@ -28,7 +28,7 @@ _CSS = f""".jp-OutputArea:has(.statebench-explorer) .jp-OutputArea-child:has(.{S
 .statebench-explorer .widget-tab {{ --statebench-height: 372px; --jp-widgets-horizontal-tab-width: 130px }}
 .statebench-explorer .widget-html-content {{ line-height: 1.4 }}"""
 # Once its kernel is gone, JupyterLab puts an error in the widget's place. The picture stands for it then.
-_HIDE_DEAD_WIDGET = f""".jp-OutputArea-child:has(> .jupyter-widgets:not(:has(*))):has(+ .jp-OutputArea-child .{STILL})
+_HIDE_DEAD_WIDGET = f""".jp-OutputArea-child:has(> .jupyter-widgets):not(:has(.statebench-explorer)):has(+ * .{STILL})
 {{ display: none }}"""
 MARKED = "background:#F28F3B55;font-weight:bold"
 

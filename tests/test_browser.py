@@ -1,0 +1,117 @@
+"""The explorers in JupyterLab, in a window of 1280 by 720. Each test leaves pictures in its folder."""
+
+import pytest
+from servers import chromium, control, lab_page, nudge, redrawn, run_notebook, set_theme
+
+from statebench_lite.workspace import lay_out
+
+pytest.importorskip("playwright")
+pytestmark = pytest.mark.skipif(not chromium(), reason="Chromium is not on the PATH")
+ON_SCREEN = """() => {
+    const [own, room] = [".statebench-explorer", ".jp-WindowedPanel-outer"].map(
+        (name) => document.querySelector(name).getBoundingClientRect());
+    return own.top >= room.top - 1 && own.bottom <= room.bottom + 1;
+}"""
+# Every chart has a white ground, whatever the theme.
+PALE_TEXTS = """selector => [...document.querySelectorAll(`${selector} text`)]
+    .filter((text) => text.textContent && getComputedStyle(text).fill.match(/\\d+/g).slice(0, 3).every((x) => x > 200))
+    .map((text) => text.textContent)"""
+
+
+@pytest.fixture
+def page(tmp_path):
+    lay_out(tmp_path)
+    with lab_page(tmp_path) as page:
+        page.folder = tmp_path
+        yield page
+
+
+def choose(page, label, option):
+    return lambda: control(page, label).locator("select").select_option(label=option)
+
+
+def open_tab(page, title):
+    page.locator(".statebench-explorer .lm-TabBar-tab", has_text=title).first.click()
+
+
+def check(page, picture):
+    page.screenshot(path=page.folder / f"{picture}.png")
+    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count() == 0
+    assert not page.errors and "could not be drawn" not in page.content().replace("`The chart could not", "")
+    assert page.evaluate(PALE_TEXTS, ".statebench-chart") == []
+
+
+def test_the_trace_explorer(page):
+    run_notebook(page)
+    page.wait_for_function(ON_SCREEN)
+    for label in "Step", "Length", "Variables", "Seed":
+        redrawn(page, nudge(page, label))
+    redrawn(page, choose(page, "Follow", "b"))
+    check(page, "start")
+    for label in "Values", "Family":
+        redrawn(page, nudge(page, label, "ArrowLeft"))
+    redrawn(page, nudge(page, "Family"))
+    for box, typed in zip(page.locator(".statebench-explorer input[type=number]").all(), ("300", "4242"), strict=True):
+        redrawn(page, lambda box=box, typed=typed: (box.fill(typed), box.press("Enter")))
+    redrawn(page, nudge(page, "Variables", "End"))
+    redrawn(page, choose(page, "Format", "cube-painting"))
+    check(page, "widest")
+    assert page.evaluate(ON_SCREEN)
+    assert page.locator(".widget-tab-contents").evaluate("own => own.scrollHeight <= own.clientHeight")
+    set_theme(page, "Dark")
+    open_tab(page, "Statements")
+    check(page, "statements")
+    open_tab(page, "Prompt")
+    nudge(page, "Filler")()
+    page.wait_for_selector("pre:text-matches('length=300.*seed=4242.*filler_proportion=0.05')")
+
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.reload()
+    page.wait_for_selector(".jp-Notebook .jp-Cell")
+    page.evaluate("jupyterapp.commands.execute('notebook:select-last-run-cell')")
+    page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(99, 'end')")
+    page.wait_for_selector("text=Run this cell to use the TraceExplorer")
+    page.wait_for_timeout(2000)
+    page.screenshot(path=page.folder / "reopened.png")
+    assert not page.get_by_text("model not found").is_visible()
+
+
+def test_the_results_explorer(page):
+    run_notebook(page, "05-results-explorer.ipynb")
+    page.wait_for_function(ON_SCREEN)
+    check(page, "curves")
+    set_theme(page, "Dark")
+    redrawn(page, nudge(page, "Length"))
+    redrawn(page, nudge(page, "Family", "End"))
+    check(page, "family")
+    page.locator(".statebench-chart .mark-symbol.role-mark path").first.dispatch_event("click")
+    page.wait_for_selector("b:text('Single mistakes that give this reply')")
+    check(page, "replies")
+    open_tab(page, "Braid")
+    page.wait_for_function("document.querySelectorAll('.statebench-chart[data-version]').length == 2")
+    redrawn(page, nudge(page, "Step", "Home"), chart=1)
+    check(page, "braid")
+    open_tab(page, "Save")
+    page.locator(".statebench-explorer").get_by_role("button", name="Save").click()
+    page.wait_for_selector("span:text('Saved')")
+    assert "General finite" in (page.folder / "notebooks/results.svg").read_text()
+
+
+def test_the_story_and_automaton_explorers_in_the_dark(page):
+    page.set_viewport_size({"width": 1280, "height": 2400})  # JupyterLab draws only the cells that are in view
+    run_notebook(page, "15-stories.ipynb")
+    set_theme(page, "Dark")
+    for label, key in ("Event", "ArrowLeft"), ("Story", "ArrowRight"), ("Events", "ArrowRight"):
+        redrawn(page, nudge(page, label, key))
+    check(page, "stories")
+
+    run_notebook(page, "16-automata.ipynb")
+    for label, key in ("Step", "ArrowLeft"), ("Board", "ArrowRight"):
+        redrawn(page, nudge(page, label, key))
+    control(page, "Sort by").scroll_into_view_if_needed()
+    page.wait_for_function("document.querySelectorAll('.statebench-chart[data-version]').length == 2")
+    redrawn(page, choose(page, "Sort by", "model"), chart=1)
+    redrawn(page, lambda: page.get_by_label("Reverse").click(), chart=1)
+    redrawn(page, lambda: page.get_by_role("button", name="Boards right").click(), chart=1)
+    check(page, "automata")
