@@ -223,8 +223,8 @@ def load(
     from statebench_lite.database import Database
 
     named = _given(model=model, items=items, format=format, mode=mode, suite=suite, match=match, encoding=encoding)
-    pairs = {"columns": _pairs(column, "--column", "OURS=THEIRS"), "set": _pairs(values, "--set", "COLUMN=VALUE")}
-    print(Database(data).load(*paths, replace=replace, keep_both=keep_both, **named | pairs).without_warnings())
+    named |= {"columns": _pairs(column, "--column", "OURS=THEIRS"), "set": _pairs(values, "--set", "COLUMN=VALUE")}
+    print(Database(data).load(*paths, replace=replace, keep_both=keep_both, **named).without_warnings())
 
 
 @app.command()

@@ -52,7 +52,7 @@ def _recipes(item_set: str, shard: tuple[int, int], options: Row) -> Iterator[Ro
     plan = _suite(item_set).plans[item_set]
     accepted = {name: one.annotation for name, one in inspect.signature(plan).parameters.items()}
     accepted |= {"tokens": Sequence[int], "tokenizer": str}
-    given = {}
+    given: Row = {}
     for name, value in options.items():
         if name not in accepted:
             raise unknown(f"option for {item_set}", name.replace("_", "-"), [key.replace("_", "-") for key in accepted])

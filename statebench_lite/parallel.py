@@ -26,6 +26,7 @@ def in_order(work: Callable[[Any], T], tasks: Iterable[Any], jobs: int, ahead: i
         yield from map(work, tasks)
         return
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _exit_with_parent)
+    # The pool's own `map` submits every task at once, so a large set's prompts could pile up in memory.
     flying: deque[Future[T]] = deque()
     try:
         for task in tasks:

@@ -29,7 +29,9 @@ def intervals(
     """One estimate a line, with `low` to `high`. `reference` is a number or column to draw a dashed line at."""
     if table.is_empty():
         return message(NOTHING)
-    table, style, marks = labelled(table), {}, {}
+    table = labelled(table)
+    style: dict[str, Any] = {}
+    marks: dict[str, Any] = {}
     if series:
         table = with_series(
             table.with_columns(pl.col(series).cast(pl.String).fill_null("not stated")),
@@ -37,10 +39,8 @@ def intervals(
             [x for x in APART if x not in (column, row, label)],
         )
         look = looks(table, series)
-        style, marks = (
-            {"color": look.colour, "yOffset": alt.YOffset("series:N", sort=look.labels)},
-            {"shape": look.shape},
-        )
+        style = {"color": look.colour, "yOffset": alt.YOffset("series:N", sort=look.labels)}
+        marks = {"shape": look.shape}
     x: dict[str, Any] = {
         "title": title,
         "scale": alt.Scale(type="log", nice=False, padding=12) if log else alt.Scale(),

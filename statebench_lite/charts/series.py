@@ -130,8 +130,8 @@ def faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None
     facets: dict[str, Any] = {}
     for kind, name in (("column", column), ("row", row)):
         if name and name in table:
-            values = [*ordered(table[name]), *([None] if table[name].has_nulls() else [])]
-            shorten = name == "model" and len(set(map(short_name, values))) == len(values)
+            values: list[Any] = [*ordered(table[name]), *([None] if table[name].has_nulls() else [])]
+            shorten = name == "model" and len({short_name(x or "") for x in values}) == len(values)
             headings = ["not stated" if x is None else short_name(x) if shorten else clean_name(str(x)) for x in values]
             place = pl.Series(f"panel_{kind}", [values.index(value) for value in table[name]], pl.Int64)
             table = table.with_columns(place)

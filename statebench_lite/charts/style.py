@@ -26,9 +26,9 @@ class Style(BaseModel):
     """The defaults are the style `paper`."""
 
     model_config = ConfigDict(extra="forbid")
-    width: float = Field(7.0, ge=2, le=40)  # inches, at most
+    width: float = Field(default=7.0, ge=2, le=40)  # inches, at most
     font: str | None = None
-    font_size: float = Field(7.0, ge=4, le=36)  # points, at least
+    font_size: float = Field(default=7.0, ge=4, le=36)  # points, at least
     labels: dict[str, str] = {}  # a name or title -> what to print in its place
     colours: dict[str, str] = {}  # a series or family -> its colour
 
@@ -99,7 +99,7 @@ def _width_of(svg: str) -> float:
 
 
 def _with_font(spec: dict[str, Any], font: str | None) -> dict[str, Any]:
-    config = dict(spec.get("config", {}), padding=2)
+    config: dict[str, Any] = dict(spec.get("config", {}), padding=2)
     for part, keys in _DEFAULT_SIZES.items():
         config[part] = dict.fromkeys(keys, 11) | config.get(part, {})
     if font:  # the exporter drops text in a font that it lacks, so ours stands behind it

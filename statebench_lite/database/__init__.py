@@ -18,8 +18,8 @@ from statebench_lite.suites import completed, grading, suite_named
 if TYPE_CHECKING:
     from statebench_lite.loading.outcome import LoadReport
 
-_ESTIMATES = ("n", "correct", "accuracy", "low", "high", "x50", "x50_low", "x50_high", "x50_bound", "poor_fit")
-_ESTIMATES += ("chance", "sources", *STATUSES[1:])
+_HORIZON = ("x50", "x50_low", "x50_high", "x50_bound", "poor_fit")
+_ESTIMATES = ("n", "correct", "accuracy", "low", "high", *_HORIZON, "chance", "sources", *STATUSES[1:])
 
 
 class Database(store.Store):

@@ -32,9 +32,9 @@ class Estimates(Selection):
 
     @property
     def x_title(self) -> str | None:
-        suites = self.rows["suite"].unique() if self and self.axis == "length" else []
+        suites = self.rows["suite"].unique().to_list() if self and self.axis == "length" else []
         declared = declaration_of(suites[0]) if len(suites) == 1 else None
-        return declared and declared.length_title
+        return declared.length_title if declared else None
 
     @property
     def notes(self) -> list[str]:

@@ -80,7 +80,7 @@ def _judge_results(seen: pl.DataFrame, source: Source, lettered: list[float]) ->
     ungraded = seen["ungraded"].sum()
     if source.if_ungraded and not source.options.match and (ungraded or seen["by_files_answer"].any()):
         raise InputError(source.if_ungraded)
-    if ungraded and ungraded + (seen["status"] == "too_long").sum() == seen.height:
+    if ungraded and (seen["ungraded"] | (seen["status"] == "too_long")).all():
         format = source.options.values.get("format")
         hint = f", or check the format {format!r}" if format else ""
         raise InputError(

@@ -10,7 +10,7 @@ from statebench_lite import files
 from statebench_lite.errors import InputError
 from statebench_lite.readers import cells
 from statebench_lite.readers.source import Batch, Entry, Source
-from statebench_lite.records import Row, clean_name, known_family, without_secrets
+from statebench_lite.records import Item, Row, clean_name, known_family, without_secrets
 from statebench_lite.store import columns_of
 from statebench_lite.variants import VARIANT_HEADERS, variant_text
 
@@ -62,7 +62,8 @@ def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
     """Gathers a reader's entries into batches."""
     columns = columns_of("results")
     rows: list[Row] = []
-    items, size = [], 0
+    items: list[Item] = []
+    size = 0
 
     def gathered() -> Batch:
         names = sorted(set().union(*rows))
@@ -89,7 +90,8 @@ def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
 def typed_values(values: dict[str, str]) -> Row:
     """What --set gives, under the frames' column names and in their types."""
     parsers = {"BIGINT": cells.whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean, "VARCHAR": clean_name}
-    kinds, typed = columns_of("results"), {}
+    kinds = columns_of("results")
+    typed: Row = {}
     for name, text in values.items():
         try:
             if name in VARIANT_HEADERS:

@@ -42,7 +42,8 @@ class StagedFile:
     def stage(self, fallback_model: str | None, options: dict[str, str]) -> FileReport:
         """Spools the rows, judges them as a whole, and writes the run unless the store has it."""
         source, report = self.source, self.report
-        spooled, seen = [], []
+        spooled: list[Path] = []
+        seen = []
         with source.located():
             for batch in frames.batches(source, self.reader.read(source)):
                 if report.rows and batch.table != report.table:
@@ -86,9 +87,8 @@ class StagedFile:
         )
         given = frames.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
         rows = self._with_mode(self._filled(matching.joined(rows, self.catalogue, batch.items, given, self.source)))
-        scoring = pl.when(pl.col("choice_tokens").is_not_null()).then(pl.lit("likelihood"))
-        scoring = scoring.when(pl.col("logprobs").is_not_null()).then(pl.lit("summed likelihood"))
-        scoring = scoring.when(pl.col("response").is_not_null()).then(pl.lit("letter"))
+        signs = {"choice_tokens": "likelihood", "logprobs": "summed likelihood", "response": "letter"}
+        scoring = pl.coalesce(pl.when(pl.col(name).is_not_null()).then(pl.lit(way)) for name, way in signs.items())
         # A failed request has no reply to tell by, so it goes with the others.
         rows = rows.with_columns(variant_scoring=pl.when(pl.col("mode") == "choice").then(scoring))
         failed = pl.when((pl.col("mode") == "choice") & (pl.col("reply_status") != "ok"))

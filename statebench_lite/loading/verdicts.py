@@ -10,8 +10,8 @@ from statebench_lite.suites import completed, declarations, replies
 from statebench_lite.suites.grading import can_grade, read_answer, stored_grade
 
 UNGRADABLE = "not graded: its item is unknown, or its choices are. Load it again with --items"
-_FOR_GRADING = ("item_id", "suite", "family", "prompt", "instruction", "answer", "answer_names", "choices", "recipe")
-_FOR_GRADING += ("correct_choice_index",)
+_ANSWER = ("answer", "answer_names", "choices", "correct_choice_index")
+_FOR_GRADING = ("item_id", "suite", "family", "prompt", "instruction", "recipe", *_ANSWER)
 _MODE_SAMPLE = 400
 
 

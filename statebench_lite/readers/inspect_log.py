@@ -52,7 +52,7 @@ def _samples(source: Source) -> Iterator[Row]:
 
 def _scores(sample: Row) -> Row:
     """Each scorer's value, or each of its values."""
-    found = {}
+    found: Row = {}
     for name, scored in (sample.get("scores") or {}).items():
         value = scored.get("value")
         found |= {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}

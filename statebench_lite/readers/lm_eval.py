@@ -32,9 +32,8 @@ def _score(row: Row, metric: str | None) -> object:
 
 def _variant(results: Row, task: str) -> Row:
     config, own = results.get("config") or {}, (results.get("configs") or {}).get(task) or {}
-    asked = (own.get("generation_kwargs") or {}) | (
-        config.get("gen_kwargs") if isinstance(config.get("gen_kwargs"), dict) else {}
-    )
+    overrides = config.get("gen_kwargs")
+    asked = (own.get("generation_kwargs") or {}) | (overrides if isinstance(overrides, dict) else {})
     revision, dtype = config.get("model_revision"), str(config.get("model_dtype") or "").removeprefix("torch.")
     prompting = [results.get(name) for name in ("system_instruction", "chat_template")]
     return {

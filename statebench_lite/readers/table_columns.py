@@ -66,7 +66,7 @@ class Table:
         if "n" in mapping and "%" in mapping.get("correct", ""):
             mapping["accuracy"] = mapping.pop("correct")
         if "n" in mapping and "n" not in self.source.options.columns and mapping.keys() & {*IDS, "response"}:
-            verdicts = self.cells[mapping["correct"]].unique() if "correct" in mapping else []
+            verdicts = self.cells[mapping["correct"]].unique().to_list() if "correct" in mapping else []
             one_each = "accuracy" not in mapping and all(cells.is_missing(x) or _is_verdict(x) for x in verdicts)
             self.tally["answers" if one_each else "counts", mapping["n"]] += 1
             if one_each:

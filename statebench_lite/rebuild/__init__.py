@@ -57,7 +57,7 @@ def rebuild(
     for kind in formats:
         check_choice("figure format", kind, FORMATS)
     root, overrides = find_root(files.MANIFEST), dict(overrides)
-    folder = Path(overrides.pop("output", None) or out or root / "figures").expanduser().absolute()
+    folder = Path(overrides.pop("output", "") or out or root / "figures").expanduser().absolute()
     target = Target(root, files.data_folder(data), folder, formats, _style(style))
     entries = read_manifest(root)
     if any("output" in (*entry.parameters, *entry.each, *(each or ())) for entry in entries):

@@ -147,7 +147,8 @@ def selected(entries: list[Entry], names: list[str], overrides: dict[str, str], 
 
 def expanded(entries: list[Entry]) -> list[Entry]:
     """One entry for each run. Two that would write the same file are refused."""
-    runs, writers = [], {}
+    runs = []
+    writers: dict[str, str] = {}
     for entry in entries:
         for values in product(*entry.each.values()):
             batch = dict(zip(entry.each, values, strict=True))

@@ -12,7 +12,7 @@ def on_track(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
 
     A row counts only at steps that its trace reaches, so choose one length for a curve that never rises.
     """
-    longest = frame["num_assignments"].max() or 1
+    longest = frame.select(pl.max("num_assignments")).item() or 1
     steps = pl.DataFrame(
         {
             "x": sorted(

@@ -44,7 +44,7 @@ def majority_vote(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
         raise InputError("a vote needs the wrong answers themselves, and some rows hold only a verdict")
     items = _by_item(frame, by, votes=pl.col("vote").filter(is_read))
     scores = []
-    for votes in map(Counter, items["votes"].to_list()):
+    for votes in map(Counter[str], items["votes"].to_list()):
         leaders = [vote for vote, count in votes.items() if count == max(votes.values())]
         scores.append(1 / len(leaders) if "\0right" in leaders else 0.0)
     return accuracy(items.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score").drop("chance")

@@ -237,7 +237,7 @@ class Store:
         rows = [
             vars(run) | {"model": model, "settings": json.dumps(run.settings), "versions": json.dumps(run.versions)}
             for run in runs.values()
-            for model in run.models or [None]
+            for model in (run.models or (None,))
         ]
         view = partial(views.counted, runs=runs, parts=listing.parts, partly_hidden=set(hidden))
         item_columns = ", ".join(f'"{name}"' for name in columns_of("items"))

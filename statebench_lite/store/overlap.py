@@ -194,7 +194,7 @@ class _Resolver:
         holders: dict[object, list[Load]] = defaultdict(list)
         for load in ranked:
             hashes = load.rows.select(pl.struct("model", "family", "length", "example").hash()).to_series()
-            keys = [*((load.table, key) for key in hashes.unique().to_list())]
+            keys: list[tuple] = [(load.table, key) for key in hashes.unique().to_list()]
             keys += [(load.table, model, load.path) for model in load.run.models]
             if load.rows["failed"].any():  # a row that could not be matched has no family or length yet
                 keys += [(load.table, model) for model in load.run.models]

@@ -75,7 +75,8 @@ def train(
     """
     budget = Budget(num_variables, num_values, train_length, steps, width=width, layers=layers)
     rates, seeds = sorted(map(float, _listed(learning_rates))), _listed(seeds)
-    named = [known_family(given) or given for given in _listed(family or [])]
+    families: list[str] = _listed(family) if family else []
+    named = [known_family(given) or given for given in families]
     _check(budget, named, rates, seeds, test_length)
     entrants = _entrants(_listed(architecture or list(ARCHITECTURES)), name, budget)
     device, db = str(pick_device(device)), store.Store(data)

@@ -68,7 +68,8 @@ class _Loop(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, d_read: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(map(torch.from_numpy, _backward(*context.inputs, d_read.contiguous().numpy())))
+        arrays = [*context.inputs, d_read.contiguous().numpy()]
+        return tuple(map(torch.from_numpy, _backward(*arrays)))
 
 
 @_compiled

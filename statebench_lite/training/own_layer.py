@@ -35,7 +35,7 @@ def from_file(spec: str) -> type[nn.Module]:
         raise InputError(f"{file} does not run: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(str(path.parent))
-    classes = {key: value for key, value in vars(module).items() if inspect.isclass(value)}
+    classes: dict[str, type] = {key: value for key, value in vars(module).items() if inspect.isclass(value)}
     if name not in classes:
         raise unknown(f"class in {file}", name, classes)
     return classes[name]
@@ -52,7 +52,7 @@ def check(mixer: object, width: int) -> None:
         raise InputError(f"{mixer.__name__}({width}) failed: {type(error).__name__}: {error}") from error
     with torch.no_grad():
         for weights in layer.parameters():
-            weights += 0.05 * torch.randn_like(weights)  # a branch that starts at zero would hide what it reads
+            weights.add_(0.05 * torch.randn_like(weights))  # a branch that starts at zero would hide what it reads
         for training in (True, False):
             for steps in _PROBE_LENGTHS:
                 _check_causal(layer.train(training), torch.randn(3, steps, width))

@@ -96,5 +96,9 @@ def answers(network: Network, cell: Cell, budget: Budget, seed: int) -> Iterator
             yield result_row(item, Reply("generate", response=response, lost_at=lost_at, **shared))
             yield result_row(item, Reply("choice", logprobs=logprobs, lost_at=lost_at, **shared))
         else:  # leaving these out would keep only the traces on which the network stayed finite
-            failed = {"reply_status": "unparsed", "error": "the network's scores are not finite", "lost_at": lost_at}
+            failed: Row = {
+                "reply_status": "unparsed",
+                "error": "its scores are not finite",
+                "lost_at": lost_at,
+            }
             yield from (result_row(item, Reply(mode, **failed, **shared)) for mode in ("generate", "choice"))

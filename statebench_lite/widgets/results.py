@@ -39,7 +39,8 @@ class ResultsExplorer(Explorer):
 
     def __init__(self, db: Database | str | Path | None = None, models: list[str] | str | None = None) -> None:
         self.db = db if isinstance(db, Database) else Database(db)
-        self._asked, self._listed, self._seen = as_list(models), None, None
+        self._asked, self._listed = as_list(models), None
+        self._seen: object = None  # the store's listing at the last redraw
         self.estimates, self._replies, self._view = Estimates(pl.DataFrame()), pl.DataFrame(), ReplyView()
         self.detail, self.braid = self._view.detail, self._view.braid
         self.family = choice_slider("Family", [_ALL], _ALL[1])

@@ -6,6 +6,7 @@ import ipywidgets as w
 from statebench_lite import charts
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.errors import MAX_SAMPLES, check_range
+from statebench_lite.records import Row
 from statebench_lite.suites.stories import prose
 from statebench_lite.suites.stories.plot import SHORTEST
 from statebench_lite.suites.stories.suite import LADDER, MAX_EVENTS, story_with_end
@@ -61,7 +62,7 @@ class StoryExplorer(Explorer):
         self.world.value += block("If the story ended here", "\n".join(asked))
 
         thing = story.questions["location"].topic
-        beliefs = [
+        beliefs: list[Row] = [
             {"event": event, "row": row, "who": who, "value": value, "false": value != then.facts[thing]}
             for event, then in enumerate(worlds)
             for row, (who, value) in enumerate(

@@ -167,7 +167,8 @@ def _attempt(rng: random.Random, start: World, shares: dict[str, int], slot: int
             if own_slots and slot not in own_slots and answer == question.mentions(start, drawn, own=True)[-1]:
                 return False
         # With two people, one's belief cannot be false while what they share is true.
-        true_slots = _TRUE_BELIEF_SLOTS.get(question.type.removeprefix("nested-" * (len(people) == 2)))
+        kind = question.type.removeprefix("nested-") if len(people) == 2 else question.type
+        true_slots = _TRUE_BELIEF_SLOTS.get(kind)
         return answer != mentions[0] and (not true_slots or (answer == world.facts[thing]) == (slot in true_slots))
 
     def aside(world: World) -> Event:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import cycle, islice, repeat
 from string import Template
+from typing import Generic, TypeVar
 
 import numpy as np
 from numba import njit
@@ -52,12 +53,15 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])}, and {names[-1]}"
 
 
-class Rendering:
+P = TypeVar("P", bound=Program)
+
+
+class Rendering(Generic[P]):
     """One trace in one format. Random draws happen on first use, in upstream's order: words, filler, choices."""
 
     def __init__(
         self,
-        trace: Program,
+        trace: P,
         format: Format,
         seed_parts: tuple[object, ...],
         filler_proportion: float = 0.0,
@@ -244,7 +248,8 @@ class Rendering:
         blocks = [
             self._program(most_lines) if name == "program" else self._fill(name) for name in layout["prompt_blocks"]
         ]
-        return layout["block_separator"].join(filter(None, blocks)) + "\n" * layout["trailing_newline"]
+        ending = "\n" if layout["trailing_newline"] else ""
+        return layout["block_separator"].join(filter(None, blocks)) + ending
 
     @property
     def answer_names(self) -> list[str]:

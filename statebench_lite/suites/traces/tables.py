@@ -15,7 +15,6 @@ from statebench_lite.suites.traces.choices import distractors
 from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
 from statebench_lite.suites.traces.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.items import item_rendering, rendering_of
-from statebench_lite.suites.traces.program import Program
 from statebench_lite.suites.traces.render import Rendering
 from statebench_lite.suites.traces.suite import SUITE
 from statebench_lite.suites.traces.trace import Trace
@@ -66,7 +65,7 @@ def released(condition: int, num_variables: int, sample: int, family: str) -> Re
     return rendering_of(block[sample] | {"family": trace_family(family), "format": DEFAULT_FORMAT})
 
 
-def choices(trace: Program, seed: int) -> pl.DataFrame:
+def choices(trace: Trace, seed: int) -> pl.DataFrame:
     """Five final states in shuffled order, one row a value. The right one's letter has a star."""
     states = [tuple(trace.final_state), *distractors(trace, seed)]
     random.Random(seed).shuffle(states)
@@ -152,11 +151,10 @@ def braid(
         if value >= 0:
             add("last", register, value, stop, strands[register][1], text=words.value(value))
     following: dict[int, float] = {}  # a label may reach up to the next one in its row
-    for mark in reversed([mark for mark in marks if mark["mark"] in ("literal", "increment")]):
-        mark["room"], following[mark["row"]] = (
-            (following.get(mark["row"], 2 * stop) - mark["x"]) / max(1, stop - start),
-            mark["x"],
-        )
+    labels: list[Row] = [mark for mark in marks if mark["mark"] in ("literal", "increment")]
+    for label in reversed(labels):
+        label["room"] = (following.get(label["row"], 2 * stop) - label["x"]) / max(1, stop - start)
+        following[label["row"]] = label["x"]
     return [{"mark": "suspect", "x": at - 1, "x2": at} for at in suspects if start < at <= stop] + marks
 
 

@@ -13,6 +13,7 @@ small = njit(cache=True, forceinline=True, _nrt=False)  # type: ignore[call-over
 
 def seeded(seed: int) -> np.ndarray:
     """The state of `random.Random(seed)` for a seed below 2**64: 624 words, then the read position."""
+    # `random.Random(seed).getstate()` as an array takes 88 µs against 8, and a whole short source takes 360.
     return _init_by_array(seed & _LOW32, seed >> 32)
 
 
