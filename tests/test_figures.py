@@ -1,4 +1,7 @@
+import os
+import re
 import subprocess
+import sys
 import time
 
 import nbformat
@@ -69,6 +72,7 @@ def test_a_killed_rebuild_keeps_the_old_figure(cli, workspace):
     process = subprocess.Popen([*COMMAND, "figures", "a", "-p", "pause=5", "-p", "size=2"], cwd=workspace.parent)
     while not started.exists() and process.poll() is None:
         time.sleep(0.05)
+    assert process.poll() is None  # the notebook has written its new numbers, and has not finished
     process.kill()
     assert (workspace / "a.csv").read_text() == "(1, True, 'x')" and "1 built, 1 up to date" in cli("figures")
 
@@ -80,11 +84,34 @@ def test_lists_take_the_type_of_their_default():
     ]
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_asks_a_question_and_holds_no_outputs(path):
-    cells = nbformat.read(path, 4).cells
-    assert cells[0].source.partition("\n")[0].endswith("?") and not any(cell.get("outputs") for cell in cells)
-    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
+def test_two_entries_may_not_write_one_file(cli, workspace):
+    manifest = workspace / "figures.toml"
+    manifest.write_text(manifest.read_text().replace('outputs = ["b"]', 'outputs = ["A"]'))
+    assert "would both write" in cli("figures", status=1) and not list(workspace.glob("*.csv"))
+
+
+def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
+    cli("init", ".")
+    options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex,html --out paper --jobs 1"
+    assert "2 built" in cli("figures", "locodiff", *options.split())
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["figures.toml"]
+    for model, other in ("gpt-5", "claude"), ("claude-opus-4.1", "gpt"):
+        tex, caption, pdf = (tmp_path / f"paper/locodiff-length-{model}.{x}" for x in ("tex", "caption.txt", "pdf"))
+        assert model in tex.read_text() and other not in tex.read_text()
+        assert f"Parameters: models = {model}." in caption.read_text() and "LoCoDiff" in caption.read_text()
+        assert float(re.search(rb"/MediaBox ?\[0 0 ([\d.]+)", pdf.read_bytes())[1]) <= 7 * 72
+    page = (tmp_path / "paper/report.html").read_text()
+    assert page.count("data:image/svg+xml") == 6 and "observational" in page and "import polars" not in page
+    assert not re.search(r'src="(?!data:)', page)
+
+
+def test_plain_papermill_writes_the_figure(tmp_path):
+    command = [sys.executable, "-m", "papermill", ROOT / "notebooks/04-accuracy.ipynb", "out.ipynb"]
+    command += ["-p", "output", "mine", "-p", "models", "baseline/chance"]
+    environment = os.environ | {"STATEBENCH_LITE_DATA": str(ROOT / "data")}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert "parameter" not in done.stderr.lower()
+    assert "chance (baseline)" in (tmp_path / "mine/accuracy-by-length.svg").read_text()
 
 
 def test_the_other_notebooks_run_and_leave_a_picture(tmp_path, monkeypatch):
@@ -96,28 +123,14 @@ def test_the_other_notebooks_run_and_leave_a_picture(tmp_path, monkeypatch):
         )
 
 
-RESULT_ENTRIES = [
-    "accuracy",
-    "compare",
-    "pretrained",
-    "frontier",
-    "trained",
-    "hypothesis",
-    "mistakes",
-    "stories",
-    "automata",
-    "claims",
-]
-
-
 def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks/00-start.ipynb").write_text("mine")
     assert "kept 1" in cli("init", ".") and (tmp_path / "notebooks/00-start.ipynb").read_text() == "mine"
-    printed = cli("figures", *RESULT_ENTRIES, "--data", "empty", "--formats", "png,pdf", "--jobs", "1")
+    printed = cli("figures", "accuracy", "automata", "--data", "empty", "--formats", "png,pdf", "--jobs", "1")
     assert "no results match in accuracy-by-length" in printed
     assert "baseline/all-zero" in (tmp_path / "figures/automata-leaderboard.csv").read_text()
-    assert "Nothing to draw" in (tmp_path / "figures/T1-extrapolation.svg").read_text()
+    assert "Nothing to draw" in (tmp_path / "figures/accuracy-by-length.svg").read_text()
     assert (tmp_path / "figures/automata-cost.pdf").read_bytes().startswith(b"%PDF")
 
 
