@@ -53,11 +53,26 @@ def test_the_candidates_are_exactly_the_planted_mistakes(family):
         by_answer.pop(tuple(rendering.trace.final_state), None)
         for state, expected in by_answer.items():
             steps = explain(rendering, [str(value) for value in state]).steps
+            steps.pop("wrote a wrong value", None)  # the next test covers it
             assert {(kind, step) for kind in steps for step in steps[kind] if step > rendering.trace.num_registers} == {
                 (kind, step) for kind, step in expected if step > rendering.trace.num_registers
             }
             checked += len(expected)
     assert checked > 100
+
+
+@pytest.mark.parametrize("family", ["aperiodic", "solvable", "periodic"])
+def test_a_wrong_value_is_placed_at_exactly_the_statements_that_could_give_the_answer(family):
+    trace = sb.traces(2, 4, 20, num_values=7, resets=2)[family]
+    program, by_answer = trace.program.tolist(), {}
+    for at, (_, target, _) in enumerate(program):
+        for value in range(7):
+            state = execute([*program[:at], [CONSTANT, target, value], *program[at + 1 :]], 5, 7)
+            by_answer.setdefault(tuple(state), set()).add(at + 1)
+    del by_answer[tuple(trace.final_state)]
+    assert len(by_answer) > 20
+    for state, expected in by_answer.items():
+        assert set(explain(trace.render(), [str(value) for value in state]).steps["wrote a wrong value"]) == expected
 
 
 def test_right_starting_and_unexplained_answers():

@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+import signal
 import subprocess
 import time
 
@@ -58,14 +59,24 @@ def test_a_killed_command_ends_as_an_unbroken_one(cli, tmp_path, command):
     assert not command.startswith("load") or set(heights) <= {0, 20_000}
 
 
-def test_a_killed_generate_leaves_the_old_file(cli, tmp_path):
-    command = "generate traces --out items.jsonl --samples 150"
-    started = time.monotonic()
-    cli(*command.split())
-    seconds, content = time.monotonic() - started, (tmp_path / "items.jsonl").read_bytes()
-    same = []
-    kill_at_random(command, tmp_path, seconds, lambda: same.append((tmp_path / "items.jsonl").read_bytes() == content))
-    assert all(same)
+def test_a_killed_generate_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "items.jsonl").write_text("the old items")
+    command = [*COMMAND, "generate", "traces", "--out", path, "--samples", "100000", "--jobs", "1"]
+    process = subprocess.Popen(command)
+    while sum(file.stat().st_size for file in tmp_path.iterdir()) < 1000 and process.poll() is None:
+        time.sleep(0.05)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL and path.read_text() == "the old items"
+
+
+def test_ctrl_c_in_a_query_shows_no_traceback(tmp_path):
+    query = f"copy (select 1) to '{tmp_path}/begun.csv'; select count(*) from range(10000000000000) where random() < 0"
+    process = subprocess.Popen([*COMMAND, "sql", query], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    while not (tmp_path / "begun.csv").exists() and process.poll() is None:
+        time.sleep(0.05)
+    time.sleep(0.5)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
 
 
 def test_a_full_disk_is_an_error_and_loses_nothing(cli, tmp_path):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -139,3 +141,57 @@ def test_a_level_that_is_always_right_is_left_out_of_the_regression():
     ]
     terms, facts = stats.regression_table(pl.DataFrame(rows), ["family"])
     assert facts["separated"] == ["family: r-trivial"] and terms["odds_ratio"].to_list() == pytest.approx([3, 1 / 9])
+
+
+def test_x50_intervals_cover_where_lengths_share_their_sources():
+    """A source is easier or harder at every length. The shifts are symmetric, so half are right at 60."""
+    rng, trials = np.random.default_rng(5), 150
+    shift = rng.normal(0, 1.2, (trials, SOURCES, 1))
+    right = rng.random((trials, SOURCES, len(LENGTHS))) < expit(2 * np.log(60 / LENGTHS) + shift)
+    trial, source, at = np.indices(right.shape).reshape(3, -1)
+    columns = {"trial": trial, "source_id": source.astype(str), "length": LENGTHS[at], "correct": right.ravel()}
+    frame = pl.DataFrame(columns | {"chance": 0.0})
+    assert 0.9 <= covers([stats.x50(frame, ["trial"])], 60, "x50_low", "x50_high") <= 0.99
+    assert covers([stats.x50(frame.drop("source_id"), ["trial"])], 60, "x50_low", "x50_high") < 0.9
+
+
+def test_a_verdict_needs_the_whole_interval():
+    def verdict(correct, n, **level):
+        return stats.claim("", "", stats.accuracy(pl.DataFrame({"n": n, "correct": correct})), **level)[0]["verdict"]
+
+    assert [verdict(9, 10, above=0.8), verdict(900, 1000, above=0.8)] == ["cannot tell", "agrees"]
+    assert [verdict(900, 1000, below=0.8), verdict(0, 100, below=0.13)] == ["disagrees", "agrees"]
+    assert stats.claim("", "", pl.DataFrame(), above=0)[0]["verdict"] == "cannot tell"
+
+
+def test_an_unpaired_difference_is_newcombes():
+    from statsmodels.stats.proportion import confint_proportions_2indep
+
+    first, second = pl.DataFrame({"n": 70, "correct": 56}), pl.DataFrame({"n": 80, "correct": 48})
+    expected = confint_proportions_2indep(56, 70, 48, 80, method="newcomb")
+    assert stats.difference(first, second).select("low", "high").row(0) == pytest.approx(expected)
+    halves = stats.shorter_less_longer(curve([90, 80, 55, 30, 20]).with_columns(model=pl.lit("m")))
+    assert halves["difference"].item() == pytest.approx(0.85 - 0.25)
+
+
+@pytest.mark.parametrize(
+    ("correct", "words"),
+    [
+        ([15] * 7, "below chance"),
+        ([22], "not clearly different from chance"),
+        ([99, 97, 95, 90], "x50 is above 64, the longest length tested"),
+        ([99, 97, 20, 99, 98, 97, 20], "no x50|fits poorly"),
+    ],
+)
+def test_a_curve_in_words(correct, words):
+    rows = curve(correct, chance=0.2)
+    assert re.search(
+        words, stats.in_words(stats.accuracy(rows).row(0, named=True) | stats.x50(rows).row(0, named=True))
+    )
+
+
+def test_a_search_spends_less_than_an_even_grid_and_covers():
+    search = stats.Search(most_items=3000)
+    confirmed, grid = (search.simulated(600, 3.0, trials, x) for trials, x in ((20, "confirmed"), (5, "even grid")))
+    assert confirmed["covered"] >= 17 and confirmed["median_ratio"] < 1.8
+    assert confirmed["mean_items"] < grid["mean_items"]

@@ -59,9 +59,9 @@ def test_previews(reference):
     for row in read_lines(reference / "statebench/previews.jsonl"):
         trace = sb.traces(row["seed"], row["num_variables"], row["extra_assignments"])[row["family"]]
         ours = items.trace_measures(trace) | {"operations": trace.operations()}
-        assert {key: ours[key] for key in ours.keys() & row.keys()} == {
-            key: row[key] for key in ours.keys() & row.keys()
-        }
+        inputs = ("seed", "extra_assignments", "family", "semantic_seed")
+        expected = {key: value for key, value in row.items() if key not in inputs}
+        assert {key: ours[key] for key in expected} == expected
 
 
 def test_release_first_rows(reference):
