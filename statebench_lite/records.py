@@ -176,7 +176,7 @@ def derive_seed(*parts: object) -> int:
 
 def known_family(name: str) -> str | None:
     """The stored name of a trace family under any of its spellings, or None for another name."""
-    return _FAMILY_SPELLINGS.get(re.sub(r"[\s_-]", "", name.lower()))
+    return _FAMILY_SPELLINGS.get(re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).lower()))
 
 
 def trace_family(name: str) -> str:

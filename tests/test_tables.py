@@ -39,6 +39,7 @@ SAVED = {
     .encode(),
     "percentages": CLEAN.replace("correct", "Correct (%)").replace(",1000,", ",83.33,").encode(),
     "accuracy": CLEAN.replace("correct", "accuracy").replace(",37,", ",0.37,").replace(",1000,", ",83.3%,").encode(),
+    "full-width letters": CLEAN.replace("periodic", "ｐｅｒｉｏｄｉｃ").encode(),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 

@@ -150,13 +150,13 @@ class _Resolver:
                 self._cover(load, best)
 
     def resolve(self) -> Outcome:
+        self._apply_replacements()
         # Of several readings of one unchanged file, the one with the most options; of a harness's jobs, the newest.
         self._keep_best(
             lambda x: x.run.source_checksum and (x.path, x.run.source_checksum, *sorted(x.run.models)),
             lambda x: (len(x.run.options), x.loaded_at, x.run.run_id),
         )
         self._keep_best(lambda x: x.run.job and x.run.job[0], lambda x: x.run.job or ())
-        self._apply_replacements()
         by_model = defaultdict(list)
         for load in self._current():
             self._settle_repeats(load)
