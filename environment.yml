@@ -28,7 +28,7 @@ dependencies:
   - statsmodels>=0.14
   - tokenizers>=0.21
   - tqdm>=4.66
-  - typer>=0.15
+  - typer>=0.16
   - vl-convert-python>=1.8
   - pip
   - pip:
