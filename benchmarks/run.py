@@ -5,6 +5,7 @@ make bench ARGS="traces query"
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +18,10 @@ from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
 
+import polars as pl
+
 import statebench_lite as sb
+from statebench_lite.suites.traces.plans import released_examples
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "statebench_lite"]
@@ -159,8 +163,7 @@ def query(folder: Path) -> None:
     """The rows are synthetic, and exist only for the timing."""
     import duckdb
 
-    from statebench_lite import store
-    from statebench_lite.records import RESULT_COLUMNS
+    from statebench_lite.store import columns_of, folders
 
     db, connection = sb.open(folder), duckdb.connect()
     for model in range(10):
@@ -171,13 +174,11 @@ def query(folder: Path) -> None:
             "length": "8 << (i // 4 % 14)",
             "correct": "hash(i) % 3 = 0",
         }
-        columns = ", ".join(f'({made.get(name, "null")})::{kind} as "{name}"' for name, kind in RESULT_COLUMNS.items())
-        store.write_run(db.run_folder(str(model)), store.describe_run(str(model), [f"m{model}"], "baseline"))
-        store.write_part(
-            db.run_folder(str(model)),
-            "results",
-            store.arrow_chunks(connection, f"select {columns} from range(1000000) t(i)"),
-        )
+        kinds = columns_of("results")
+        columns = ", ".join(f'({made.get(name, "null")})::{kind} as "{name}"' for name, kind in kinds.items())
+        rows = folders.arrow_chunks(connection, f"select {columns} from range(1000000) t(i)")
+        folders.write_run(db.run_folder(str(model)), folders.describe_run(str(model), [f"m{model}"], "baseline"))
+        folders.write_part(db.run_folder(str(model)), "results", rows)
     text = "select model, family, length, avg(correct::int) from {} group by all"
     bare = text.format(f"read_parquet('{folder}/runs/*/*.parquet')")
     show(
@@ -185,6 +186,70 @@ def query(folder: Path) -> None:
         *in_turns(lambda: db.sql(text.format("results")), lambda: connection.sql(bare).pl()),
         "ratio at most 1.5",
     )
+
+
+def loading(folder: Path) -> None:
+    """Made-up verdicts of 2 and 20 models on the whole released set. The first load regenerates the set."""
+    import duckdb
+
+    db, ids = sb.open(folder / "data"), pl.DataFrame({"example_id": list(released_examples())})
+
+    def verdicts(name: str, models: int) -> Path:
+        names = pl.DataFrame({"model": [f"{name}-{at}" for at in range(models)]})
+        rows = names.join(ids, how="cross").with_columns(correct=pl.col("example_id").hash() % 3 == 0)
+        rows.with_columns(mode=pl.lit("choice")).write_csv(path := folder / f"{name}.csv")
+        return path
+
+    def bare(path: Path) -> None:
+        joined = f"from '{path}' join '{folder}/items.parquet' using (example_id)"
+        duckdb.sql(f"copy ({joined}) to '{folder}/bare.parquet' (compression zstd)")
+
+    show("The first load of 16,320 released ids", best(partial(db.load, verdicts("first", 1)), repeat=1), None, "")
+    db.sql("from items").write_parquet(folder / "items.parquet")
+    for models in 2, 20:
+        paths = [verdicts(f"{models}-{turn}", models) for turn in range(3)]
+        ours = min(best(partial(db.load, path), repeat=1) for path in paths)
+        title = f"Loading {models * ids.height:,} verdicts / bare DuckDB"
+        show(title, ours, best(partial(bare, paths[0]), repeat=3), "ratio at most 4" if models == 20 else "")
+
+
+def many_runs(folder: Path) -> None:
+    items, regrading, reloading = sb.items("traces", lengths=8, samples=1), [], []
+    for size in 200, 20:
+        db = sb.open(folder / f"runs-{size}")
+        original = db.run_folder(sb.run("baseline/slip-0", items, data=db.path, mode="generate", progress=False).run_id)
+        for at in range(1, size):
+            shutil.copytree(original, db.run_folder(f"copy-{at}"))
+        regrading.append(best(db.regrade, repeat=1))
+    show("regrade of 200 runs / of 20", *regrading, "ratio at most 10")
+    for size in 100, 10:
+        db, paths = sb.open(folder / f"loads-{size}"), [folder / f"{size}/{at}/results.csv" for at in range(size + 1)]
+        for at, path in enumerate(paths):
+            path.parent.mkdir(parents=True)
+            path.write_text("model,task,id,length,correct\n" + "".join(f"m,qa,{at}-{i},8,1\n" for i in range(500)))
+        db.load(paths[1:])
+        reloading.append(best(lambda db=db, path=paths[0]: sb.open(db.path).load(path), repeat=1))
+    show("One more results.csv after 100 / after 10", *reloading, "ratio at most 10")
+
+
+def training(_: Path) -> None:
+    """The baseline is a step of the transformer, which is PyTorch's own layers from end to end."""
+    if not find_spec("torch"):
+        return print("training needs the models extra")
+    import torch
+
+    from statebench_lite.training.fitting import Budget, loss_on, validation_batch
+
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    networks = [Budget().network(name) for name in ("gdn-pm", "transformer-rope")]
+    batch, long, longest = (validation_batch("periodic", Budget(), *size) for size in ((256, 2), (4096, 1), (64000, 1)))
+    steps = in_turns(*(lambda own=own: loss_on(own, batch).backward() for own in networks), repeat=30)
+    show("A training step of GDN± / of the transformer", 1000 * steps[0], 1000 * steps[1], "ratio at most 1.5", "ms")
+    with torch.inference_mode():
+        tests = in_turns(*(partial(long.logits, own) for own in networks))
+        show("Testing at 4,096: GDN± / the transformer", 1000 * tests[0], 1000 * tests[1], "ratio under 1", "ms")
+        show("Testing GDN± at 64,000 / at 4,096", best(partial(longest.logits, networks[0])), tests[0], "ratio near 16")
 
 
 def figures(folder: Path) -> None:
@@ -226,13 +291,14 @@ def browser(folder: Path) -> None:
                 f"Redraw at 64,000 after {label} / at 16 after Seed",
                 statistics.median(times),
                 short,
-                f"under 300 ms (slowest {max(times):.0f})",
+                f"under 150 ms (slowest {max(times):.0f})",
                 "ms",
             )
 
 
 if __name__ == "__main__":
-    benchmarks = {work.__name__: work for work in (traces, release, scoring, query, figures, startup, browser, scale)}
+    works = (traces, release, scoring, training, query, loading, many_runs, figures, startup, browser, scale)
+    benchmarks = {work.__name__: work for work in works}
     for chosen in sys.argv[1:] or benchmarks:
         if chosen not in benchmarks:
             sys.exit(f"Choose from: {', '.join(benchmarks)}")

@@ -64,9 +64,9 @@ def _under_header(rows: Iterator[tuple[int, list[str]]], source: Source, padded:
                 if not "".join(row).strip("\0 \t"):
                     continue
                 row = _fitted(row, width, padded, source, line)
-            kept.append(row)
+            kept.append(tuple(row))  # the garbage collector stops watching a tuple of texts
             lines.append(line)
-            size += sum(map(len, row))
+            size += len("".join(row))
             if size >= _CHARACTERS or len(kept) >= _ROWS:
                 break
         if not kept:
