@@ -69,7 +69,6 @@ def test_the_trace_explorer(page):
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     page.reload()
     page.wait_for_selector(".jp-Notebook .jp-Cell")
-    page.evaluate("jupyterapp.commands.execute('notebook:select-last-run-cell')")
     page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(99, 'end')")
     page.wait_for_selector("text=Run this cell to use the TraceExplorer")
     page.wait_for_timeout(2000)

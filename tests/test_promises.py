@@ -65,6 +65,6 @@ def test_a_store_of_format_1_opens_whole_and_stays_as_it_is(tmp_path):
 
     before = db.summary()
     assert sb.run("baseline/first-value", sb.items("traces", samples=1, lengths=8), data=data).requests == 4
-    assert db.regrade() == 0 and db.summary(where="model <> 'baseline/first-value'").equals(before)
     for old in OLD_STORE.glob("runs/*/*"):
         assert (data / old.relative_to(OLD_STORE)).read_bytes() == old.read_bytes()
+    assert db.regrade() == 0 and db.summary(where="model <> 'baseline/first-value'").equals(before)
