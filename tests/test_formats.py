@@ -156,7 +156,8 @@ def test_a_format_that_cannot_names_one_that_can():
     [
         ("$target = $value", "$target = $valeu", "placeholder.*valeu"),
         ("layout:", "layuot:", "layuot"),
-        ("[no, on", "[no, no", "repeated"),
+        ("[no, on", "[no, no", "vocabulary.variables: .*repeated"),
+        ("name: switches", "name:", "name: Field required"),
         ("schema_version: 1", "schema_version: 2", "schema_version"),
         ("name: switches", "name: !!python/object/apply:print [hello]", "constructor"),
         ("name: switches", "name: " + "[" * 2000, "nested"),

@@ -108,7 +108,10 @@ def _credit(scores: np.ndarray, right: int) -> float:
 
 
 def audit(items: Iterable[Item]) -> pl.DataFrame:
-    """One row for each item and rule, with the rule's expected score on it."""
+    """One row for each item and rule, with the rule's expected score on it.
+
+    sb.stats.audit_table(sb.audit(sb.items("traces", family="periodic", lengths=256)))
+    """
     rows = []
     for item in items:
         if item.suite != "traces" or not item.choices or item.correct_choice_index is None:

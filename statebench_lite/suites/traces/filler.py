@@ -7,7 +7,8 @@ import numpy as np
 
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.suites.traces import twister
-from statebench_lite.suites.traces.formatting import FILLER_LEVELS, Format
+from statebench_lite.suites.traces.format_file import FILLER_LEVELS
+from statebench_lite.suites.traces.formatting import Format
 
 
 class Filler(NamedTuple):

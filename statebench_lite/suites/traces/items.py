@@ -4,6 +4,7 @@ import base64
 import json
 import zlib
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,20 +33,32 @@ def program_recipe(trace: Trace) -> Row:
     }
 
 
+class Draw(NamedTuple):
+    """What a recipe says about its source. The rest of it chooses the family and the wording."""
+
+    item_set: str
+    seed: int
+    num_variables: int
+    num_values: int
+    length: int
+    resets: tuple[int, int]  # the fewest and the most
+    retire: int
+    ask_temporary: bool
+
+    @classmethod
+    def of(cls, recipe: Row) -> "Draw":
+        seed = derive_seed(recipe["seed"], "semantic", recipe["source"])
+        size = (recipe["n"], recipe["values"], recipe["length"], tuple(recipe["resets"]))
+        return cls(recipe["set"], seed, *size, recipe.get("retire", 0), recipe.get("ask_temporary", True))
+
+
 @lru_cache(2)  # the items of a source follow one another
-def _source(
-    item_set: str, seed: int, n: int, values: int, length: int, resets: tuple[int, int], retire: int, temporary: bool
-) -> tuple[dict[str, Trace], StrictSource | None]:
-    if item_set == "strict":
-        strict = StrictSource(seed, n, values, length, resets, retire)
+def _source(draw: Draw) -> tuple[dict[str, Trace], StrictSource | None]:
+    size = (draw.seed, draw.num_variables, draw.num_values, draw.length, draw.resets)
+    if draw.item_set == "strict":
+        strict = StrictSource(*size, draw.retire)
         return strict.traces, strict
-    return matched_traces(seed, n, values, length, resets, ask_temporary=temporary), None
-
-
-def _drawn(recipe: Row) -> tuple[dict[str, Trace], StrictSource | None]:
-    seed = derive_seed(recipe["seed"], "semantic", recipe["source"])
-    size = (recipe["n"], recipe["values"], recipe["length"], tuple(recipe["resets"]))
-    return _source(recipe["set"], seed, *size, recipe.get("retire", 0), recipe.get("ask_temporary", True))
+    return matched_traces(*size, ask_temporary=draw.ask_temporary), None
 
 
 def rendering_of(recipe: Row) -> Rendering:
@@ -56,7 +69,7 @@ def rendering_of(recipe: Row) -> Rendering:
             recipe["family"], program, recipe["n"], recipe["values"], recipe["query"], recipe["temporary"]
         )
         return Rendering(trace, format, (trace.instance_id, "surface"))
-    trace = _drawn(recipe)[0][recipe["family"]]
+    trace = _source(Draw.of(recipe))[0][recipe["family"]]
     return Rendering(trace, format, (recipe["seed"], "surface", recipe["source"], format.name), *recipe["filler"])
 
 
@@ -114,7 +127,7 @@ def build(recipe: Row, prompt: bool) -> Item:
     measures = {"item_set": recipe.get("set")}
     strict = None
     if "program" not in recipe:
-        traces, strict = _drawn(recipe)
+        traces, strict = _source(Draw.of(recipe))
         constants = np.count_nonzero(traces["periodic"].program[:, 0] == CONSTANT)
         measures |= {"example_id": example_id, "source_example_id": source_id}
         measures |= {"source_instance_id": traces["periodic"].instance_id}

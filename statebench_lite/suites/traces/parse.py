@@ -5,10 +5,10 @@ from functools import lru_cache
 from string import Template
 
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, InputError, check_range
+from statebench_lite.suites.traces.format_file import FILLER_LEVELS
 from statebench_lite.suites.traces.formatting import (
     BUILT_IN,
     DEFAULT_FORMAT,
-    FILLER_LEVELS,
     STATEMENT_TEMPLATES,
     Format,
     Vocabulary,
