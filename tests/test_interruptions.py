@@ -76,7 +76,10 @@ def test_ctrl_c_in_a_query_shows_no_traceback(tmp_path):
         time.sleep(0.05)
     time.sleep(0.5)
     process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
+    try:
+        assert "Traceback" not in process.communicate(timeout=30)[1] and process.returncode == 130
+    finally:
+        process.kill()
 
 
 def test_a_full_disk_is_an_error_and_loses_nothing(cli, tmp_path):

@@ -11,6 +11,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -86,12 +87,10 @@ class Store:
             seen = self.listing
             try:
                 with self._connection.cursor() as cursor:  # threads must not share one
-                    return action(cursor)
+                    return _interruptible(action, cursor)
             except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
                 raise InputError(str(error)) from None
             except (duckdb.Error, RuntimeError, UnicodeError, pa.ArrowException) as error:
-                if isinstance(error, duckdb.InterruptException) or "Query interrupted" in str(error):
-                    raise KeyboardInterrupt from None
                 self.refresh()
                 if self.listing == seen:
                     self.refresh(thorough=True)
@@ -256,6 +255,18 @@ class Store:
                     qualify row_number() over (partition by item_id order by answer is null, choices is null) = 1;
                 commit""")
         self.runs, self.overlap = runs, outcome
+
+
+def _interruptible(action: Callable[[duckdb.DuckDBPyConnection], T], cursor: duckdb.DuckDBPyConnection) -> T:
+    """DuckDB misses Ctrl-C while the calling thread works on the query, so this one only waits."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(action, cursor)
+        try:
+            return running.result()
+        except KeyboardInterrupt:
+            while not wait([running], 0.05).done:  # the query may not have begun yet
+                cursor.interrupt()
+            raise
 
 
 def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
