@@ -64,6 +64,12 @@ def test_every_value_stands_under_its_own_headings(kind):
         assert found == {("R-trivial", None, 0.1), ("Soluble", None, 0.2), ("General finite", None, 0.3)}
 
 
+def test_a_long_row_heading_is_broken_into_lines():
+    table = RAGGED.with_columns(pl.col("format").replace("code", "Trained on General finite, in order"))
+    texts = [item.get("text") for item in drawn(charts.curves(table, row="format"))]
+    assert ["Trained on General", "finite, in order"] in texts
+
+
 def models(count, accuracy=lambda at: at / 40):
     return pl.DataFrame(
         {"model": f"lab/m{at}", "x": x, "accuracy": accuracy(at)} for at in range(count) for x in (8, 16)

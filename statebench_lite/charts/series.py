@@ -1,6 +1,7 @@
 """What all charts of estimates share: a label and a look of its own for each series, and panels in order."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -19,6 +20,7 @@ _SPARE_COLOURS = (*PALETTE, "#117733", "#AA4499", "#6E2C00", "#777777")
 _GREYS = ("#222222", "#777777", "#AAAAAA", "#4D4D4D")
 _ALWAYS_SAID = "prefill=yes"  # a part of a variant that changes what is measured
 _LEGEND_CHARACTERS = 125  # in one row
+_ROW_HEADING_CHARACTERS = 18  # in one line, which must fit the height of a panel
 
 
 def ordered(values: pl.Series) -> list[Any]:
@@ -121,6 +123,11 @@ def panels_across(table: pl.DataFrame, column: str | None, row: str | None) -> i
     return 4 if count > 5 and not (row and row in table) else count
 
 
+def _in_lines(heading: str) -> str | list[str]:
+    lines = textwrap.wrap(heading, _ROW_HEADING_CHARACTERS, break_long_words=False, break_on_hyphens=False)
+    return lines if len(lines) > 1 else heading
+
+
 def faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None, **header: Any) -> Any:
     """`chart` on `table`, in panels.
 
@@ -135,7 +142,8 @@ def faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None
             headings = ["not stated" if x is None else short_name(x) if shorten else clean_name(str(x)) for x in values]
             place = pl.Series(f"panel_{kind}", [values.index(value) for value in table[name]], pl.Int64)
             table = table.with_columns(place)
-            heading = alt.Header(labelExpr=f"{json.dumps(headings)}[datum.value]", **header)
+            texts = [_in_lines(text) for text in headings] if kind == "row" else headings
+            heading = alt.Header(labelExpr=f"{json.dumps(texts)}[datum.value]", **header)
             facets[kind] = {"field": place.name, "type": "ordinal", "title": None, "header": heading}
     if not facets:
         return chart.properties(data=table)
