@@ -1,8 +1,11 @@
+import dataclasses
 import gzip
 import json
 import random
 
+import polars as pl
 import pytest
+from conftest import ROOT
 from working_styles import STYLES, states_with_slip, write
 
 import statebench_lite as sb
@@ -129,3 +132,16 @@ def test_some_of_davincis_wrong_answers_were_tracked_flawlessly(reference):
     assert (
         len(verdicts) == 116 and 20 <= verdicts.count("tracked rightly") + verdicts.count("misreported the end") <= 26
     )
+
+
+def test_a_network_that_was_never_wrong_is_on_track_and_one_that_kept_no_record_is_not():
+    shipped = sb.open(ROOT / "data")
+    flawless = shipped.select("GDN± [r-trivial]", family="r-trivial", mode="generate", where="length = 64")
+    assert flawless.rows["lost_at"].is_null().all() and flawless.with_lost_at().rows.height == flawless.rows.height > 0
+    assert set(shipped.working(flawless).rows["working"]) == {"tracked rightly"}
+
+    lost = shipped.select("GDN+ [periodic]", family="periodic", mode="generate", where="length = 256")
+    earlier = lost.rows.with_columns(variant=pl.lit("steps=1200"), lost_at=pl.lit(None, pl.Int64))
+    both = dataclasses.replace(lost, rows=pl.concat([lost.rows, earlier]))
+    assert both.with_lost_at().rows.equals(lost.rows)
+    assert set(shipped.working(both).rows.filter(variant="steps=1200")["working"]) == {"no working"}

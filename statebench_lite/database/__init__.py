@@ -10,7 +10,7 @@ import polars as pl
 from statebench_lite import stats, store
 from statebench_lite.database import selection
 from statebench_lite.database.estimates import Estimates, estimate
-from statebench_lite.database.selection import APART, Names, Selection, as_list, listing
+from statebench_lite.database.selection import APART, RECORDS_LOST_AT, Names, Selection, as_list, listing
 from statebench_lite.errors import InputError, unknown, warn
 from statebench_lite.records import LEFT_OUT, STATUSES, Item, Reply, Row, short_name
 from statebench_lite.suites import completed, grading, suite_named
@@ -208,9 +208,8 @@ class Database(store.Store):
         verdicts = pl.DataFrame(followed, {"working": pl.String, "found_at": pl.Int64}, orient="row")
         text = pl.concat_str("reasoning", "response", separator="\n", ignore_nulls=True)
         rows = chosen.rows.join(written.select(*key, *verdicts, text=text), key, "left", maintain_order="left")
-        is_network = pl.col("lost_at").is_not_null().any().over("model")
         recorded = pl.when(pl.col("lost_at").is_null()).then(pl.lit("tracked rightly")).otherwise(pl.lit("lost track"))
-        verdict = pl.when(is_network).then(recorded).otherwise(pl.col("working").fill_null("no working"))
+        verdict = pl.when(RECORDS_LOST_AT).then(recorded).otherwise(pl.col("working").fill_null("no working"))
         rows = rows.with_columns(working=verdict, lost_at=pl.coalesce("lost_at", "found_at")).drop("found_at")
         return dataclasses.replace(chosen, rows=rows)
 

@@ -26,6 +26,10 @@ from statebench_lite.store import Store, columns_of, quoted
 APART = ("suite", "origin", "mode", "stored_as", "variant")
 _LONG_TEXTS = ("prompt", "instruction", "recipe", "response", "reasoning", "error", "extra")
 _LISTED = 8
+# Whether an empty `lost_at` means "never wrong". `train` has recorded it since its variants name a recipe.
+RECORDS_LOST_AT = pl.col("lost_at").is_not_null().any().over("model", "variant") | (
+    (pl.col("origin") == "measured") & pl.col("variant").str.contains("recipe=")
+).fill_null(False)
 Names = str | Sequence[str] | None
 
 
@@ -67,6 +71,10 @@ class Selection:
     def with_columns(self, *columns: pl.Expr, **named: pl.Expr) -> "Selection":
         """With more columns, as polars takes them. They can then serve as series or panels."""
         return self._with(self.rows.with_columns(*columns, **named))
+
+    def with_lost_at(self) -> "Selection":
+        """Only the networks that record `lost_at`, including those that were never wrong."""
+        return self.without(~RECORDS_LOST_AT, "of models that do not record where they were lost")
 
     def by_training(self) -> "Selection":
         """With the column `training`, which says in a heading's words what a network was trained on."""

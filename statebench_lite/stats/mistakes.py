@@ -13,14 +13,8 @@ def on_track(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
     A row counts only at steps that its trace reaches, so choose one length for a curve that never rises.
     """
     longest = frame.select(pl.max("num_assignments")).item() or 1
-    steps = pl.DataFrame(
-        {
-            "x": sorted(
-                {*(2**power for power in range(2, int(longest).bit_length())), *frame["num_assignments"].drop_nulls()}
-            )
-        },
-        {"x": pl.Int64},
-    )  # type: ignore[arg-type]
+    doublings = [2**power for power in range(2, int(longest).bit_length())]
+    steps = pl.Series("x", sorted({*doublings, *frame["num_assignments"].drop_nulls()}), pl.Int64).to_frame()
     rows = frame.select(*dict.fromkeys([*by, "source_id", "lost_at", "num_assignments"])).join(steps, how="cross")
     reached = rows.filter(pl.col("x") <= pl.col("num_assignments"))
     on_it = pl.col("lost_at").is_null() | (pl.col("lost_at") > pl.col("x"))
