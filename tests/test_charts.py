@@ -110,6 +110,12 @@ def test_a_style_sets_size_labels_and_colours(tmp_path):
     assert (tmp_path / "mine.caption.txt").read_text() == "A title. Imported: Ours.\n"
 
 
+def test_a_latex_table_states_once_what_all_rows_share(tmp_path):
+    table = pl.DataFrame({"mode": "choice", "variant": ["low", "high"], "accuracy": [0.25, 0.5]})
+    lines = report.figure("t", charts.curves(ONE_ROW), table, "T").save(tmp_path / "t.tex").read_text().splitlines()
+    assert lines[0] == "% mode: choice" and r"variant & accuracy \\" in lines and r"high & 0.5 \\" in lines
+
+
 def test_a_users_text_stays_text(tmp_path):
     name = '<b>50% \\input{x} & "co"\']_'
     table = ONE_ROW.with_columns(model=pl.lit(name), family=pl.lit(name))

@@ -24,6 +24,7 @@ _LATEX = {char: rf"\{char}" for char in "&%$#_{}"} | {
         for letter, name in zip("αβγδε", ("alpha", "beta", "gamma", "delta", "epsilon"), strict=True)
     },
 }
+_BOOKKEEPING = ("suite", "origin", "mode", "stored_as", "variant", "chance", "seeds")  # a page has no room for repeats
 
 
 def rounded(numbers: pl.DataFrame) -> pl.DataFrame:
@@ -45,6 +46,9 @@ def latex_text(value: object) -> str:
 
 def latex(numbers: pl.DataFrame) -> bytes:
     """A `tabular` for the package booktabs. Columns of sentences wrap."""
+    shared = [name for name in _BOOKKEEPING if name in numbers and numbers[name].n_unique() == 1]
+    comments = [f"% {name}: {latex_text(numbers[name][0])}" for name in shared]
+    numbers = numbers.drop(shared)
     longest = {name: max((len(str(value)) for value in numbers[name]), default=0) for name in numbers.columns}
     long = [name for name, size in longest.items() if size > 45]
     kinds = [
@@ -56,6 +60,7 @@ def latex(numbers: pl.DataFrame) -> bytes:
         for row in [[x.replace("_", " ") for x in numbers.columns], *numbers.rows()]
     )
     lines = [
+        *comments,
         rf"\begin{{tabular}}{{{''.join(kinds) or 'l'}}}",
         r"\toprule",
         header,
