@@ -77,7 +77,7 @@ def braid_with_overview(marks: Any, stretches: Any, width: int = 720, **look: in
         alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)), x2="x2:Q"
     )
     bars = base.transform_filter("datum.mark == 'bar'")
-    share = alt.Y("share:Q", title="Lit", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", values=[0, 1]))
+    share = alt.Y("share:Q", title="Needed", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", values=[0, 1]))
     whole = alt.layer(
         bars.mark_rect(color="#f4f4f4"),
         bars.mark_rect(color=PALETTE[0]).encode(share, y2=alt.datum(0)),

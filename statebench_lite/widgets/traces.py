@@ -198,17 +198,17 @@ def _stored_models(stored: Estimates | None, family: str, length: int) -> str:
     distance = (pl.col("x").clip(1) / length).log().abs()
     nearest = points.sort(distance, "x").unique(stored.keys, keep="first").filter(distance <= math.log(4.01))
     nearest = nearest.sort("mode", "accuracy", "model", descending=[False, True, False])
-    modes = {"choice": "5 choices", "generate": "exact"}
+    modes = {"choice": "choice", "generate": "exact"}
     rows = [
         [
-            short_name(row["model"]).partition(" [")[0][:22] + ("*" if row["origin"] == "baseline" else ""),
+            short_name(row["model"]).partition(" [")[0][:21] + ("*" if row["origin"] == "baseline" else ""),
             modes.get(row["mode"], "?"),
-            f"{row['accuracy']:.0%}",
+            f"{row['accuracy']:.0%} of {row['n']:,}",
             f"{row['x']:,.0f}",
         ]
         for row in nearest.head(_LISTED_MODELS).iter_rows(named=True)
     ]
-    cut = f" {nearest.height - _LISTED_MODELS} more are not shown." if nearest.height > _LISTED_MODELS else ""
+    cut = f" Not shown: {nearest.height - _LISTED_MODELS} more." if nearest.height > _LISTED_MODELS else ""
     table = grid(["Stored models", "Score", "", "At"], rows, lambda *_: False) if rows else ""
     note = text(f"At the nearest tested length, on other traces. * is a baseline rule.{cut}")
     return f'<div style="font-size:11px;max-width:300px">{table}{note}</div>'
