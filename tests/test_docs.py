@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 from conftest import ROOT
 
@@ -31,3 +32,20 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path):
             assert done.returncode == 0 and "warning" not in done.stderr.lower(), done.stderr
             promised = re.findall(r"# prints: (.*)", code)
             assert promised and [words for words in promised if words not in done.stdout] == [], done.stdout
+
+
+def test_the_readmes_findings_are_the_figures_numbers():
+    def plotted(figure, column="accuracy", **point):
+        return pl.read_csv(ROOT / "figures" / f"{figure}.csv").filter(**point)[column].item()
+
+    networks = [("GDN±", 4096), ("GDN±", 64000), ("Transformer (RoPE)", 256)]
+    near, far, rope = (plotted("metrics-trained", family="periodic", architecture=a, x=x) for a, x in networks)
+    smol = {"model": "hf/HuggingFaceTB/SmolLM2-135M", "x": 64}
+    recall, swaps = (plotted("accuracy-by-length", family=family, **smol) for family in ("r-trivial", "periodic"))
+    held = {"fit": "with the other two held"}
+    updates, tokens = (plotted("locodiff-odds", "odds_ratio", term=x, **held) for x in ("Commits", "Prompt tokens"))
+    said = " ".join((ROOT / "README.md").read_text().split())
+    assert f"on {near:.0%} of General finite traces at 4,096, and on {far:.0%} at 64,000" in said
+    assert f"Transformers get {rope:.0%} at 256" in said
+    assert f"on {recall:.0%} of R-trivial traces, and on {swaps:.0%} of General finite" in said
+    assert f"by {updates:.2f}, and doubling the prompt by {tokens:.2f}" in said
