@@ -35,6 +35,20 @@ RIGHT = [
     "| Step | a | b | TMP |\n|---|---|---|---|\n| 0 | 3 | 7 | 0 |\n| 3 | 7 | 3 | 3 |",
     '{"answer": "a = 7\\nb = 3\\nTMP = 3"}',
     "- a – 7\n- b – 3\n- TMP – 3",
+    "ANSWER: a=7, b=3, TMP=3\nThis answer is based on the initial values a=3, b=7, TMP=0.",
+    "Final answer: a=7, b=3, TMP=3\n\nExplanation of the final answer:\na=3, b=7, TMP=0",
+    "<final_answer>a=7, b=3, TMP=3</final_answer>\nStart: a=3, b=7, TMP=0",
+    "<|begin_of_box|>a=7, b=3, TMP=3<|end_of_box|>\nStart: a=3, b=7, TMP=0",
+    "Answer — a=7, b=3, TMP=3\nStart: a=3, b=7, TMP=0",
+    "Result: a=7, b=3, TMP=3\n\nSteps:\n1. a = 3\n2. b = 7",
+    "ANSWER: a=7, b=3, TMP=3\nIf the swap had been wrong we would get a=3, b=7, TMP=0",
+    "ANSWER: a=7, b=1, TMP=3\nCorrection: b = 3.",
+    "a = ~~1~~ 7; <b>b</b> = 3; TMP&nbsp;= 3",
+    "Final values:\na = 7 (from b = 7)\nb = 3  # once a = 3\nTMP = 3 (from a = 3)",
+    "| Variable | Value | Last set at step |\n|-|-|-|\n| a | 7 | 4 |\n| b | 3 | 5 |\n| TMP | 3 | 3 |",
+    "a, b, TMP = 7, 3, 3",
+    '[{"variable": "a", "value": 7}, {"variable": "b", "value": 3}, {"variable": "TMP", "value": 3}]',
+    "a = 7; b = 3; TMP = 3\n\nI cannot tell you more without running it.",
 ]
 
 
@@ -49,6 +63,8 @@ def test_right_answers_are_read(text):
         ("a=7; b=3; TMP=3\nANSWER: a ?= 3; b ?= 7; TMP ?= 3;", "ok", 1),
         ("ANSWER: a ?= 7; b ?= 3;", "ok", 2),
         ("a = -7; b = 3.5; TMP = 3", "ok", 1),
+        ("a = 7,000; b = 3; TMP = 3", "ok", 2),
+        ("a = 7\n| 2nd | 3 |\n| spare | 3 |", "unparsed", 0),
         ("a = 7 or 3; b = 3; TMP = 3", "ok", 2),
         ("<think>a=7 b=3 TMP=3", "truncated", 0),
         ("a <- 7; b <- 3; TMP <- 3;", "unparsed", 0),
@@ -88,7 +104,13 @@ def test_an_abstention_is_found_between_other_lines(doubt):
             (text, 1)
             for text in (f"B. {CHOICES[1]}", "A swap happens, so I pick B", "Answer: B, since option C is off")
         ],
-        *[(text, None) for text in ("I don't know", "F", "A swap happens.", "The answer is a mystery")],
+        *[(text, 1) for text in ("Answer: Option B\n\nOption D is off.", "Answer: B\nAnswer D ignores the swap.")],
+        *[(text, 1) for text in ("The right option is B. Option D is off.", "B. Option D is off.", "B\n\nD is off.")],
+        *[(text, 1) for text in ("B is correct, not D.", "Answer: D\nWait, no. It is B.")],
+        *[
+            (text, None)
+            for text in ("Answer: B or D", "I don't know", "F", "A swap happens.", "The answer is a mystery")
+        ],
     ],
 )
 def test_letters(text, index):
@@ -99,6 +121,13 @@ def test_large_values_may_group_their_thousands():
     (item,) = sb.items("traces", format="ruler", family="periodic", lengths=8, samples=1)
     text = "; ".join(f"{name} = {int(value):,}" for name, value in zip(item.answer_names, item.answer, strict=True))
     assert grade(item, Reply(response=text)).correct
+    assert grade(item, Reply(response=text.replace(",", "{,}"))).correct
+
+
+def test_of_a_chain_of_words_the_last_is_the_answer():
+    (item,) = sb.items("traces", format="people-in-rooms", family="periodic", lengths=8, samples=1)
+    chains = zip(item.answer_names, item.answer[::-1], item.answer, strict=True)
+    assert grade(item, Reply(response="\n".join(f"{name}: {was} → {now}" for name, was, now in chains))).correct
 
 
 @pytest.mark.parametrize(
@@ -178,6 +207,9 @@ PIECES = [
     "1 → ",
     "| a | b | TMP ",
     "(a, b",
+    "a, ",
+    "a = 1 (",
+    "if ",
 ]
 
 

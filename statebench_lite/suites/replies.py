@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable
 from string import ascii_uppercase
 
-_THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|scratchpad)"
+_THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|reflection|scratchpad)"
 _THINK = re.compile(
     rf"(?P<opens><{_THOUGHT}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel\|>analysis)"
     rf"|</{_THOUGHT}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<\|channel\|>final",
@@ -31,40 +31,54 @@ _LATEX_SIGNS = {
 }
 # Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the next candidate.
 _MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
+    (re.compile(r"~~[^~\n]{1,200}~~|</?(?:strong|em|code|span|[bi])>(?!\d{1,18}</)"), ""),  # struck out, and HTML
+    (re.compile(r"\{,\}"), ","),
+    (re.compile(r"#(?<=[a-zA-Z] #)(?=\d)"), ""),
     (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
     (re.compile(rf"\\({'|'.join(_LATEX_SIGNS)})(?![a-zA-Z])"), lambda match: _LATEX_SIGNS[match[1]]),
     (re.compile(r"(?<=[=→←]) ?\\boxed\b"), " "),  # a box around one value does not begin an answer
-    (re.compile(r"\\boxed\b|<answer>", re.I), "\nanswer: "),
-    (re.compile(r"\\\\|</answer>|<br ?/?>|\r\n?|```[a-z]{0,12}\n", re.I), "\n"),
+    (re.compile(r"\\boxed\b|<(?:final_)?answer>", re.I), "\nanswer: "),
+    (re.compile(r"\\\\|</(?:final_)?answer>|<br ?/?>|\r\n?|```[a-z]{0,12}\n", re.I), "\n"),
     (re.compile(r"\\(?:begin|end)\{[a-z*]{1,12}\}|\\(?:[a-zA-Z]{2,16}+|[()\[\],;:! ])"), " "),
-    (re.compile(r"[{}~&\t]"), " "),
+    (re.compile(r"&nbsp;|[{}~&\t]"), " "),
     (re.compile(r"[*`$\"“”\\'_](?<![^\W_]['_](?=[^\W_]))"), ""),  # ' and _ stay inside a word
     (re.compile(r"  +"), " "),
 ]
 _MARKER = re.compile(
-    r"\banswer(?: is| would be)? ?:|\banswer is\b|\bfinal answer\b(?! is| ?:)|^[# ]{0,8}answer ?$", re.I | re.M
+    r"(?<!of the )(?<!of the final )\banswer(?: is| would be)? ?(?::|[–—])"  # but "Explanation of the answer:" is none
+    r"|\banswer is\b(?! (?:based|derived|obtained|computed|found|consistent)\b)"
+    r"|(?<!of the )\bfinal answer\b(?! is| ?[:–—])|^[# ]{0,8}answer ?$",
+    re.I | re.M,
 )
-_HEADING = re.compile(r"\bfinal(?: [a-z]{1,12}){0,4} ?:|^[# ]{0,8}final(?: [a-z]{1,12}){1,2} ?$", re.I | re.M)
+_HEADING = re.compile(
+    r"\bfinal(?: [a-z]{1,12}){0,4} ?:|^[# ]{0,8}final(?: [a-z]{1,12}){1,2} ?$|^[# ]{0,8}result ?:", re.I | re.M
+)
 CORRECTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|correction|corrected|correcting|mistake|slipped|error|wrong|should (?:be|have|read)"
-    r"|i meant?|redo|rather|scratch that|no[,.!])(?![a-z])",
+    r"|i meant?|redo|rather|scratch that|second thought|no[,.!])(?![a-z])",
     re.I,
 )
 _ABSTENTION = re.compile(
     r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how|scores)\b)"
     r"|(?:can ?not|can['’]t|unable to|not able to|impossible to) (?:be )?(?:[a-z]{1,16}ly )?"
-    r"(?:determine|tell|say|answer|trace|track|compute|simulate|work out|keep track)d?"
+    r"(?:determine|tell|say|answer|trace|track|compute|simulate|work out|keep track)d?(?! (?:you )?more\b)"
     r"|no idea|i abstain|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
     re.I | re.M,
 )
 _ABSTENTION_HINTS = (b"know", b"can", b"ble to", b"no idea", b"abstain", b"sure", b"idk")  # each phrase above has one
-_NAMED_LETTER = re.compile(
-    r"(?i:\b(?:answer|option|choice)(?: is| would be)?)[ :\n]{0,4}+[(\[]?(?:([A-Z])(?![\w'’])|([a-z])(?=[).\]]| ?$))",
+_LETTER = r"[(\[]?(?:([A-Z])(?![\w'’])|([a-z])(?=[).\]]| ?$))"
+_ANSWERED_LETTER = re.compile(
+    rf"(?i:\banswer(?: is| would be|(?= ?[:\n]))[ :\n]{{0,4}}+(?:option |choice )?){_LETTER}", re.M
+)
+_CHOSEN_LETTER = re.compile(
+    rf"(?i:\b(?:option|choice|one|it)(?: is| would be|(?= ?:))[ :\n]{{0,4}}+){_LETTER}"
+    r"|(?<![\w'’])([A-Z])(?=\)? is (?:the )?(?:correct|right)\b)",
     re.M,
 )
+_NAMED_LETTER = re.compile(rf"(?i:\b(?:answer|option|choice))[ \n]{{0,4}}+{_LETTER}", re.M)
 _ONLY_LETTER = re.compile(r"(?:answer:)?[\s(\[.:]*+([a-z])[\s)\].:]*+", re.I)
-_LEADING_LETTER = re.compile(r"\(?([A-Z])[.)] ")
+_LEADING_LETTER = re.compile(r"^\(?([A-Z])(?:[.)] |[.)]? ?$)", re.M)
 _LONE_LETTER = re.compile(r"(?<![\w'’])([A-Z])(?![\w'’])(?! ?(?:\?=|=|<-))")
 
 
@@ -73,6 +87,7 @@ def visible(text: str) -> tuple[str, bool]:
     if re.match(r"\s*analysis[A-Z]", text) or "assistantfinal" in text:  # gpt-oss's channels, less their special tokens
         _, closed, answer = text.rpartition("assistantfinal")
         return answer if closed else "", not closed
+    text = text.replace("<|begin_of_box|>", "<answer>").replace("<|end_of_box|>", "</answer>")
     kept: list[str] = []
     start, thinking = 0, False
     for tag in _THINK.finditer(text):
@@ -111,7 +126,7 @@ def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> l
 
 def marked_sections(text: str, headings: bool = False) -> list[str]:
     """What follows each answer marker, up to the next one. With `headings`, the markers are like `Final state:`."""
-    markers = _matches(_HEADING, (b"final",), text) if headings else _matches(_MARKER, (b"answer",), text)
+    markers = _matches(_HEADING, (b"final", b"result"), text) if headings else _matches(_MARKER, (b"answer",), text)
     ends = [*(marker.start() for marker in markers[1:]), len(text)]
     return [text[marker.end() : end] for marker, end in zip(markers, ends, strict=False)]
 
@@ -123,20 +138,40 @@ def last_doubt(text: str) -> int | None:
 
 
 def read_letter(text: str, choices: int, loose: bool) -> int | None:
-    """The index of a lettered choice. `loose` also takes the last capital that stands alone."""
-    valid = ascii_uppercase[:choices]
-    found = []
-    if whole := _ONLY_LETTER.fullmatch(text):
-        found = [whole[1]]
-    elif named := [match for match in _NAMED_LETTER.finditer(text) if not _is_word(match)]:
-        answers = [match for match in named if match[0].lower().startswith("answer")]
-        found = [match[1] or match[2] for match in answers or named]
-    elif leading := _LEADING_LETTER.findall(text[:4]):
-        found = leading if len(re.findall(r"(?m)^\(?[A-Z][.)] ", text)) == 1 else []  # several are an echo
-    elif loose:
-        found = [match[1] for match in _LONE_LETTER.finditer(text) if not _is_word(match)]
-    letters = [letter.upper() for letter in found if letter.upper() in valid]
-    return valid.index(letters[-1]) if letters else None
+    """The index of a lettered choice. `loose` also takes the last capital that stands alone.
+
+    A letter that is given as the answer beats one that is merely mentioned, and among equals the last one wins.
+    """
+
+    def last(pattern: re.Pattern[str]) -> re.Match[str] | None:
+        found = [x for x in pattern.finditer(text) if _letter(x) in ascii_uppercase[:choices] and not _is_word(x)]
+        return found[-1] if found else None
+
+    answered, chosen = last(_ANSWERED_LETTER), last(_CHOSEN_LETTER)
+    if answered and chosen and CORRECTION.search(text, answered.end(), chosen.start()):
+        answered = None
+    opening = _LEADING_LETTER.match(text)
+    is_echo = opening and len(_LEADING_LETTER.findall(text)) > 1  # of the list of choices
+    match = (
+        _ONLY_LETTER.fullmatch(text)
+        or answered
+        or chosen
+        or (None if is_echo else opening)
+        or last(_NAMED_LETTER)
+        or (last(_LONE_LETTER) if loose and not is_echo else None)
+    )
+    if not match or _letter(match) not in ascii_uppercase[:choices] or _is_hedged(match):
+        return None
+    return ascii_uppercase.index(_letter(match))
+
+
+def _letter(match: re.Match[str]) -> str:
+    return match[match.lastindex or 0].upper()
+
+
+def _is_hedged(match: re.Match[str]) -> bool:
+    at = match.start(match.lastindex or 0)
+    return bool(re.search(r"\b[A-Z]\)? or \(?[A-Z]\b", match.string[max(0, at - 7) : at + 9]))
 
 
 def _is_word(match: re.Match[str]) -> bool:

@@ -16,20 +16,26 @@ from statebench_lite.suites import OWN_PROMPT, Answer, replies
 from statebench_lite.suites.traces.formatting import load_format
 from statebench_lite.suites.traces.items import item_rendering
 
-_SIGNS = r"\?=|\? =|=>|==?|:=?|→|->|[|–—]|-(?= )"
+_SIGNS = r"\?=|\? =|=>|==?|:=?|→|->|[|–—]|-(?= )|, value ?:"
 _ARROWS = "<-|←"  # the program's own sign, which states an answer only where one is announced
 _VERBS = (
     r"(?:is|are|equals?|holds?|ha(?:s|ve)|contains?|shows?|ends?(?: up)?|remains?|stays?)(?: both| all)?"
-    r"(?: now| still)?(?: equal to| set to| painted| in| on| at| as| with)?(?: the)?"
+    r"(?: now| still| also)?(?: equal to| set to| painted| in| on| at| as| with)?(?: the)?"
     r"(?: (?:value|colou?r|magic number))?"
 )
 _DIGITS = r"\d{1,18}+"
 _NUMBER = rf"-?{_DIGITS}(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
 _THOUSANDS = re.compile(r"(?<=\d)[, ](?=\d{3}(?!\d))")
+_ONE_THOUSANDS = re.compile(r"([=:] ?\d{1,3}),(\d{3})(?![\d,])")
+_BARE_TUPLES = re.compile(r"^((?:[\w ]++,)++[\w ]++)\??= ?([\w ,]++)", re.M)
 _TUPLES = re.compile(r"[(\[]([^()\[\]\n]++)[)\]] ?\??= ?[(\[]([^()\[\]\n]++)[)\]]")
 _HEDGED = re.compile(r" ?\??[=:] ?(?:\d{1,18}+(?:\.\d| or )|\?|<value>)")  # stated, but as no single value
 _AND = re.compile(r",? and |, ")
 _FINAL_COLUMN = re.compile(r"\b(?:final|end|ends|ending|after|result|last)\b", re.I)
+_POSITION_COLUMN = re.compile(r"\b(?:at|in|on) (?:step|line|statement)\b|^ ?(?:step|line|statement) ?$", re.I)
+_ASIDE = re.compile(r" ?(?:\([^()\n]{0,80}|# [^\n]{0,80})")  # from a value into a remark on it
+_AMENDMENT = re.compile(r"\b(?:correction|oops|i meant?|second thought)\W{0,4}$", re.I)
+_SUPPOSITION = re.compile(r"\bif\b[^.\n]{0,200}\bwould\b[^.\n]{0,60}$", re.I)
 _FILLER_WORDS = re.compile(r"\([^()]{0,60}\)|\b(?:and|the|final|value|magic|number|of|for|variable)\b|[\W\d_]", re.I)
 _BARE_LIST = re.compile(rf"[\s\[(]*+({_DIGITS}(?:\s*+[,;]\s*+{_DIGITS})++)[\s\]).;]*+")
 
@@ -58,9 +64,9 @@ def spellings(names: Sequence[str], fold: Callable[[str], str]) -> dict[str, int
     return registers
 
 
-def _working(any_name: str) -> str:
+def _working(any_name: str, value: str) -> str:
     """What may stand between a sign and the final value: `3 → 9 → ` or `b = 3 + 4 = `."""
-    earlier_value = rf"{_DIGITS} ?(?:→|->) ?(?=\d)"
+    earlier_value = rf"{value} ?(?:→|->) ?(?={value})"
     term = rf"(?:{any_name}|{_DIGITS})"
     sum_ = rf"\(?{term}(?: ?[+-] ?{_DIGITS})?\)?"
     modulus = rf"(?: ?(?:mod|%) ?{_DIGITS})?"
@@ -84,7 +90,8 @@ class _Reader:
         known_value = rf"{alternatives(self.values)}(?!\w)" if values else _NUMBER
         any_value = rf"{known_value}|(?!(?:the|now|in|on|at)\b)[^\W\d]++" if values else _NUMBER
         sign = f"(?:{_ARROWS}|{_SIGNS})" if arrows else f"(?:{_SIGNS})"
-        lead_in = rf"(?:[io]n |at )?(?:the )?{_working(any_name)}(?:<(?={known_value}))?"
+        working = _working(any_name, known_value if values else _DIGITS)
+        lead_in = rf"(?:[io]n |at )?(?:the )?{working}(?:<(?={known_value}))?"
         own_sentences = [
             re.escape(text).replace("\1", name, 1).replace("\2", f"(?P<value>{any_value})", 1) for text in sentences
         ]
@@ -108,7 +115,11 @@ class _Reader:
                     found[match.start("name")] = _Pair(
                         register, value, match.start(), max(match.end(), match.end("value"))
                     )
-        return [found[start] for start in sorted(found)]
+        pairs: list[_Pair] = []
+        for pair in (found[start] for start in sorted(found)):
+            if not (pairs and _ASIDE.fullmatch(text, pairs[-1].end, pair.start)):
+                pairs.append(pair)
+        return pairs
 
     def _zipped(self, names: list[str], values: list[str]) -> str | None:
         """`a = 7, b = 3`, if `names` hold every register."""
@@ -126,7 +137,8 @@ class _Reader:
 
     def _as_pairs(self, text: str) -> str:
         """Writes out tuples, groups, and tables with a column or a row for each register."""
-        text = _TUPLES.sub(lambda match: self._zipped(match[1].split(","), match[2].split(",")) or match[0], text)
+        for pattern in _TUPLES, _BARE_TUPLES:
+            text = pattern.sub(lambda match: self._zipped(match[1].split(","), match[2].split(",")) or match[0], text)
         if " and " in text or " are " in text:
             text = self.group.sub(self._ungrouped, text)
         lines = text.split("\n")
@@ -144,6 +156,7 @@ class _Reader:
         """A register's row of a table, reduced to the column that is headed as final, or else to its last value."""
         name = next((cell for cell in cells if cell.strip()), "").strip()
         holding = [at for at, cell in enumerate(cells) if self.known_value.match(cell.strip())]
+        holding = [at for at in holding if not _POSITION_COLUMN.search(header[at])]
         headed = [at for at in holding if _FINAL_COLUMN.search(header[at])]
         headed = headed or [at for at in holding if re.fullmatch(r" ?(?:value|colou?r) ?", header[at], re.I)]
         return (
@@ -161,6 +174,22 @@ class _Reader:
             lists[-1].append(pair)
         return lists
 
+    def _is_full(self, listed: list[_Pair]) -> bool:
+        return len({pair.register for pair in listed}) == self.count
+
+    def _as_corrected(self, text: str, lists: list[list[_Pair]]) -> list[_Pair]:
+        """The first list, unless a correction leads to another whole one, or amends some of its values."""
+        chosen, since = list(lists[0]), lists[0][-1].end
+        for before, later in pairwise(lists):
+            lead_in = text[max(before[-1].end, later[0].start - 300) : later[0].start]
+            if self._is_full(later):
+                if replies.CORRECTION.search(text, since, later[0].start) and not _SUPPOSITION.search(lead_in):
+                    chosen = list(later)
+                since = later[-1].end
+            elif _AMENDMENT.search(lead_in):
+                chosen += later
+        return chosen
+
     def read(self, text: str, marked: bool) -> Answer | None:
         """The list that names every register or, if there is none, the last value given for each."""
         text = self._as_pairs(text)
@@ -169,12 +198,10 @@ class _Reader:
             numbers: Answer = [str(int(number)) for number in re.findall(r"\d+", bare[1])] if bare else []
             return numbers if len(numbers) == self.count else None
         lists = self._lists(text, pairs)
-        full = [listed for listed in lists if len({pair.register for pair in listed}) == self.count]
+        full = list(filter(self._is_full, lists))
         chosen = pairs
         if full and marked and full[0] is lists[0] and not _FILLER_WORDS.sub("", text[: pairs[0].start]):
-            chosen = full[0]  # it stands right after the marker, so only a correction undoes it
-            for before, later in pairwise(full):
-                chosen = later if replies.CORRECTION.search(text, before[-1].end, later[0].start) else chosen
+            chosen = self._as_corrected(text, lists)  # it stands right after the marker
         elif full and (marked or len({pair.register for pair in pairs if pair.start > full[-1][-1].start}) < 2):
             chosen = full[-1]  # a remark after it does not undo it, but unmarked working that goes on does
         final = {pair.register: pair.value for pair in chosen}
@@ -190,7 +217,8 @@ class _Reader:
             unread = [
                 x for x in self.any_name.finditer(line) if answer[self.registers.get(self.fold(x["name"]), 0)] is None
             ]
-            if any(not _HEDGED.match(line, name.end()) for name in unread) and self.known_value.search(line):
+            is_claim = any(not _HEDGED.match(line, name.end()) for name in unread) or line.lstrip().startswith("|")
+            if is_claim and self.known_value.search(line):
                 return True
         return False
 
@@ -233,6 +261,8 @@ def read(item: Item, text: str) -> Answer | None:
     numeric = all(part.isdecimal() for part in truth)
     if numeric and all(len(part) > 4 for part in truth):  # among smaller values, such a comma makes a list
         text = _THOUSANDS.sub("", text)
+    elif numeric:
+        text = _ONE_THOUSANDS.sub(r"\1\2", text)
     reader = partial(_reader, tuple(names), () if numeric else tuple(sorted({*values, *truth})), sentences)
     answer, read_from = _marked_answer(reader(True), replies.marked_sections(text))
     if not answer:
