@@ -110,7 +110,8 @@ def _commit(db: store.Store, staging: Path, reports: list[FileReport], settle: s
     runs = db.listing.runs
     for run_id in loaded if settle else ():
         if settle == "keep-both":
-            others = db.overlap.met.get(run_id, set())
+            met = db.overlap.met  # a copy was compared with nothing after its original, so it takes on that one's
+            others = met.get(run_id, set()).union(*(met[x] - {run_id, x} for x in met.get(run_id, ())))
         else:  # files that come in one command do not replace one another
             versions = {
                 x
