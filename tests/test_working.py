@@ -75,11 +75,55 @@ def test_planted_slips_are_found_and_flawless_working_is_not_flagged(style):
         (["ANSWER: Ann = red, Bo = red, Cy = red"], "no working", None),
         (["Ann: red", "Bo: red", "Cy: red"], "no working", None),
         (["I have no idea."], "no working", None),
+        ([*RIGHT, "ANSWER: red, dark blue, The Old Man"], "misreported the end", 4),
+        ([RIGHT[0], RIGHT[1].replace("Bo: red", "Bo: purple"), *RIGHT[2:]], "unsure", None),
     ],
 )
 def test_verdicts(lines, verdict, line):
     diagnosis = sb.diagnose(sb.parse(GAME), "\n".join(lines))
     assert (diagnosis.working.verdict, diagnosis.first_wrong_line) == (verdict, line)
+
+
+NUMBERS = sb.parse("a = 10; b = 20; c = 30; a, b = b, a; b, c = c, b; a, c = c, a; a, b = b, a")
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "Swap {x} and {y}: since {x} is {old_x} and {y} is {old_y}, {x} becomes {new_x} and {y} becomes {new_y}.",
+        "Swap {x} and {y}. Before: {x}={old_x}, {y}={old_y}. After: {x}={new_x}, {y}={new_y}.",
+        "Swap {x} and {y}: {x} goes from {old_x} to {new_x}, {y} goes from {old_y} to {new_y}.",
+        "Swap {x} and {y}: {x}: {old_x} --> {new_x}, {y}: {old_y} --> {new_y}",
+        "Swap {x} and {y} (old {x} = {old_x}) → {x} = {new_x}, {y} = {new_y}",
+        r"${x} \leftrightarrow {y} \Rightarrow {x} = {new_x},\ {y} = {new_y}$",
+        "Swap {x} and {y}\nResult: {x}={new_x}, {y}={new_y}",
+        "Swap {x} and {y}: {x}={new_x}, {y}=~~7~~ {new_y}. Check: a + b + c = 60, and a has 1 change.",
+        "Swap {x} and {y}: {x}={new_x}, {y}=7\nOops, {y} should be {new_y}.",
+    ],
+)
+@pytest.mark.parametrize("slip", [0, 5])
+def test_old_values_and_asides_are_no_claims(style, slip):
+    state, lines = {"a": 10, "b": 20, "c": 30}, ["Start: a=10, b=20, c=30"]
+    for x, y in "ab", "bc", "ac", "ab":
+        old = dict(state)
+        state[x], state[y] = old[y] + (slip if (x, y) == ("b", "c") else 0), old[x]
+        lines.append(style.format(x=x, y=y, old_x=old[x], old_y=old[y], new_x=state[x], new_y=state[y]))
+    found = sb.diagnose(NUMBERS, "\n".join(lines))
+    assert (found.working.verdict, found.lost_at) == (("lost track", 9) if slip else ("tracked rightly", None))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("a = 86 + 97 = 183 ≡ {} (mod 100)", "a = 86 + 97 = 183, so a = {}", "a = 86 + 97 = 183, mod 100 is {}"),
+        *("a is 86 plus 97, which is {}", "a += 97 → {}", "| Variable | Old | New |\n| a | 86 | {} |"),
+    ],
+)
+def test_a_sum_is_no_claim_until_it_is_reduced(line):
+    trace = sb.parse("a <- 86; b <- 5; a <- (a + 97) mod 100; b <- (b + 1) mod 100;")
+    for value, verdict in (83, "tracked rightly"), (183, "lost track"):
+        text = f"Start: a = 86, b = 5\n{line.format(value)}\nb = 5 + 1 = 6"
+        assert sb.diagnose(trace, text).working.verdict == verdict
 
 
 def test_right_lines_are_not_blamed_for_gaps_or_miscounts():

@@ -23,6 +23,8 @@ _TYPOGRAPHY = str.maketrans(
 _LATEX_SIGNS = {
     "gets": "←",
     "leftarrow": "←",
+    "equiv": "≡",
+    "leftrightarrow": "↔",
     "to": "→",
     "rightarrow": "→",
     "Rightarrow": "→",

@@ -25,22 +25,34 @@ _LABEL = re.compile(
     re.I,
 )
 _FINAL = re.compile(
-    r"\W{0,6}(?:so,? |thus,? |therefore,? )?(?:the )?(?:answer|final\b|at the end\b|in the end\b|result\b)", re.I
+    r"\W{0,6}(?:so,? |thus,? |therefore,? )?(?:the )?(?:answer|final\b|at the end\b|in the end\b)", re.I
 )
 _STOP_WORDS = frozenset(
     ("the", "a", "an", "of", "and", "in", "on", "at", "is", "has", "now", "to", "with", "for", "was")
 )
-_SIGN = r"(?:<-|←|\??=>?|:=?|→|->|[–—]|-(?= ))"
+_SIGN = r"(?:<-|←|\??=>?|:=?|→|--?>|[–—]|-(?= ))"
 _VERB = r"(?:now |still |then )?"
-_VERB += r"(?:is|has|holds|becomes|gets|shows|contains|equals|stays|remains|ends|goes|moves|got|became)"
-_LINK = re.compile(rf" ?(?P<sign>{_SIGN}) ?| {_VERB}\b ?", re.I)
+_VERB += (
+    r"(?:is|has|holds|becomes|gets|shows|contains|equals|stays|remains|ends|goes|moves|changes|got|became|should be)"
+)
+_LINK = re.compile(rf" ?(?P<sign>{_SIGN}) ?| {_VERB}\b(?: from [\w ]{{1,30}}? to\b)? ?", re.I)
 _LEAD_IN = re.compile(
     r"(?:(?:now|still|up|the|a|an|in|on|at|to|with|into|set|painted|value|[a-z]{2,12}ing) ){0,4}", re.I
 )
 _WORDS = re.compile(r"[\w'’-]++(?: [\w'’-]++){0,7}")
-_NUMBER = re.compile(r"(?:\.{2,3})?(\d{1,18}+)(?!\w|\.\d| or \d)")
-_ONWARD = re.compile(r" ?(?:=>?|→|->|:) ?| \((?=[\w ]{1,40}\))")
-_ADDITION = re.compile(r" ?[+-] ?\d{1,18}+ ?\)?(?: ?(?:mod|%) ?\d{1,18}+\)?)?| ?(?:mod|%) ?\d{1,18}+")
+_NUMBER = re.compile(rf"(?:\.{{2,3}})?(\d{{1,18}}+)(?!\w|\.\d| or \d|%(?! ?\d)| (?:of|more|times?|changes?|{_UNIT})\b)")
+_ONWARD = re.compile(
+    r" ?(?:=>?|≡|→|--?>|:) ?| \((?=[\w ]{1,40}\))|,? (?:and |so |which |it )*+(?:now |then )?(?:becomes|is|gives) "
+)
+_MODULUS = r" ?(?:mod|%) ?\d{1,18}+"
+_ADDITION = re.compile(rf" ?(?:[+-]|plus|minus) ?\d{{1,18}}+ ?\)?(?:{_MODULUS}\)?)?|,?{_MODULUS}")
+# What makes the rest of a clause a remark on sums, on the past or on what might have been.
+_ASIDE = re.compile(
+    r"\b(?:(?:sum|total) of|if (?:i|we) had|before this|recall that)\b[^.;)→]{0,200}|(?:\+ ?|\bold )[^\W\d]\w{0,30} ?= ?\d++",
+    re.I,
+)
+_NO_VALUE = re.compile(r" ?(?:=|:) ?(?!(?:un[a-z]+|same|none|empty|nothing|null)\b)[^\W\d]{3,30}+(?:[,;.]|$)", re.I)
+_BARE_ANSWER = re.compile(r"[^:]{1,40}: ?[(\[]?([^:=]{1,2000}?)[)\]]?\.?")
 
 
 class Echo(NamedTuple):
@@ -61,10 +73,12 @@ class Step:
     lines: dict[int, int] = field(default_factory=dict)  # register -> the line that claims it
     corrects: bool = False
     final: bool = False
+    unreadable: bool = False  # it gives some register a word that is none of the trace's values
 
     def absorb(self, other: "Step") -> None:
         self.values |= other.values
         self.lines |= other.lines
+        self.unreadable |= other.unreadable
 
 
 class _Claim(NamedTuple):
@@ -84,7 +98,7 @@ class Scanner:
         trace, words = rendering.trace, rendering.vocabulary
         self._trace, names = trace, words.names[: trace.num_registers]
         self._fold = str.casefold if len({name.casefold() for name in names}) == len(names) else str
-        self._registers = spellings(names, self._fold)
+        self._registers, self._asked = spellings(names, self._fold), rendering.answer_names
         short = [
             (name[:size], at) for name, at in self._registers.items() if " " not in name for size in range(1, len(name))
         ]
@@ -147,6 +161,7 @@ class Scanner:
         is_code = rendering.format.name.startswith("integer-code")
         self._sentences = [] if is_code or trace.vocabulary else statement_patterns(rendering.format)[0]
         self._header: list[int | None] = []
+        self._change_columns: tuple[int, int] | None = None  # in a table of changes: the variable's, the new value's
 
     def _register(self, name: str) -> int | None:
         folded = self._fold(name.strip())
@@ -227,7 +242,7 @@ class Scanner:
         for start, end, echo in self._echoed_sentences(line):
             found.append((start, echo))
             masked[start:end] = ";" * (end - start)
-        line, at = "".join(masked) if found else line, 0
+        line, at = _ASIDE.sub(lambda aside: ";" * len(aside[0]), "".join(masked) if found else line), 0
         while name := self._name.search(line, at):
             events, at = self._after_name(line, self._register(name[0]) or 0, name.end())
             found += [(name.start(), event) for event in events]
@@ -262,13 +277,38 @@ class Scanner:
                     events = [*echoes, *((len(line), claim) for claim in claims)]
         return events
 
+    def _as_claims(self, line: str) -> str:
+        """A row of a table of changes, or an answer that lists only values, with its names written out."""
+        cells = [cell.strip() for cell in line.split("|")]
+        lowered = [cell.lower() for cell in cells]
+        new = [at for at, cell in enumerate(lowered) if re.fullmatch("(?:new|after)(?: value)?|value", cell)]
+        if "variable" in lowered and new:
+            self._change_columns = lowered.index("variable"), new[-1]
+        elif self._change_columns and len(cells) > max(self._change_columns):
+            name, value = self._change_columns
+            return " ; ".join([" | ".join(cells[:name]), f"{cells[name]} = {cells[value]}"])
+        elif _FINAL.match(line) and (bare := _BARE_ANSWER.fullmatch(line)):
+            values = re.split("[,;] ?", bare[1])
+            if len(values) == len(self._asked) and None not in map(self._cell, values):
+                return "answer: " + ", ".join(map(" = ".join, zip(self._asked, values, strict=True)))
+        return line
+
+    def _has_unknown_word(self, line: str) -> bool:
+        words = filter(None, (_NO_VALUE.match(line, name.end()) for name in self._name.finditer(line)))
+        stated = (word[0].strip(" =:,;.") for word in words)
+        return not self._numeric and any(self._cell(x) is None and self._register(x) is None for x in stated)
+
     def _cell(self, cell: str) -> int | None:
-        return self._value_at(re.split("→|->", cell)[-1].strip(), 0, True)[0]
+        return self._value_at(re.split("→|--?>", cell)[-1].strip(), 0, True)[0]
 
     def steps(self, line: str, number: int) -> list[Step]:
-        """A line is one step, unless it goes on to another statement or gives a register a second value."""
+        """A line is one step, unless it goes on to another statement or gives a register a second value.
+
+        Within one statement, such a second value shows that the first was the old one, or a sum not yet reduced.
+        """
         if self._digits > 4 and self._numeric:
             line = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", line)
+        line = self._as_claims(re.sub(r"\b(\w{1,30}+) ?\+=", r"\1 = \1 +", line))
         label = _LABEL.match(line)
         events = self._row(line)
         if events is None:
@@ -287,6 +327,9 @@ class Scanner:
             while next_cue < len(cues) and cues[next_cue] < at:
                 next_cue += 1
             step = steps[-1]
+            repeats = isinstance(event, _Claim) and event.register in step.values and not corrects
+            if repeats and (step.echoes or step.label is not None or UNKNOWN_VALUE in step.values.values()):
+                step.values, step.lines = {}, {}
             if step.values and (corrects or isinstance(event, Echo) or event.register in step.values):
                 steps.append(step := Step(final=step.final))
             step.corrects |= corrects
@@ -295,56 +338,5 @@ class Scanner:
             else:
                 step.values[event.register], step.lines[event.register] = event.value, number
         steps[0].corrects |= bool(cues) and not events
+        steps[-1].unreadable = bool(events) and self._has_unknown_word(line)
         return steps
-
-
-def steps_of(rendering: Rendering, text: str) -> list[Step]:
-    """The working's steps in order, with headings joined to the lines under them and corrections applied."""
-    scanner = Scanner(rendering)
-    steps: list[Step] = []
-    heading: Step | None = None  # a step that may go on over the next lines
-    correcting = final = False
-    for number, line in enumerate(text.split("\n")):
-        for step in scanner.steps(replies.plain(line).replace("\n", " "), number):
-            placed = step.label is not None or bool(step.echoes)
-            final = step.final or (final and not placed and not step.corrects)
-            step.final = final or (step.final and not placed)
-            correcting |= step.corrects
-            if not (placed or step.values):
-                if step.final or step.corrects or (not line.strip() and heading and heading.values):
-                    heading = None
-            elif correcting and step.values and not step.final and _correct(steps, step):
-                correcting, heading = False, None
-            elif (
-                heading
-                and step.label is None
-                and not (step.echoes and heading.values)
-                and not step.values.keys() & heading.values.keys()
-                and step.final == heading.final
-            ):
-                heading.absorb(step)
-                heading.echoes += step.echoes
-                heading = heading if not step.echoes or not step.values else None
-            else:
-                steps.append(step)
-                heading = step if placed and not step.values else None
-                correcting &= not step.values
-    return [step for step in steps if step.values or step.echoes]
-
-
-def _correct(steps: list[Step], step: Step) -> bool:
-    """Lets a correction take the place of what it corrects. False if it is a new step after all."""
-    if not steps:
-        return False
-    if step.label is not None:
-        redone = len(steps)
-        while redone and (steps[redone - 1].label is None or (steps[redone - 1].label or 0) >= step.label):
-            redone -= 1
-        same = next((at for at in range(redone, len(steps)) if steps[at].label == step.label), None)
-        if same is None:
-            return False
-        del steps[same + 1 :]
-    elif step.echoes and step.echoes != steps[-1].echoes:
-        return False
-    steps[-1].absorb(step)
-    return True

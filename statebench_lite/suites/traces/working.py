@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statebench_lite.suites.traces.claims import SWAP, Echo, Step, steps_of
+from statebench_lite.suites.traces.claims import SWAP, Echo, Step
 from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
 from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.steps import steps_of
 
 LOST = "lost track"
 MISREPORTED = "misreported the end"
@@ -170,11 +171,8 @@ class _Checker:
             earlier or any(alignment.anchored[at] or alignment.follows[at] for at in later)
         ):
             return True
-        if (
-            position - before > _NEAR
-            and earlier
-            and self.holds_between(step, position - _NEAR, position + _NEAR) is not None
-        ):
+        is_checkpoint = position - (before if earlier else self.settled[0]) > _NEAR
+        if is_checkpoint and self.holds_between(step, position - _NEAR, position + _NEAR) is not None:
             return False  # a checkpoint that is only miscounted
         if alignment.one_a_swap and earlier:
             return True
@@ -224,7 +222,8 @@ def check_working(rendering: Rendering, text: str) -> Working:
     steps = [step for step in everything if not step.final]
     if not _has_working(steps):
         return Working()
-    checker, count = _Checker(rendering, steps), sum(bool(step.values) for step in steps)
+    checker, claiming = _Checker(rendering, steps), [at for at, step in enumerate(steps) if step.values]
+    count = len(claiming)
     found = Working(claims=count, statements=checker.end)
     alignments = [checker.aligned(list(positions)) for positions in dict.fromkeys(map(tuple, checker.candidates()))]
     misses = [checker.first_miss(alignment) for alignment in alignments]
@@ -236,7 +235,12 @@ def check_working(rendering: Rendering, text: str) -> Working:
     right = [x for step, x in zip(steps[:miss], best.positions, strict=False) if x is not None and step.values]
     found.checked, found.right_until = len(right), right[-1] if right else 0
 
-    if miss is not None and checker.is_sure(best, miss, found.right_until):
+    # Where lines are missing, the best alignment may fit the later ones only, while another fits the earlier.
+    is_rivalled = miss is not None and any(
+        sum(other.follows[miss:its_miss]) > _WITNESSES and all(other.follows[at] for at in claiming if at <= miss)
+        for other, its_miss in zip(alignments, misses, strict=True)
+    )
+    if miss is not None and not is_rivalled and checker.is_sure(best, miss, found.right_until):
         step, position = steps[miss], best.positions[miss] or 0
         placed_well = best.anchored[miss] or best.one_a_swap or 2 * sum(best.follows) >= count - 1
         found.first_wrong_line, found.checked = checker.wrong_line(step, position), found.checked + 1
@@ -274,6 +278,8 @@ def _with_ending(found: Working, checker: _Checker, steps: list[Step], finals: l
     found.right_until = checker.end if reached else found.right_until
     if stated.values and not checker.holds(stated, checker.end) and reached:
         found.verdict, found.first_wrong_line = MISREPORTED, checker.wrong_line(stated, checker.end)
+    elif known.unreadable:
+        found.verdict = UNSURE
     else:
         found.verdict = TRACKED if reached else PARTIAL
     return found
