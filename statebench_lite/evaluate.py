@@ -146,6 +146,8 @@ def run(
         raise unknown("option", option, Settings.__annotations__)
     if callable(model) and not name:
         raise InputError("a function needs a name for its results, as in sb.run(function, items, name='mine')")
+    if callable(model) and (max_tokens or settings.keys() & {"temperature", "reasoning_effort", "context", "prefill"}):
+        raise InputError("a function gets only the prompt, so set its temperature, token limit and the like inside it")
     if not (callable(model) or isinstance(model, str)):
         raise InputError(f"a model is a name such as 'hf/ID', or a function from a prompt to a reply, not {model!r}")
     if batch_file:
@@ -164,7 +166,7 @@ def run(
     variant = run_variant(identity, loaded.revision) if loaded.origin == "measured" else None
     run_id = store.run_name(label, loaded.revision, identity)
     answered = """select item_id, sample from results where reply_status <> 'error' and (run_id = $run
-        or (origin = 'imported' and model = $model and mode = $mode and variant = $variant))"""  # a batch's results
+        or (run_id like 'loaded-%' and model = $model and mode = $mode and variant = $variant))"""  # a batch's results
     done = set(db.sql(answered, {"run": run_id, "model": label, "mode": mode, "variant": variant}).rows())
     missing = {(item_id, sample) for item_id in questions.facts for sample in range(1, repeats + 1)} - done
     report = RunReport(run_id, label, len(questions.facts) * repeats - len(missing), len(missing), meter=meter)
@@ -194,8 +196,7 @@ def _estimate(model: Model, settings: Settings, requests: Iterable[Request]) -> 
         for text in texts:
             low, high = settings.count_tokens(text)
             characters, fewest, most = characters + len(text), fewest + low, most + high
-            room = max(0, settings.context - low) if settings.context else settings.max_tokens
-            written += min(room, settings.max_tokens) if len(texts) == 1 else 1
+            written += settings.output_budget(text) if len(texts) == 1 else 1
     return Estimate(characters, written, fewest, most)
 
 
@@ -217,8 +218,9 @@ def _write_batch(
             )
     tag = digest(report.run_id, size=8)
     batches.write(path, model, pending(), settings, tag)
+    asked = {"model": report.model, "variant": variant, "mode": settings.mode, "origin": "measured"}
     with files.replacing(db.path / "requests" / f"{tag}.json") as temporary:
-        temporary.write_text(json.dumps({"model": report.model, "variant": variant, "mode": settings.mode}), "utf-8")
+        temporary.write_text(json.dumps(asked), "utf-8")
     if rows := list({request.item.item_id: stored_row(request.item) for request in pending()}.values()):
         items_id = store.run_name("batch items", [row["item_id"] for row in rows])
         folders.write_run(db.run_folder(items_id), store.describe_run(items_id, [], "imported"))

@@ -131,6 +131,23 @@ def test_the_budget_is_never_passed_and_a_rerun_goes_on(mock, db, items):
         sb.run(MODEL, items, data=db.path, budget=1)
 
 
+def test_a_request_that_times_out_is_charged_and_not_sent_again(mock, db, items):
+    mock.scripts = {item.prompt: ["slow"] * 9 for item in items}
+    report = sb.run(MODEL, items, data=db.path, price=(0, 100), max_tokens=1000, budget=0.25, timeout=2)
+    assert report.statuses == {"error": 2} and len(mock.bodies) <= 2 and report.spent == pytest.approx(0.2)
+
+
+def test_a_batch_fits_the_context_and_can_be_finished_live(mock, db, items, tmp_path):
+    options = {"data": db.path, "context": 4096}
+    report = sb.run(MODEL, items[:3], batch_file=tmp_path / "batch.jsonl", **options)
+    requests = read_lines(tmp_path / "batch.jsonl")
+    assert sum(x["body"]["max_completion_tokens"] for x in requests) == report.estimate.most_output_tokens < 3 * 4096
+    body = {"model": "m", "choices": [{"message": {"content": "No."}, "finish_reason": "stop"}]}
+    db.load(write_lines(tmp_path / "out.jsonl", [{"custom_id": requests[0]["custom_id"], "response": {"body": body}}]))
+    assert sb.run(MODEL, items[:3], **options).requests == 2
+    assert db.estimates().table.select("origin", "n", "correct").rows() == [("measured", 3, 2)]
+
+
 def test_a_dry_run_needs_no_key_or_address(db, items, monkeypatch):
     for name in "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY", "LOCAL_API_KEY", "LOCAL_BASE_URL":
         monkeypatch.delenv(name, raising=False)

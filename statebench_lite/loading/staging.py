@@ -78,7 +78,7 @@ class StagedFile:
             self.catalogue.add(batch.items)
             return frames.frame_of(list(map(stored_row, batch.items)), store.columns_of("items"))
         rows = frames.tidied(frames.with_columns_of(batch.rows, _RUN_COLUMNS))
-        rows = self._named(self._with_requests(rows), fallback_model).with_columns(origin=pl.lit("imported"))
+        rows = self._named(self._with_requests(rows.with_columns(origin=pl.lit("imported"))), fallback_model)
         if batch.table == "counts":
             rows = matching.with_suite(self._filled(frames.with_columns_of(rows, store.columns_of("counts"))))
             return frames.with_variant(rows.with_columns(pl.coalesce("chance", verdicts.usual_chance())))
@@ -96,7 +96,7 @@ class StagedFile:
         return verdicts.graded(frames.with_variant(rows), self.reader.NAME, self.source.options.match)
 
     def _with_requests(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Results of `run --batch-file` take the model's name, variant and mode from the record of their requests."""
+        """Results of `run --batch-file` take their model, variant, mode and origin from the record of the requests."""
         for tag in rows["request_tag"].drop_nulls().unique() if "request_tag" in rows else ():
             if (path := self.db.path / "requests" / f"{tag}.json").is_file():
                 asked = json.loads(path.read_bytes())
@@ -118,6 +118,8 @@ class StagedFile:
         rows = rows.with_columns(pl.col("model").fill_null(pl.lit(fallback_model, pl.String)))
         if (nameless := rows.filter(pl.col("model").is_null())).height:
             self.source.place = nameless["place"][0]
+            if nameless.height < rows.height:
+                raise InputError("this row names no model, and others do. Fill it in, also where cells are merged")
             raise NoModelError("no model is named. Give one with --model NAME")
         return rows
 

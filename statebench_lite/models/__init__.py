@@ -51,6 +51,15 @@ class Settings:
         fewest, most = (counter(self.tokenizer)(text),) * 2 if self.tokenizer else token_range(text)
         return fewest, most + _TEMPLATE_TOKENS
 
+    def output_budget(self, text: str) -> int:
+        """`max_tokens`, or as much of it as the context has room for."""
+        if not self.context:
+            return self.max_tokens
+        least_room, most_room = (self.context - size for size in reversed(self.count_tokens(text)))
+        # Near the limit an estimate is too rough, and the server's refusal gives the exact size.
+        is_ample = least_room >= min(self.max_tokens, self.context // 2)
+        return max(1, min(self.max_tokens, least_room if is_ample else most_room))
+
     def token_bound(self, text: str) -> int:
         """What no tokenizer exceeds: a token has at least one byte."""
         return self.count_tokens(text)[1] if self.tokenizer else len(text.encode(errors="replace")) + _TEMPLATE_TOKENS

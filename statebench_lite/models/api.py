@@ -40,6 +40,21 @@ def _cause(error: Any) -> str:
     return f"{type(error).__name__}: {text if len(text) < 700 else f'{text[:100]} … {text[-600:]}'}"
 
 
+def _never_retry_timeouts(client: Any, seconds: int) -> None:
+    """A request that timed out may still be billed, and Inspect would send it again where the meter cannot see."""
+    generate = client.api.generate
+
+    async def generate_in_time(*arguments: Any, **options: Any) -> Any:
+        try:
+            return await asyncio.wait_for(generate(*arguments, **options), seconds)
+        except Exception as error:
+            if "Timeout" not in type(error).__name__:  # every provider has its own kind
+                raise
+        raise RuntimeError(f"timeout: no reply within {seconds} seconds, or within the provider's own limit")
+
+    client.api.generate = generate_in_time
+
+
 def _keep_raw_response(client: Any) -> None:
     """Inspect maps a stop reason it does not know, such as vLLM's `abort`, to `unknown`. The raw one tells more."""
     generate = client.api.generate
@@ -71,11 +86,8 @@ class _Asker:
 
     async def write(self, item: Item) -> Reply:
         """A prompt that fits is never too long: if the output budget is what overflows, it is cut to the room left."""
-        text, budget, context = chat_prompt(item, self.settings.mode), self.settings.max_tokens, self.settings.context
-        if context and (room := context - self.settings.count_tokens(text)[1]) >= min(budget, context // 2):
-            budget = min(budget, room)
-        elif context:  # near the limit an estimate is too rough, and the server's refusal gives the exact size
-            budget = max(1, min(budget, context - self.settings.count_tokens(text)[0]))
+        text = chat_prompt(item, self.settings.mode)
+        budget = self.settings.output_budget(text)
         while True:
             reply, _ = await self._send(text, max_tokens=budget)
             message = reply.error or ""
@@ -168,7 +180,7 @@ def load(name: str, settings: Settings) -> Model:
     chosen: Row = {key: getattr(settings, key) for key in ("max_tokens", "reasoning_effort", "temperature")}
     limits = {
         "max_retries": settings.retries,
-        "attempt_timeout": settings.timeout,
+        "attempt_timeout": None if settings.meter.price else settings.timeout,
         "max_connections": settings.concurrency,
     }
     try:  # No prompt is sent twice in a row, and Anthropic charges a quarter more for writing one to its cache.
@@ -184,6 +196,8 @@ def load(name: str, settings: Settings) -> Model:
 
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:
         _keep_raw_response(client := connect())
+        if settings.meter.price:
+            _never_retry_timeouts(client, settings.timeout)
         run_to_end(_ask_all(client, ranks, settings, requests, deliver))
 
     # Two servers may offer different models under one name. A dry run needs neither a key nor an address.

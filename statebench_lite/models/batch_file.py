@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from statebench_lite import files
@@ -48,5 +49,7 @@ def write(path: Path, name: str, requests: Iterable[Request], settings: Settings
                 raise InputError(
                     f"the id {request.item.item_id} is too long for a batch, or has more than letters, digits, _ and -"
                 )
-            messages = [{"role": "user", "content": chat_prompt(request.item, settings.mode)}]
-            file.write(json.dumps({"custom_id": custom_id, **_SHAPES[provider](model, messages, settings)}) + "\n")
+            text = chat_prompt(request.item, settings.mode)
+            fitted = replace(settings, max_tokens=settings.output_budget(text))
+            body = _SHAPES[provider](model, [{"role": "user", "content": text}], fitted)
+            file.write(json.dumps({"custom_id": custom_id, **body}) + "\n")
