@@ -20,11 +20,12 @@ def _difference(pairs: pl.DataFrame) -> Row:
     by_source = pairs.group_by("source_id").agg(pl.col("a", "b").mean()).sort("source_id")
     gaps = (by_source["a"] - by_source["b"]).to_numpy()
     # Half a source more at each extreme keeps the interval honest when few disagree (Agresti and Min, 2005).
-    # With several pairs a source, the extremes shrink as one pair's weight does.
-    size, step = len(gaps) + 2, math.sqrt(len(gaps) / pairs.height)
+    # With several pairs a source, what is added weighs as much as one pair does.
+    weight = len(gaps) / pairs.height
+    size = len(gaps) + 2 * weight
     centre = gaps.sum() / size
-    spread = math.sqrt(((gaps**2).sum() + step**2) / size - centre**2)
-    half = (Z if step == 1 else student(len(gaps))) * spread / math.sqrt(size)
+    spread = math.sqrt(((gaps**2).sum() + weight) / size - centre**2)
+    half = (Z if weight == 1 else student(len(gaps))) * spread / math.sqrt(size)
     sizes, repeats = np.unique(np.abs(gaps[gaps != 0]).round(12), return_counts=True)
     if len(sizes) < 2:  # the exact sign test, which for single pairs is McNemar's
         p_value = min(1.0, 2 * bdtr(min((gaps > 0).sum(), (gaps < 0).sum()), repeats.sum(), 0.5)) if len(sizes) else 1.0

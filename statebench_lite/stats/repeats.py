@@ -3,11 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 from math import comb
+from typing import Protocol
 
 import polars as pl
 
 from statebench_lite.errors import InputError, check_choice, check_range, warn
 from statebench_lite.stats.intervals import accuracy
+
+
+class _HasRows(Protocol):
+    rows: pl.DataFrame
+
+
+def _kept_apart(replies: pl.DataFrame | _HasRows, by: str | Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+    """The rows, and the groups that were asked for, with models, variants and modes added where there are several."""
+    frame = replies if isinstance(replies, pl.DataFrame) else replies.rows
+    varying = [name for name in ("model", "variant", "mode") if name in frame and frame[name].n_unique() > 1]
+    return frame, list(dict.fromkeys([*varying, *([by] if isinstance(by, str) else by)]))
 
 
 def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.DataFrame:
@@ -18,9 +30,10 @@ def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.D
     return graded.group_by(list(dict.fromkeys([*by, "item_id", *apart]))).agg(**columns)
 
 
-def pass_at_k(frame: pl.DataFrame, k: int, by: Sequence[str] = ()) -> pl.DataFrame:
+def pass_at_k(replies: pl.DataFrame | _HasRows, k: int, by: str | Sequence[str] = ()) -> pl.DataFrame:
     """The chance that one of k samples is right, unbiased as in Chen et al. (2021), and clustered by source."""
     check_range("k", k, 1, 10**6)
+    frame, by = _kept_apart(replies, by)
     items = _by_item(frame, by, asked=pl.len(), right=pl.col("correct").sum())
     enough = items.filter(pl.col("asked") >= k)
     if items.height and enough.is_empty():
@@ -31,8 +44,9 @@ def pass_at_k(frame: pl.DataFrame, k: int, by: Sequence[str] = ()) -> pl.DataFra
     return accuracy(enough.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score").drop("chance")
 
 
-def majority_vote(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+def majority_vote(replies: pl.DataFrame | _HasRows, by: str | Sequence[str] = ()) -> pl.DataFrame:
     """The accuracy of each item's commonest answer. A tie shares the credit, and an unread reply has no vote."""
+    frame, by = _kept_apart(replies, by)
     check_choice("column", "prediction", frame.columns)
     stated = pl.col("prediction").list.eval(pl.element().fill_null("")).list.join("\0")
     if "choice_index" in frame.columns:
