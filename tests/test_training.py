@@ -114,6 +114,8 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
         ("self.out(x.flip(1))", "looks ahead"),
         ("x - x.mean(1, keepdim=True)", "looks ahead"),
         ("x + 1e-3 * x.roll(-1, 1)", "looks ahead"),
+        ("x + x[:, 63:64] if x.shape[1] > 64 else x", "looks ahead"),
+        ("x + torch.zeros(300, 16)[: x.shape[1]]", r"failed on an input of shape \(1, 4"),
         ("x.cumsum(0)", "mixes the traces"),
         ("x[:, -1]", r"input's shape, \(3, 7, 16\), and it returned the shape \(3, 16\)"),
         ("x, x", "returned a tuple"),
@@ -123,8 +125,14 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 def test_a_layer_that_breaks_the_contract_is_refused_before_training(db, tmp_path, body, cause):
     (tmp_path / "mine.py").write_text(LAYER.format(scale=1, body=body))
     with pytest.raises(sb.InputError, match=cause):
-        sb.train(f"{tmp_path}/mine.py:Mine", data=db.path, **SMALL)
+        sb.train(f"{tmp_path}/mine.py:Mine", data=db.path, **SMALL | {"train_length": 128, "test_length": 400})
     assert not db.path.exists()
+
+
+def test_a_layer_that_overflows_is_reported(db, tmp_path):
+    (tmp_path / "mine.py").write_text(LAYER.format(scale=1, body="x if x.shape[1] < 50 else x / 0"))
+    sb.train(f"{tmp_path}/mine.py:Mine", data=db.path, **SMALL | {"test_length": 64})
+    assert "not finite" in db.estimates(mode="generate").caption
 
 
 def test_an_edited_layer_or_another_budget_shares_nothing(db, tmp_path):

@@ -13,7 +13,7 @@ from typing import TypeVar
 from tqdm.auto import tqdm
 
 from statebench_lite import files, parallel, store
-from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, missing_extra
+from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, missing_extra, warn
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, known_family, trained_name
 from statebench_lite.suites.traces.trace import RESETS, check_size
 from statebench_lite.variants import run_variant
@@ -78,7 +78,7 @@ def train(
     families: list[str] = _listed(family) if family else []
     named = [known_family(given) or given for given in families]
     _check(budget, named, rates, seeds, test_length)
-    entrants = _entrants(_listed(architecture or list(ARCHITECTURES)), name, budget)
+    entrants = _entrants(_listed(architecture or list(ARCHITECTURES)), name, budget, test_length)
     device, db = str(pick_device(device)), store.Store(data)
     files.check_writable(db.path / "runs")
     if any(not isinstance(entrant.source, str) for entrant in entrants):
@@ -136,7 +136,7 @@ def _check(budget: Budget, conditions: list[str], rates: list[float], seeds: lis
             check_range(name, value, low, high)
 
 
-def _entrants(sources: list[Architecture], name: str | None, budget: Budget) -> list[Entrant]:
+def _entrants(sources: list[Architecture], name: str | None, budget: Budget, longest: int | None) -> list[Entrant]:
     if name and len(sources) > 1:
         raise InputError("--name names one architecture. Choose it with --architecture")
     entrants = []
@@ -152,7 +152,7 @@ def _entrants(sources: list[Architecture], name: str | None, budget: Budget) -> 
             mixer = own_layer.from_file(source) if isinstance(source, str) else source
             code = own_layer.fingerprint(mixer)
             with torch.random.fork_rng([]):
-                own_layer.check(mixer, budget.width)
+                own_layer.check(mixer, budget.width, budget.train_length, longest or _LONGEST_WITH_ATTENTION)
             entrants.append(Entrant(source, name or mixer.__name__, code))
     for entrant in entrants:
         if entrant.label in ARCHITECTURES.values() and ARCHITECTURES.get(str(entrant.source)) != entrant.label:
@@ -186,8 +186,15 @@ def _search(waiting: list[Job], rates: list[float], processes: int) -> dict[Entr
 
 
 def _store(db: store.Store, run_id: str, job: Job, settings: Row, rows: list[Row], size: int) -> None:
-    model = trained_name(job.entrant.label, job.condition)
-    run = store.describe_run(run_id, [model], "measured", ["torch"], parameters=size, settings=settings)
+    model, warnings = trained_name(job.entrant.label, job.condition), []
+    if failed := sum(row["status"] == "unparsed" for row in rows):
+        warnings = [
+            f"{model} gave scores that are not finite in {failed:,} of {len(rows):,} replies, which count as wrong"
+        ]
+        warn(warnings[0])
+    run = store.describe_run(
+        run_id, [model], "measured", ["torch"], parameters=size, settings=settings, warnings=warnings
+    )
     shared = {"model": model, "origin": "measured", "variant": run_variant(settings, None), "sample": job.seed}
     shared |= {"architecture": job.entrant.label, "trained_on": job.condition}
     store.RunWriter(db, run_id, lambda: run).append([row | shared for row in rows])

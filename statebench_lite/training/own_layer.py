@@ -3,6 +3,7 @@
 import dis
 import importlib.util
 import inspect
+import math
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from statebench_lite.errors import InputError, unknown
 from statebench_lite.records import digest
 
 _PROBE_LENGTHS = (7, 38)
+_MOST_CUTS = 40
+_OPENING = 6  # statements beyond a trace's length, with the usual five variables
 
 
 def from_file(spec: str) -> type[nn.Module]:
@@ -41,7 +44,7 @@ def from_file(spec: str) -> type[nn.Module]:
     return classes[name]
 
 
-def check(mixer: object, width: int) -> None:
+def check(mixer: object, width: int, train_length: int, test_length: int) -> None:
     """Refuses a mixer that does not map (B, T, width) to the same shape, each trace alone and causally."""
     if not (inspect.isclass(mixer) and issubclass(mixer, nn.Module)):
         raise InputError(f"an architecture is a subclass of torch.nn.Module (not an instance of one), not {mixer!r}")
@@ -51,10 +54,12 @@ def check(mixer: object, width: int) -> None:
     except Exception as error:
         raise InputError(f"{mixer.__name__}({width}) failed: {type(error).__name__}: {error}") from error
     with torch.no_grad():
+        _output(layer, torch.randn(3, _PROBE_LENGTHS[0], width))  # a lazy layer has no weights until it is used
+        _output(layer.eval(), torch.randn(1, test_length + _OPENING, width))
         for weights in layer.parameters():
             weights.add_(0.05 * torch.randn_like(weights))  # a branch that starts at zero would hide what it reads
         for training in (True, False):
-            for steps in _PROBE_LENGTHS:
+            for steps in (*_PROBE_LENGTHS, train_length + _OPENING):  # a scan in chunks may leak only in a full one
                 _check_causal(layer.train(training), torch.randn(3, steps, width))
 
 
@@ -68,15 +73,15 @@ def _output(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
     if not isinstance(y, torch.Tensor) or y.shape != x.shape:
         given = f"the shape {tuple(y.shape)}" if isinstance(y, torch.Tensor) else f"a {type(y).__name__}"
         raise InputError(f"{name} must return a tensor of its input's shape, {shape}, and it returned {given}")
-    if y.dtype != x.dtype or not y.isfinite().all():
-        raise InputError(f"{name} must return finite {x.dtype} numbers")
     return y
 
 
 def _check_causal(layer: nn.Module, x: torch.Tensor) -> None:
     name, y = type(layer).__name__, _output(layer, x)
+    if y.dtype != x.dtype or (x.shape[1] in _PROBE_LENGTHS and not y.isfinite().all()):
+        raise InputError(f"{name} must return finite {x.dtype} numbers")
     tolerance = 1e-5 * y.abs().max()  # an FFT spreads its rounding over all positions
-    for cut in range(1, x.shape[1]):
+    for cut in range(1, x.shape[1], math.ceil(x.shape[1] / _MOST_CUTS)):
         changed = x.clone()
         changed[0, cut:] = 3 * torch.randn_like(changed[0, cut:])
         moved = (_output(layer, changed) - y).abs() > tolerance
