@@ -17,7 +17,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
-from statebench_lite.errors import InputError, check_range
+from statebench_lite.errors import InputError, check_range, warn
 
 _SHOWN_LINES = 60
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -170,6 +170,8 @@ def code_sensitivity(
     check_range("seconds", seconds, 0.01, 86_400)
     source, call = dedent(source.lstrip("\ufeff")), call.strip()
     function = _called_function(source, call)
+    if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr) for node in ast.walk(function)):
+        warn("the method does not follow values through `yield` or `:=`, so this coverage may be too low")
     effects: dict[int, _Effect] = defaultdict(_Effect)
     for statement in _statements(function):
         _add(effects[statement.lineno], statement)
