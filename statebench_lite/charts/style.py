@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from statebench_lite.errors import InputError
 PIXELS_AN_INCH = 96
 _NARROWEST_PANEL = 60
 _TRIES = 8
+_LETTER_WIDTH = 0.48  # on average, in units of the font's size
+_DATA = ("datasets", "data")
 _DEFAULT_SIZES = {
     "axis": ("labelFontSize", "titleFontSize"),
     "legend": ("labelFontSize", "titleFontSize"),
@@ -80,10 +83,7 @@ def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
         return [_resized(part, shrink, smallest, columns) for part in node]
     if not isinstance(node, dict):
         return node
-    changed = {
-        key: part if key in ("datasets", "data") else _resized(part, shrink, smallest, columns)
-        for key, part in node.items()
-    }
+    changed = {key: part if key in _DATA else _resized(part, shrink, smallest, columns) for key, part in node.items()}
     for key, part in node.items():
         if key.lower().endswith("fontsize"):
             changed[key] = max(part, smallest)
@@ -91,6 +91,20 @@ def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
             changed[key] = max(_NARROWEST_PANEL, int(part * shrink))
         elif key == "legend" and isinstance(part, dict) and "columns" in part:
             changed[key] = changed[key] | {"columns": min(part["columns"], columns)}
+    return changed
+
+
+def _titles_wrapped(node: Any, size: float, width: float = float("inf")) -> Any:
+    """With each x title in lines that fit its panel, so that those of neighbouring panels do not run together."""
+    if isinstance(node, list):
+        return [_titles_wrapped(part, size, width) for part in node]
+    if not isinstance(node, dict):
+        return node
+    width = node["width"] if isinstance(node.get("width"), int) else width
+    changed = {key: part if key in _DATA else _titles_wrapped(part, size, width) for key, part in node.items()}
+    title = changed["x"].get("title") if isinstance(changed.get("x"), dict) else None
+    if isinstance(title, str) and len(title) > (fitting := width / (_LETTER_WIDTH * size)):
+        changed["x"] |= {"title": textwrap.wrap(title, int(fitting), break_long_words=False)}
     return changed
 
 
@@ -113,7 +127,7 @@ def styled(spec: dict[str, Any], style: Style) -> tuple[dict[str, Any], str]:
     room, smallest = style.width * PIXELS_AN_INCH, style.font_size * PIXELS_AN_INCH / 72 + 0.02
     shrink, columns, last_width = 1.0, 4, float("inf")
     for _ in range(_TRIES):
-        fitted = _resized(spec, shrink, smallest, columns)
+        fitted = _titles_wrapped(_resized(spec, shrink, smallest, columns), max(smallest, 11))
         svg = theme.picture(fitted)
         if (width := _width_of(svg)) <= room:
             return fitted, svg
@@ -124,7 +138,7 @@ def styled(spec: dict[str, Any], style: Style) -> tuple[dict[str, Any], str]:
     # What cannot be narrowed further is scaled down whole, with its text enlarged to make up for that.
     for _ in range(_TRIES):
         needed = smallest * width / room
-        fitted = _resized(spec, shrink, 1.03 * needed, columns)
+        fitted = _titles_wrapped(_resized(spec, shrink, 1.03 * needed, columns), max(needed, 11))
         svg = theme.picture(fitted)
         if smallest * (width := _width_of(svg)) / room <= 1.03 * needed:
             return fitted, scaled(svg, room / width)
