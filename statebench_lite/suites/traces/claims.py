@@ -48,7 +48,8 @@ _MODULUS = r" ?(?:mod|%) ?\d{1,18}+"
 _ADDITION = re.compile(rf" ?(?:[+-]|plus|minus) ?\d{{1,18}}+ ?\)?(?:{_MODULUS}\)?)?|,?{_MODULUS}")
 # What makes the rest of a clause a remark on sums, on the past or on what might have been.
 _ASIDE = re.compile(
-    r"\b(?:(?:sum|total) of|if (?:i|we) had|before this|recall that)\b[^.;)→]{0,200}|(?:\+ ?|\bold )[^\W\d]\w{0,30} ?= ?\d++",
+    r"\b(?:(?:sum|total) of|if (?:i|we) had|before this|recall that)\b[^.;)→]{0,200}"
+    r"|(?:\+ ?|\bold )[^\W\d]\w{0,30} ?= ?\d++",
     re.I,
 )
 _NO_VALUE = re.compile(r" ?(?:=|:) ?(?!(?:un[a-z]+|same|none|empty|nothing|null)\b)[^\W\d]{3,30}+(?:[,;.]|$)", re.I)
