@@ -63,6 +63,8 @@ def load(
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     _tell(db, reports, before)
+    if settle == "replace":
+        _tell_of_survivors(db, reports)
     return LoadReport(reports)
 
 
@@ -127,6 +129,21 @@ def _commit(db: store.Store, staging: Path, reports: list[FileReport], settle: s
 
 def _same_file(run: store.Run, other: store.Run) -> bool:
     return (run.source, run.source_folder) == (other.source, other.source_folder)
+
+
+def _tell_of_survivors(db: store.Store, reports: list[FileReport]) -> None:
+    """--replace leaves the rows that a file has none in place of, such as those under a mistyped name or length."""
+    loaded = {report.run_id for report in reports}
+    for report in (report for report in reports if report.run_id in db.runs and report.table != "items"):
+        own = db.runs[str(report.run_id)]
+        for run_id, run in db.runs.items():
+            is_version = _same_file(run, own)
+            if run_id not in loaded and (is_version or run_id in db.overlap.doubted.get(own.run_id, ())):
+                told = report.warnings if is_version or report.table == "counts" else report.notes
+                told.append(
+                    f"some rows of the earlier {run.source} ({', '.join(run.models[:3])}) still count, as this file "
+                    f"has none in their place. To set them aside, use `statebench-lite remove {run_id}`"
+                )
 
 
 def _counted_rows(db: store.Store, reports: list[FileReport]) -> dict[str, int]:

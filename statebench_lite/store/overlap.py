@@ -14,10 +14,12 @@ import polars as pl
 from statebench_lite.store.folders import Decision, Run
 
 # A label tells results apart where both loads state it. One that only a later load states is filled in.
-LABELS = ("variant", "architecture", "trained_on", "suite", "mode", "format", "num_variables", "sample")
+_WHO = ("variant", "architecture", "trained_on")
+_ASKED = ("suite", "mode", "format", "num_variables", "sample")
+LABELS = (*_WHO, *_ASKED)
 QUESTION = ("family", "length", "id")
-REPLY = ("response", "logprobs", "their_correct", "answer", "reply_status", "n", "correct", "extra")
-Key = tuple[int, int]  # hashes of a series (a model and its labels) and of a question
+REPLY = ("response", "logprobs", "their_correct", "answer", "reply_status", "n", "correct", "grade", "extra")
+Key = tuple[int, int]  # hashes of a series (who answered) and of a question, as it was asked
 Replies = dict[int, list[int]]  # a reply's hash -> the positions of the rows that gave it
 _SETTLE = "To settle it, load it again with --replace or --keep-both"
 
@@ -64,8 +66,8 @@ class Load:
         return self.rows.select(
             "position",
             "failed",
-            series=pl.struct("model", *(name for name in LABELS if name in columns)).hash(),
-            question=pl.struct(*question).hash(),
+            series=pl.struct("model", *(name for name in _WHO if name in columns)).hash(),
+            question=pl.struct(*question, *(name for name in _ASKED if name in columns)).hash(),
             reply=pl.struct("failed", *(name for name in REPLY if name in columns)).hash(),
         )
 
@@ -111,6 +113,10 @@ def _copies(own: dict[Key, Replies], theirs: dict[Key, Replies], keys: Iterable[
 
 def _shared_columns(first: Load, second: Load) -> frozenset[str]:
     shared = first.stated & second.stated
+    if first.path != second.path:  # a run with a setting is not another file's run without it
+        shared |= (first.stated | second.stated) & {"variant"}
+    if shared & {"response", "logprobs", "their_correct"}:  # only a reply and a bare verdict are compared by grade
+        shared -= {"grade"}
     if first.run.format_version != second.run.format_version:  # the newer reader fills these differently
         shared -= {"reply_status", "extra", "variant", "answer"}
     return shared

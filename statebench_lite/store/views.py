@@ -92,7 +92,7 @@ def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list
     columns |= {"suite": "nullif(suite, 'other')", "mode": "nullif(mode, 'unknown')"}
     facts = {"id": "null::varchar", "example": "null::varchar", "failed": "false"}
     if table == "results":
-        columns["correct"] = "null"  # a later version may read a reply better
+        columns |= {"correct": "null", "grade": "correct"}  # a later version may read a reply better
         facts = {
             "id": "if(source_id is null, null, item_id)",
             "example": "if(source_id is null, null, coalesce(example_id, item_id))",
