@@ -42,6 +42,15 @@ VARIANT_HEADERS = {
     "temperature": ("temperature", "temp"),
 }
 SAMPLE_HEADERS = ("sample", "epoch", "seed", "repeat", "trial", "replicate")
+_SETTING = re.compile(
+    "prompt|config|setting|setup|effort|version|shot|condition|method|strategy|think|reasoning|quant|precision|provider"
+    "|backend|engine|model_size|learning_rate|training_steps|^top_|^(?:step|cot|lr|split)$"
+)
+
+
+def names_a_setting(name: str) -> bool:
+    """Whether a column or an option of this name is likely to make a variant."""
+    return bool(_SETTING.search(name)) and "token" not in name and not name.endswith("_id")
 
 
 def _shown(value: object) -> str:

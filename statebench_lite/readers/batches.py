@@ -38,7 +38,16 @@ def read(source: Source) -> Iterator[Entry]:
         first = (int(ours["sample"]) - 1) * len(replies) + 1 if ours else 1
         for sample, reply in enumerate(replies, first):
             columns = {"sample": sample, "request_tag": ours and ours["tag"]}
-            yield Entry(named or model, ours["item"] if ours else str(key), reply=reply, columns=columns)
+            variant = {} if ours else {"reasoning_effort": _effort(row)}
+            yield Entry(
+                named or model, ours["item"] if ours else str(key), reply=reply, columns=columns, variant=variant
+            )
+
+
+def _effort(row: Row) -> str | None:
+    """OpenAI's Responses API repeats it in each response."""
+    body = (row.get("response") or {}).get("body") or {}
+    return (body.get("reasoning") or {}).get("effort")
 
 
 def _replies(row: Row) -> tuple[str | None, list[Reply]]:

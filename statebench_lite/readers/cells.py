@@ -10,7 +10,8 @@ from statebench_lite.records import derive_seed
 
 _TRUE = frozenset(("true", "t", "yes", "y", "1", "correct", "c", "pass", "wahr", "ja", "vrai", "oui", "verdadero", "✓"))
 _FALSE = frozenset(("false", "f", "no", "n", "0", "incorrect", "wrong", "i", "fail", "✗"))
-_FALSE |= {"falsch", "nein", "faux", "non", "falso"}
+_TRUE |= {"✔", "✅", "right"}
+_FALSE |= {"falsch", "nein", "faux", "non", "falso", "✘", "❌"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 _WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")
@@ -30,7 +31,7 @@ def is_missing(value: Any) -> bool:
 
 
 def boolean(value: Any) -> bool:
-    word = re.sub(r"^([01])[.,]0+$", r"\1", text(value).lower())
+    word = re.sub(r"^([01])[.,]0+$", r"\1", text(value).lower()).removesuffix("\ufe0f")
     if word not in _TRUE and word not in _FALSE:
         raise InputError(f"{str(value)[:40]!r} is not true or false, yes or no, 1 or 0")
     return word in _TRUE
@@ -65,8 +66,8 @@ def sample(value: Any) -> int:
 
 
 def number(value: Any) -> float:
-    """0.25, 0,25 and 25%."""
-    written = re.sub(r"\s", "", text(value))
+    """0.25, 0,25 and 25%. A margin, as in 0.25 ± 0.03, is passed over."""
+    written = re.sub(r"±[\d.,]+(?=%?$)", "", re.sub(r"\s", "", text(value))).replace("%%", "%")
     try:
         parsed = float(written.removesuffix("%").replace(",", ".")) / (100 if written.endswith("%") else 1)
     except ValueError:

@@ -20,6 +20,7 @@ from statebench_lite.records import Row
 LINE = "\0line"  # the column of row numbers, under a name that no header has
 _SEPARATORS = [";", "\t", "|", ","]  # a header may hold a comma without being separated by commas
 _SHARED = ("model", "suite", "format", "variant", "mode")  # what a JSON document may say once for all its rows
+_PER_SAMPLE = ("response", "reasoning", "correct", "status", "output_tokens")
 _TITLE_ROWS = 50
 _ROWS, _CHARACTERS = 200_000, 2**24  # in one frame
 
@@ -150,7 +151,21 @@ def _records(source: Source) -> Iterator[Row]:
                 source.place = f", row {number}"
                 yield shared | row
         else:
-            yield record
+            yield from _one_reply_each(record)
+
+
+def _one_reply_each(record: Row) -> Iterator[Row]:
+    """A list of texts in place of the reply holds several samples, and a list beside it has a value for each."""
+    lists = {key: value for key, value in record.items() if isinstance(value, list) and ours_for(key) in _PER_SAMPLE}
+    texts = next((value for key, value in lists.items() if ours_for(key) == "response"), [])
+    if not texts or not all(isinstance(text, str) for text in texts):
+        yield record
+        return
+    verdicts = [value for key, value in record.items() if ours_for(key) == "correct"]
+    if len(texts) > 1 and any(not isinstance(value, list) or len(value) != len(texts) for value in verdicts):
+        raise InputError(f"it has {len(texts)} replies, but not as many verdicts. Give one row for each reply")
+    for at in range(len(texts)):
+        yield record | {key: value[at] for key, value in lists.items() if len(value) == len(texts)}
 
 
 def _record_grids(source: Source) -> Iterator[Grid]:

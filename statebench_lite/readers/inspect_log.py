@@ -12,7 +12,8 @@ from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
 from statebench_lite.readers.scores import Scores
 from statebench_lite.readers.source import Entry, Source
 from statebench_lite.readers.upstream_items import stated_values
-from statebench_lite.records import Row, digest
+from statebench_lite.records import Reply, Row, digest
+from statebench_lite.variants import names_a_setting
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -67,6 +68,8 @@ def _variant(header: Row) -> Row:
     if config.get("system_message"):
         prompting.append(("system", config["system_message"]))
     facts = {name: config.get(name) for name in _SETTINGS} | {"revision": (run.get("model_args") or {}).get("revision")}
+    passed = {name: value for name, value in (run.get("task_args") or {}).items() if names_a_setting(name.lower())}
+    facts |= {f"task_{name}": x if len(str(x)) <= 40 else digest(x, size=6) for name, x in passed.items()}
     return facts | {"prompt": f"{prompting[0][0]}-{digest(prompting, size=6)}" if prompting else None}
 
 
@@ -81,7 +84,9 @@ def read(source: Source) -> Iterator[Entry]:
     for sample in _samples(source):
         source.place = f", sample {sample['id']}"
         entry, output = _entry(source, header["eval"], sample), _attached(sample.get("output") or {}, sample)
-        if sample.get("error") or not output.get("choices"):
+        if sample.get("limit") and not (sample.get("error") or output.get("choices")):
+            replies = [Reply(response="", reply_status="truncated", their_correct=False)]
+        elif sample.get("error") or not output.get("choices"):
             replies = [
                 vendors.failure((sample.get("error") or {}).get("message") or output.get("error") or "no output")
             ]
@@ -106,11 +111,17 @@ def _attached(value: Any, sample: Row) -> Any:
     return value
 
 
+def _input_digest(sample: Row) -> str:
+    """Inspect numbers samples from 1 by default, so one id may stand for other questions in another log."""
+    asked = _attached(sample.get("input"), sample)
+    return digest([message.get("content") for message in asked] if isinstance(asked, list) else asked, size=8)
+
+
 def _entry(source: Source, run: Row, sample: Row) -> Entry:
     metadata, target = sample.get("metadata") or {}, sample.get("target")
     entry = Entry(run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"]))
     entry.described = {"format": metadata.get("formatter") or metadata.get("format")}
-    entry.described["extra"] = json.dumps({"epoch": sample["epoch"]})
+    entry.described["extra"] = json.dumps({"epoch": sample["epoch"], "input": _input_digest(sample)})
     entry.fallback = {
         "family": metadata.get("family") or metadata.get("complexity") or run.get("task"),
         "length": metadata.get("length") or metadata.get("num_extra_assignments"),

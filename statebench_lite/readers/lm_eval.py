@@ -12,6 +12,7 @@ from statebench_lite.records import Reply, Row, digest
 from statebench_lite.tokens import token_range
 
 NAME = "lm-eval"
+_SETTINGS = ("load_in_4bit", "load_in_8bit", "quantization", "peft", "enable_thinking", "reasoning_effort")
 
 
 def recognises(source: Source) -> bool:
@@ -34,9 +35,14 @@ def _variant(results: Row, task: str) -> Row:
     config, own = results.get("config") or {}, (results.get("configs") or {}).get(task) or {}
     overrides = config.get("gen_kwargs")
     asked = (own.get("generation_kwargs") or {}) | (overrides if isinstance(overrides, dict) else {})
-    revision, dtype = config.get("model_revision"), str(config.get("model_dtype") or "").removeprefix("torch.")
+    arguments = config.get("model_args") or {}
+    if isinstance(arguments, str):
+        arguments = dict(pair.partition("=")[::2] for pair in arguments.split(","))
+    revision = config.get("model_revision") or arguments.get("revision")
+    dtype = str(config.get("model_dtype") or "").removeprefix("torch.")
     prompting = [results.get(name) for name in ("system_instruction", "chat_template")]
-    return {
+    passed = {name: str(value) for name, value in (arguments | asked).items() if name in _SETTINGS and value}
+    return passed | {
         "revision": revision if revision not in (None, "main") else config.get("model_sha"),
         "dtype": dtype if dtype != "float32" else None,
         "shots": own.get("num_fewshot") or None,
@@ -72,6 +78,8 @@ def read(source: Source) -> Iterator[Entry]:
             room = window - (variant["max_tokens"] or 0) if isinstance(window, int) else most
             surely_cut, perhaps_cut = surely_cut + (fewest > room), perhaps_cut + (most > room)
             for entry in _entries(row, task, scores.verdict(_score(row, metric))):
+                if entry.reply and metric:  # the metric that was named has done the ranking
+                    entry.reply.logprobs = None
                 if entry.reply and cut == "left-out" and fewest > room:
                     entry.reply.reply_status = "too_long"
                 yield replace(entry, model=results.get("model_name"), variant=variant)

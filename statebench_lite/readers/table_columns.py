@@ -18,15 +18,14 @@ from statebench_lite.readers.grids import LINE, Grid
 from statebench_lite.readers.source import Source
 from statebench_lite.records import Row
 from statebench_lite.suites import measure_columns
-from statebench_lite.variants import VARIANT_HEADERS
+from statebench_lite.variants import VARIANT_HEADERS, names_a_setting
 
 _WHOLE = ("length", "n", "num_choices", "input_tokens", "output_tokens", "reasoning_tokens", "lost_at")
 _SHARES = ("chance", "filler_proportion", "sensitivity_coverage")
 IDS = ("item_id", "example_id")
-_SETTING = re.compile(
-    "prompt|config|setting|setup|effort|version|shot|condition|method|strategy|think|quant|^top_|^step$"
-)
 _MOST_SETTINGS = 12
+_SUMMARY_ROWS = ("average", "avg", "mean", "total", "overall")
+_INDEX = ("column 1", "Unnamed: 0")  # as pandas and R write their row numbers
 NO_TABLE = (
     "found no rows under headers that we know. A table needs item_id or example_id with response; or model, "
     "family, length and correct (with n, for counts). Map other headers with --column OURS=THEIRS"
@@ -42,6 +41,7 @@ class Table:
         self.source, self.grid, self.tally, self.given = source, grid, tally, source.options.values
         self.cells = grid.cells
         self.mapping = headers.mapping(self.headers(), source.options.columns)
+        self._drop_bookkeeping()
         self.wide = not {"length", "correct", "accuracy", "response"} & self.mapping.keys() and self._unpivot()
         for name in self.given.keys() & {"n", "length", "family", "num_choices"} - self.mapping.keys():
             if name == "n" or not self.mapping.keys() & set(IDS):
@@ -51,6 +51,23 @@ class Table:
 
     def headers(self) -> list[str]:
         return [header for header in self.cells.columns if header != LINE]
+
+    def _drop_bookkeeping(self) -> None:
+        """Row numbers and rows of averages say nothing new, and a column `thinking` may hold a setting, not text."""
+        for header in set(_INDEX) & set(self.headers()) - set(self.mapping.values()):
+            if self.cells[header].str.contains(r"^\d+$").all():
+                self.cells = self.cells.drop(header)
+        for name in ("model", "family", "length"):
+            if (header := self.mapping.get(name)) and not self.mapping.keys() & set(IDS):
+                sums = [x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS]
+                kept = self.cells.filter(~self.cells[header].is_in(sums))
+                if sums and kept.height:
+                    self.tally["summary", header] += self.cells.height - kept.height
+                    self.cells = kept
+        if "reasoning" in self.mapping.keys() - self.source.options.columns.keys():
+            texts = self.cells[self.mapping["reasoning"]]
+            if (texts != "").all() and texts.str.contains(r"^\w{1,8}$").all():
+                del self.mapping["reasoning"]
 
     def _unpivot(self) -> bool:
         if lengths := list(filter(headers.is_length, self.headers())):
@@ -71,10 +88,23 @@ class Table:
             self.tally["answers" if one_each else "counts", mapping["n"]] += 1
             if one_each:
                 del mapping["n"]
+        if {"n", "correct", "accuracy"} <= mapping.keys() and "correct" not in self.source.options.columns:
+            self.tally["contradicted", mapping["accuracy"]] += self._contradictions()
         if "correct" in mapping or ("n" not in mapping and "response" in mapping):
             mapping.pop("accuracy", None)
         if "n" in mapping:  # among counts, it would be a standard error
             mapping.pop("error", None)
+
+    def _contradictions(self) -> int:
+        """Rows whose accuracy, as a share or a percentage, is far from their count's."""
+        texts = (self.cells[self.mapping[name]].str.strip_suffix("%") for name in ("n", "correct", "accuracy"))
+        n, correct, stated = (text.cast(pl.Float64, strict=False) for text in texts)
+        return int((((correct / n - stated).abs() > 0.051) & ((100 * correct / n - stated).abs() > 0.51)).sum())
+
+    def _varies_within_a_model(self, header: str) -> bool:
+        models = [self.mapping["model"]] if "model" in self.mapping else []
+        pairs = self.cells[[*models, header]].unique()
+        return pairs.height > (pairs[models].n_unique() if models else 1)
 
     def check_shape(self) -> None:
         if headers.recognised(self.grid.cells.columns, self.source.options) < 2:
@@ -145,8 +175,11 @@ class Table:
             return pl.repeat(None, self.cells.height, dtype=pl.String, eager=True)
         for header in set(others) - set(self.mapping.values()):
             values = self.cells[header].unique()
-            if _SETTING.search(headers.plain(header)) and 1 < len(values) <= min(_MOST_SETTINGS, self.cells.height / 2):
-                self.tally["setting", header] += max(map(len, values)) <= 100 and "token" not in header
+            is_few = len(values) <= min(_MOST_SETTINGS, self.cells.height / 2)
+            if names_a_setting(headers.plain(header)) and is_few and max(map(len, values)) <= 100:
+                self.tally["setting", header] += self._varies_within_a_model(header)
+            if headers.plain(header) in ("count", "freq", "frequency") and not self.mapping.keys() & {*IDS, "n"}:
+                self.tally["weights", header] += 1
         shared = Counter(map(headers.plain, others))  # two headers with one plain name keep their own spellings
         keys = {header: headers.plain(header) if shared[headers.plain(header)] == 1 else header for header in others}
         pairs = [

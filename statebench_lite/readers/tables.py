@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
@@ -15,7 +16,7 @@ from statebench_lite.readers.grids import LINE, grids
 from statebench_lite.readers.source import Batch, Source
 from statebench_lite.readers.table_columns import IDS, NO_TABLE, NotATableError, Table
 from statebench_lite.readers.upstream_items import item_of, stated_values
-from statebench_lite.records import STATUSES, Reply
+from statebench_lite.records import STATUSES, Reply, Row
 
 NAME = "table"
 _WARNINGS = {
@@ -31,8 +32,19 @@ _WARNINGS = {
     "Choose with --column answer=HEADER",
     "setting": "rows that differ in column {header!r} are pooled. "
     "Use --column variant={header} to keep them apart, or --column sample={header} if they are repeats",
+    "shares": "column {header!r} is read as counts, but holds only 0.0 and 1.0. "
+    "Use --column accuracy={header} if they are shares, or --column correct={header}",
+    "contradicted": "in {count:,} rows, column {header!r} contradicts the count of right answers, which is used. "
+    "Choose with --column correct=HEADER",
+    "weights": "each row is read as one answer, whatever column {header!r} says. "
+    "If it counts answers, give columns n and correct in its place. If not, rename it",
+    "several truths": "in {count:,} rows, column {header!r} lists several answers, and a reply must give them all. "
+    "If any one will do, give each row's verdict in a column correct",
 }
-_NOTES = {"missing": "{count:,} rows have no value in column {header!r}, and are left out"}
+_NOTES = {
+    "missing": "{count:,} rows have no value in column {header!r}, and are left out",
+    "summary": "{count:,} rows of averages or totals, by column {header!r}, are left out",
+}
 
 
 def recognises(source: Source) -> bool:
@@ -42,17 +54,23 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Batch]:
     tally: Counter[tuple[str, str]] = Counter()  # a kind of doubt and its header -> rows
     found = False
+    sheets: dict[tuple, set[str]] = defaultdict(set)  # a model, family and length -> the sheets that have answers to it
     for grid in grids(source):
         table = Table(source, grid, tally)
         if not found:
             table.check_shape()
         found = True
         yield _counts(table) if "n" in table.mapping else _answers(table)
+        if "sheet" in table.cells and not {"sheet", table.mapping.get("n")} & set(table.mapping.values()):
+            naming = [table.mapping[name] for name in ("model", "variant", "family", "length") if name in table.mapping]
+            for cell in table.cells[naming].unique().rows() if naming else [()]:
+                sheets[cell].add(grid.sheet)
         source.place = f", sheet {grid.sheet}" if grid.sheet else ""
     if not found:
         raise NotATableError(NO_TABLE)
+    tally["setting", "sheet"] += any(len(names) > 1 for names in sheets.values())
     for (kind, header), count in (+tally).items():
-        told = source.notes if kind in _NOTES else source.own_warnings if kind == "truth" else source.warnings
+        told = source.notes if kind in _NOTES else source.own_warnings if "truth" in kind else source.warnings
         told.append((_NOTES | _WARNINGS)[kind].format(header=header, count=count))
 
 
@@ -88,6 +106,10 @@ def _counts(table: Table) -> Batch:
     if score not in table.mapping:
         table.require(rows, score)
     header = table.mapping[score]
+    if score == "correct" and "correct" not in table.source.options.columns and "n" in rows:
+        as_written = table.cells[header]
+        are_shares = as_written.str.contains(r"^[01][.,]0+$").all() and (rows["n"] > 1).any()
+        table.tally["shares", header] += are_shares
     table.tally["missing", header] += rows[score].null_count()
     rows = rows.drop_nulls(score)
     table.require(rows, "family", "length", "n")
@@ -104,7 +126,8 @@ def _counts(table: Table) -> Batch:
 
 
 def _answers(table: Table) -> Batch:
-    rows = table.parsed(correct=(cells.boolean, pl.Boolean), status=(_status, pl.String), error=(_error, pl.String))
+    verdict = partial(_verdict, pass_mark=table.given.get("pass_mark"))
+    rows = table.parsed(correct=(verdict, pl.Boolean), status=(_status, pl.String), error=(_error, pl.String))
     absent = [name for name in (*IDS, "response", "answer", "status", "error") if name not in rows.columns]
     rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
     rows = rows.with_columns(
@@ -152,6 +175,10 @@ def _with_messages(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
 def _with_status(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     failures = {text: vendors.failure(text).reply_status for text in rows["error"].drop_nulls().unique()}
     by_error = pl.col("error").replace_strict(failures, default=None, return_dtype=pl.String)
+    placeholder = pl.col("error").is_not_null() & pl.col("response").str.contains(
+        r"(?i)^(?:n/?a|nan|none|null|error|-)$"
+    )
+    rows = rows.with_columns(response=pl.when(placeholder).then(None).otherwise("response"))
     wrote, judged = pl.col("response").is_not_null(), pl.col("their_correct").is_not_null()
     silent = ~wrote if "response" in table.mapping else ~judged
     status = pl.coalesce("status", pl.when(silent).then(by_error), pl.lit("ok"))
@@ -176,8 +203,10 @@ def _with_truth(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         table.tally["truth", table.mapping["answer"]] += any(
             (table.cells[header] != table.cells[table.mapping["answer"]]).any() for header in rivals
         )
-    named = pl.col("answer").str.contains("?=", literal=True)
-    stated = {text: stated_values(text) or {"answer": [text]} for text in rows.filter(named)["answer"].unique()}
+    has_parts = pl.col("answer").str.contains(r'\?=|^\[".*"\]$')
+    stated = {text: _truth(text) for text in rows.filter(has_parts)["answer"].unique()}
+    several = [text for text, truth in stated.items() if len(truth["answer"]) > 1 and "answer_names" not in truth]
+    table.tally["several truths", table.mapping.get("answer", "")] += int(rows["answer"].is_in(several).sum())
     lists = {
         name: pl.DataFrame(
             {"answer": list(stated), f"fallback_{name}": [x.get(name) for x in stated.values()]},
@@ -189,6 +218,23 @@ def _with_truth(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.join(frame, "answer", "left", maintain_order="left")
     bare = pl.when(pl.col("answer").is_not_null()).then(pl.concat_list("answer"))
     return rows.with_columns(pl.coalesce("fallback_answer", bare)).drop("answer")
+
+
+def _truth(text: str) -> Row:
+    """An answer that names its values, or one that is a list."""
+    with suppress(json.JSONDecodeError):
+        return {"answer": list(map(str, json.loads(text)))}
+    return stated_values(text) or {"answer": [text]}
+
+
+def _verdict(text: str, pass_mark: str | None) -> bool:
+    if pass_mark is not None:
+        return cells.number(text) >= cells.number(pass_mark)
+    try:
+        return cells.boolean(text)
+    except InputError as error:
+        hint = ". If these are marks, use --set pass_mark=N" if re.fullmatch(r"[\d.,]+", text) else ""
+        raise InputError(f"{error}{hint}") from None
 
 
 def _message(text: str) -> Reply | None:
