@@ -76,7 +76,7 @@ def test_repeats_of_two_models_are_not_pooled(db):
     items = sb.items("traces", lengths=8, samples=3, family="periodic")
     for rule in "slip-0", "chance":
         sb.run(f"baseline/{rule}", items, data=db.path, mode="generate", repeats=2)
-    for table in stats.pass_at_k(db.select(), 2, by="family"), stats.majority_vote(db.select()):
+    for table in stats.pass_at_k(db.select(), 2, by="family"), stats.majority_vote(db.sql("from results")):
         assert dict(table["model", "accuracy"].rows()) == {"baseline/chance": 0, "baseline/slip-0": 1}
 
 

@@ -58,7 +58,7 @@ class Table:
             if self.cells[header].str.contains(r"^\d+$").all():
                 self.cells = self.cells.drop(header)
         for name in ("model", "family", "length"):
-            if (header := self.mapping.get(name)) and not self.mapping.keys() & set(IDS):
+            if (header := self.mapping.get(name, "")) and not self.mapping.keys() & set(IDS):
                 sums = [x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS]
                 kept = self.cells.filter(~self.cells[header].is_in(sums))
                 if sums and kept.height:

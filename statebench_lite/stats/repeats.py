@@ -47,7 +47,8 @@ def pass_at_k(replies: pl.DataFrame | _HasRows, k: int, by: str | Sequence[str] 
 def majority_vote(replies: pl.DataFrame | _HasRows, by: str | Sequence[str] = ()) -> pl.DataFrame:
     """The accuracy of each item's commonest answer. A tie shares the credit, and an unread reply has no vote."""
     frame, by = _kept_apart(replies, by)
-    check_choice("column", "prediction", frame.columns)
+    if "prediction" not in frame:
+        raise InputError("a vote needs the answers, which are in the column prediction. Pass db.sql('from results')")
     stated = pl.col("prediction").list.eval(pl.element().fill_null("")).list.join("\0")
     if "choice_index" in frame.columns:
         stated = pl.coalesce(stated, pl.col("choice_index").cast(pl.String))
