@@ -37,6 +37,7 @@ story_model() { statebench-lite generate stories --no-prompts --out stories.json
 ring() {
   statebench-lite generate automata --family ECA90 --size 6 --lengths 1,2,3,4 --samples 48 --out ring.jsonl
   instruct ring.jsonl --prefill --batch-size 16
+  statebench-lite run baseline/unchanged ring.jsonl
 }
 
 baselines() {
