@@ -58,6 +58,7 @@ _CONFIG: Any = {
         "labelFontSize": 11,
         "titleFontWeight": "normal",
         "columnPadding": 16,
+        "symbolStrokeWidth": 0,  # a dashed outline makes a small symbol ragged
     },
     "header": {
         "labelColor": _INK,
