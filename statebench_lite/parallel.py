@@ -5,10 +5,17 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def result_of(future: Future[T]) -> T:
+    """Waits in short spells. Under the signal handler that polars installs, an endless wait sleeps through Ctrl-C."""
+    while not wait([future], 0.1).done:
+        pass
+    return future.result()
 
 
 def _exit_with_parent() -> None:
@@ -32,8 +39,8 @@ def in_order(work: Callable[[Any], T], tasks: Iterable[Any], jobs: int, ahead: i
         for task in tasks:
             flying.append(pool.submit(work, task))
             if len(flying) > ahead:
-                yield flying.popleft().result()
+                yield result_of(flying.popleft())
         while flying:
-            yield flying.popleft().result()
+            yield result_of(flying.popleft())
     finally:
         pool.shutdown(cancel_futures=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from statebench_lite.errors import InputError
 from statebench_lite.models import Deliver, Model, Request, Settings
+from statebench_lite.parallel import result_of
 from statebench_lite.records import Reply, without_secrets
 from statebench_lite.suites.grading import chat_prompt
 
@@ -24,7 +25,7 @@ def run_to_end(coroutine: Coroutine[Any, Any, Any]) -> Any:
         finished = thread.submit(loop.run_until_complete, task)
         finished.add_done_callback(lambda _: loop.close())
         try:
-            return finished.result()
+            return result_of(finished)
         except KeyboardInterrupt:  # otherwise the requests would go on, and be paid for
             loop.call_soon_threadsafe(task.cancel)
             raise

@@ -24,6 +24,7 @@ import pyarrow as pa
 
 from statebench_lite import files
 from statebench_lite.errors import InputError, check_choice
+from statebench_lite.parallel import result_of
 from statebench_lite.records import Row
 from statebench_lite.store import folders, overlap, views
 from statebench_lite.store.columns import RUNS_VIEW, columns_of
@@ -262,7 +263,7 @@ def _interruptible(action: Callable[[duckdb.DuckDBPyConnection], T], cursor: duc
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(action, cursor)
         try:
-            return running.result()
+            return result_of(running)
         except KeyboardInterrupt:
             while not wait([running], 0.05).done:  # the query may not have begun yet
                 cursor.interrupt()
