@@ -35,6 +35,7 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
     def on_row(*kinds: str) -> alt.Chart:
         return only(*kinds).encode(y=y)
 
+    pitch = f"(datum.row_height || {row_height})"  # a live chart changes it without being built again
     tips = ["step:Q", "register:N", "value:N"]
     crossing = on_row("copy").encode(detail="step:N", order="position:Q")
     shapes = alt.Shape(
@@ -50,13 +51,13 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
         crossing.mark_line(interpolate="basis", color="white", strokeWidth=6).encode(**faded),
         crossing.mark_line(interpolate="basis", strokeWidth=3).encode(**coloured),
         on_row("literal", "increment")
-        .mark_point(filled=True, size=min(95, row_height**2 // 6))
+        .mark_point(filled=True, size=alt.expr(f"min(95, pow({pitch}, 2) / 6)"))
         .encode(shape=shapes, tooltip=tips, **coloured),
         on_row("literal", "increment")
         .mark_text(
             align="left",
             dx=-5,
-            dy=-min(11, row_height / 2),
+            dy=alt.expr(f"-min(11, {pitch} / 2)"),
             fontSize=9,
             color="#222",
             limit=alt.expr(f"datum.room ? datum.room * {width} - 1 : 0"),

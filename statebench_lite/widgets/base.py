@@ -52,11 +52,11 @@ class LiveChart(anywidget.AnyWidget):
         if on_click:
             self.on_msg(lambda _, datum, __: on_click(datum))
 
-    def draw(self, spec: Row, **rows: list[Row]) -> None:
-        """`rows` fill the spec's named data sets."""
+    def draw(self, spec: Row, signals: Row | None = None, **rows: list[Row]) -> None:
+        """`rows` fill the spec's named data sets, and `signals` set Vega's signals of those names."""
         self._version += 1
         self.spec = spec | {"datasets": spec.get("datasets", {}) | rows}
-        self.content = json.dumps({"spec": spec, "rows": rows, "version": self._version})
+        self.content = json.dumps({"spec": spec, "rows": rows, "signals": signals or {}, "version": self._version})
 
     def say(self, text: str) -> None:
         self.draw(theme.spec_of(theme.message(text)))

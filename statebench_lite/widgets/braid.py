@@ -14,14 +14,14 @@ from statebench_lite.suites.traces.render import Rendering
 from statebench_lite.widgets.base import LiveChart
 
 _ROWS_HEIGHT, _WIDTH = 265, 520  # pixels
+_ROW_HEIGHT_SIGNAL = "concat_0_y_step"  # as Vega-Lite names it
 
 
 @cache
 @unchecked()
-def _spec(registers: int, letters: int) -> Row:
-    look = {"row_height": max(12, min(27, _ROWS_HEIGHT // registers)), "value_letters": letters}
-    width = _WIDTH - 14 * letters
-    return spec_of(charts.braid_with_overview(alt.NamedData("marks"), alt.NamedData("stretches"), width, **look))
+def _spec(letters: int) -> Row:
+    marks, stretches = alt.NamedData("marks"), alt.NamedData("stretches")
+    return spec_of(charts.braid_with_overview(marks, stretches, _WIDTH - 14 * letters, value_letters=letters))
 
 
 def draw_braid(
@@ -34,5 +34,6 @@ def draw_braid(
     stop = min(len(trace), start + window)
     cursor = [{"mark": "cursor", "x": step - 1, "x2": step}]
     stretches = tables.overview(trace.depends_on() if lit is None else lit, start, stop)
-    marks = cursor + tables.braid(rendering, start, stop, lit, suspects)
-    chart.draw(_spec(trace.num_registers, letters), marks=marks, stretches=stretches)
+    height = max(12, min(27, _ROWS_HEIGHT // trace.num_registers))
+    marks = [mark | {"row_height": height} for mark in cursor + tables.braid(rendering, start, stop, lit, suspects)]
+    chart.draw(_spec(letters), {_ROW_HEIGHT_SIGNAL: height}, marks=marks, stretches=stretches)

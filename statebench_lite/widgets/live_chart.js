@@ -3,11 +3,10 @@ async function render({ model, el }) {
   let view, drawnSpec, drawnVersion, queue = Promise.resolve();
 
   async function draw() {
-    const { spec, rows, version } = JSON.parse(model.get("content"));
+    const { spec, rows, signals, version } = JSON.parse(model.get("content"));
     if (version === drawnVersion) return;
     if (JSON.stringify(spec) === drawnSpec) {
       for (const [name, values] of Object.entries(rows)) view.data(name, values);
-      await view.resize().runAsync();
     } else {
       drawnSpec = JSON.stringify(spec);
       view?.finalize();
@@ -16,6 +15,8 @@ async function render({ model, el }) {
       Object.assign(el.querySelector("svg").style, { maxWidth: "100%", width: "auto", height: "auto" });
       view.addEventListener("click", (_, item) => item?.datum && model.send({ ...item.datum }));
     }
+    for (const [name, value] of Object.entries(signals)) view.signal(name, value);
+    await view.resize().runAsync();
     el.dataset.version = drawnVersion = version;
   }
 
