@@ -157,9 +157,10 @@ class TraceExplorer(Explorer):
         options = (("nothing", -1), *((name, register) for register, name in enumerate(names)))
         if options != self.follow.options:  # TMP comes last, so its number changes with the number of variables
             followed = self.follow.value
-            self.follow.options = options
             stays = followed < trace.num_variables or (followed < len(names) and not self._drawn)
-            self.follow.value = len(names) - 1 if self._follows_temporary else followed if stays else -1
+            with self.follow.hold_sync():
+                self.follow.options = options
+                self.follow.value = len(names) - 1 if self._follows_temporary else followed if stays else -1
         self._follows_temporary, self._drawn = trace.has_temporary and self.follow.value == trace.num_variables, True
         self.step.max = len(trace)
         self.step.value = step = max(1, self.step.value)
