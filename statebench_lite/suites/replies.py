@@ -9,11 +9,9 @@ from collections.abc import Callable
 from string import ascii_uppercase
 
 _THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|reflection|scratchpad)"
-_THINK = re.compile(
-    rf"(?P<opens><{_THOUGHT}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel\|>analysis)"
-    rf"|</{_THOUGHT}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<\|channel\|>final",
-    re.I,
-)
+_OPENING = rf"(?<=<)(?:{_THOUGHT}>|\|(?:begin_of_thought|START_THINKING)\|>|\|channel\|>analysis)|THINK\]|think▷"
+_CLOSING = rf"(?<=<)(?:/{_THOUGHT}>|\|(?:end_of_thought|END_THINKING)\|>|\|channel\|>final)|/THINK\]|/think▷"
+_THINK = re.compile(rf"[<\[◁](?:(?P<opens>{_OPENING})|{_CLOSING})", re.I)
 _SPECIAL_TOKEN = re.compile(r"<\|[a-z_]{1,24}\|>")
 # Symbols that decorate a value, or that have no width.
 _ORNAMENTS = re.compile("[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]")
@@ -38,11 +36,12 @@ _MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"#(?<=[a-zA-Z] #)(?=\d)"), ""),
     (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
     (re.compile(rf"\\({'|'.join(_LATEX_SIGNS)})(?![a-zA-Z])"), lambda match: _LATEX_SIGNS[match[1]]),
-    (re.compile(r"(?<=[=→←]) ?\\boxed\b"), " "),  # a box around one value does not begin an answer
+    # A box around one value does not begin an answer.
+    (re.compile(r"\\boxed\b(?:(?<=[=→←].{6})|(?<=[=→←] .{6}))"), " "),
     (re.compile(r"\\boxed\b|<(?:final_)?answer>", re.I), "\nanswer: "),
     (re.compile(r"\\\\|</(?:final_)?answer>|<br ?/?>|\r\n?|```[a-z]{0,12}\n", re.I), "\n"),
     (re.compile(r"\\(?:begin|end)\{[a-z*]{1,12}\}|\\(?:[a-zA-Z]{2,16}+|[()\[\],;:! ])"), " "),
-    (re.compile(r"&nbsp;|[{}~&\t]"), " "),
+    (re.compile(r"[{}~&\t](?:(?<=&)nbsp;)?"), " "),
     (re.compile(r"[*`$\"“”\\'_](?<![^\W_]['_](?=[^\W_]))"), ""),  # ' and _ stay inside a word
     (re.compile(r"  +"), " "),
 ]
