@@ -8,10 +8,10 @@ from typing import Any
 from statebench_lite.errors import InputError
 from statebench_lite.records import derive_seed
 
-_TRUE = frozenset(("true", "t", "yes", "y", "1", "correct", "c", "pass", "wahr", "ja", "vrai", "oui", "verdadero", "✓"))
-_FALSE = frozenset(("false", "f", "no", "n", "0", "incorrect", "wrong", "i", "fail", "✗"))
-_TRUE |= {"✔", "✅", "right"}
-_FALSE |= {"falsch", "nein", "faux", "non", "falso", "✘", "❌"}
+_TRUE = {"true", "t", "yes", "y", "1", "correct", "c", "right", "pass", "✓", "✔", "✅"}
+_TRUE |= {"wahr", "ja", "vrai", "oui", "verdadero"}
+_FALSE = {"false", "f", "no", "n", "0", "incorrect", "wrong", "i", "fail", "✗", "✘", "❌"}
+_FALSE |= {"falsch", "nein", "faux", "non", "falso"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 _WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")

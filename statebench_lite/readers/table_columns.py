@@ -41,7 +41,9 @@ class Table:
         self.source, self.grid, self.tally, self.given = source, grid, tally, source.options.values
         self.cells = grid.cells
         self.mapping = headers.mapping(self.headers(), source.options.columns)
-        self._drop_bookkeeping()
+        self._drop_row_numbers()
+        self._drop_summary_rows()
+        self._tell_reasoning_from_a_setting()
         self.wide = not {"length", "correct", "accuracy", "response"} & self.mapping.keys() and self._unpivot()
         for name in self.given.keys() & {"n", "length", "family", "num_choices"} - self.mapping.keys():
             if name == "n" or not self.mapping.keys() & set(IDS):
@@ -52,11 +54,12 @@ class Table:
     def headers(self) -> list[str]:
         return [header for header in self.cells.columns if header != LINE]
 
-    def _drop_bookkeeping(self) -> None:
-        """Row numbers and rows of averages say nothing new, and a column `thinking` may hold a setting, not text."""
+    def _drop_row_numbers(self) -> None:
         for header in set(_INDEX) & set(self.headers()) - set(self.mapping.values()):
             if self.cells[header].str.contains(r"^\d+$").all():
                 self.cells = self.cells.drop(header)
+
+    def _drop_summary_rows(self) -> None:
         for name in ("model", "family", "length"):
             if (header := self.mapping.get(name, "")) and not self.mapping.keys() & set(IDS):
                 sums = [x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS]
@@ -64,6 +67,9 @@ class Table:
                 if sums and kept.height:
                     self.tally["summary", header] += self.cells.height - kept.height
                     self.cells = kept
+
+    def _tell_reasoning_from_a_setting(self) -> None:
+        """A column `thinking` may hold `on` and `off`, not text."""
         if "reasoning" in self.mapping.keys() - self.source.options.columns.keys():
             texts = self.cells[self.mapping["reasoning"]]
             if (texts != "").all() and texts.str.contains(r"^\w{1,8}$").all():
