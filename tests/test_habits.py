@@ -24,6 +24,7 @@ VERDICTS, COUNTS = "model,task,length,{},correct\n", "model,task,length,n,{}\n"
         (VERDICTS.format("provider") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), "variant=provider"),
         (VERDICTS.format("prompt_id") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), None),
         (VERDICTS.format("version") + "m,t,8,a,✅\nn,t,8,b,❌\n" * 2, (2, 4), None),
+        ("model,task,length,correct\nm,mean,8,1\nm,sum,8,0\n", (1, 2), None),
         (VERDICTS.format("count") + "m,t,8,90,True\nm,t,8,10,False\n", (1, 2), "give columns n and correct"),
         (COUNTS.format("correct") + "m,t,8,100,1.0\nm,t,16,100,0.0\n", (1, 200), "--column accuracy=correct"),
         (COUNTS.format("correct,accuracy") + "m,t,8,100,10,0.9\n", (10, 100), "contradicts"),

@@ -60,8 +60,11 @@ class Table:
                 self.cells = self.cells.drop(header)
 
     def _drop_summary_rows(self) -> None:
+        """Only counts have averages among them. Among single answers, `mean` is the name of a task or a model."""
+        if "n" not in self.mapping.keys() | self.given.keys() or self.mapping.keys() & set(IDS):
+            return
         for name in ("model", "family", "length"):
-            if (header := self.mapping.get(name, "")) and not self.mapping.keys() & set(IDS):
+            if header := self.mapping.get(name):
                 sums = [x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS]
                 kept = self.cells.filter(~self.cells[header].is_in(sums))
                 if sums and kept.height:
