@@ -28,7 +28,9 @@ COMMAND = [sys.executable, "-m", "statebench_lite"]
 
 
 def show(work: str, ours: float, baseline: float | None, target: str, unit: str = "s") -> None:
-    against = "" if baseline is None else f"baseline {baseline:.3g} {unit}, ratio {ours / baseline:.2f}"
+    against = (
+        "" if baseline is None else f"baseline {baseline:.3g} {unit}, ratio {ours / baseline:.2f}"
+    )
     print(f"{work:<52}{ours:>9.3g} {unit:<3}{against:<40}{target}", flush=True)
 
 
@@ -48,7 +50,9 @@ def measured(command: list[object], **options: object) -> tuple[float, float]:
     def resident(pid: str) -> float:
         try:
             children = [
-                child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+                child
+                for path in Path(f"/proc/{pid}/task").glob("*/children")
+                for child in path.read_text().split()
             ]
             pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
         except OSError:
@@ -67,7 +71,12 @@ def measured(command: list[object], **options: object) -> tuple[float, float]:
 
 def whole_source(length: int, variables: int = 8) -> list[object]:
     return [
-        (trace.instance_id, trace.sensitivity_coverage, trace.final_dependency_lengths, trace.prompt())
+        (
+            trace.instance_id,
+            trace.sensitivity_coverage,
+            trace.final_dependency_lengths,
+            trace.prompt(),
+        )
         for trace in sb.traces(13, variables, length).values()
     ]
 
@@ -87,7 +96,9 @@ def plain_replay(program: list[tuple[int, int, int]]) -> list[int]:
 def traces(_: Path) -> None:
     for length, number, target in (64_000, 1, 4.6), (256, 50, 15):
         program = [tuple(row) for row in sb.traces(13, 8, length)["periodic"].program.tolist()]
-        ours, loop = in_turns(partial(whole_source, length), partial(plain_replay, program), number=number, repeat=200)
+        ours, loop = in_turns(
+            partial(whole_source, length), partial(plain_replay, program), number=number, repeat=200
+        )
         show(
             f"One source, {length:,} assignments / plain loop",
             1000 * ours,
@@ -96,7 +107,12 @@ def traces(_: Path) -> None:
             "ms",
         )
     trace = sb.traces(1, 8, 64_000)["periodic"]
-    show("Diagnosis at 64,000 assignments", best(lambda: sb.diagnose(trace, list(range(9)))), None, "under 1 s")
+    show(
+        "Diagnosis at 64,000 assignments",
+        best(lambda: sb.diagnose(trace, list(range(9)))),
+        None,
+        "under 1 s",
+    )
 
 
 def scale(folder: Path) -> None:
@@ -107,7 +123,10 @@ def scale(folder: Path) -> None:
     )
     items, load = folder / "items.jsonl", [*COMMAND, "load", folder / "big.jsonl", "--model", "m"]
     measured([*COMMAND, "generate", "traces", "--lengths", 8, "--samples", 250, "--out", items])
-    working = "Let me follow the swaps one at a time. **Step 3:** `a <- b`, so now a = 17 and b = 4.\n" * 580
+    working = (
+        "Let me follow the swaps one at a time. **Step 3:** `a <- b`, so now a = 17 and b = 4.\n"
+        * 580
+    )
     replies = [
         {"item_id": item["item_id"], "response": f"{working}ANSWER: {item['choices'][0]}"}
         for item in map(json.loads, items.read_text().splitlines())
@@ -117,13 +136,20 @@ def scale(folder: Path) -> None:
         with (folder / "big.jsonl").open("w") as file:
             file.writelines(json.dumps(reply) + "\n" for reply in islice(cycle(replies), rows))
         results.append(measured([*load, "--items", items, "--data", folder / str(rows)]))
-    show("Loading and grading 2 GB / 0.2 GB of replies", results[0][0], results[1][0], "ratio at most 10")
+    show(
+        "Loading and grading 2 GB / 0.2 GB of replies",
+        results[0][0],
+        results[1][0],
+        "ratio at most 10",
+    )
     show("  peak memory", results[0][1], results[1][1], "ratio near 1", "MB")
 
 
 def release(folder: Path) -> None:
     command = [*COMMAND, "generate", "release", "--out", folder / "release.parquet"]
-    show("generate release --no-prompts", measured([*command, "--no-prompts"])[0], None, "under 20 s")
+    show(
+        "generate release --no-prompts", measured([*command, "--no-prompts"])[0], None, "under 20 s"
+    )
     seconds, peak = measured(command)
     show("generate release", seconds, None, "")
     show("  peak memory, all processes", peak, None, "under 1,000 MB", "MB")
@@ -138,17 +164,30 @@ def scoring(_: Path) -> None:
     from statebench_lite.models import Settings
     from statebench_lite.models.huggingface import Runner
 
-    name, items = "HuggingFaceTB/SmolLM2-135M", sb.items("traces", lengths=256, samples=4, family="periodic")
+    name, items = (
+        "HuggingFaceTB/SmolLM2-135M",
+        sb.items("traces", lengths=256, samples=4, family="periodic"),
+    )
     runner, harness = Runner(name, Settings("choice", 1)), HFLM(name, device="cpu", dtype="float32")
-    runner.score(sb.items("traces", lengths=8, samples=1)[0])  # both load their weights on first use
+    runner.score(
+        sb.items("traces", lengths=8, samples=1)[0]
+    )  # both load their weights on first use
     harness.loglikelihood([Instance("loglikelihood", {}, ("a", " b"), 0)], disable_tqdm=True)
     requests = [
-        Instance("loglikelihood", {}, (item.prompt, f" {choice}"), 0) for item in items for choice in item.choices
+        Instance("loglikelihood", {}, (item.prompt, f" {choice}"), 0)
+        for item in items
+        for choice in item.choices
     ]
     ours, theirs = [], []
-    seconds = best(lambda: ours.extend(score for item in items for score in runner.score(item).logprobs), repeat=1)
+    seconds = best(
+        lambda: ours.extend(score for item in items for score in runner.score(item).logprobs),
+        repeat=1,
+    )
     baseline = best(
-        lambda: theirs.extend(score for score, _ in harness.loglikelihood(requests, disable_tqdm=True)), repeat=1
+        lambda: theirs.extend(
+            score for score, _ in harness.loglikelihood(requests, disable_tqdm=True)
+        ),
+        repeat=1,
     )
     gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
     show(
@@ -175,9 +214,13 @@ def query(folder: Path) -> None:
             "correct": "hash(i) % 3 = 0",
         }
         kinds = columns_of("results")
-        columns = ", ".join(f'({made.get(name, "null")})::{kind} as "{name}"' for name, kind in kinds.items())
+        columns = ", ".join(
+            f'({made.get(name, "null")})::{kind} as "{name}"' for name, kind in kinds.items()
+        )
         rows = folders.arrow_chunks(connection, f"select {columns} from range(1000000) t(i)")
-        folders.write_run(db.run_folder(str(model)), folders.describe_run(str(model), [f"m{model}"], "baseline"))
+        folders.write_run(
+            db.run_folder(str(model)), folders.describe_run(str(model), [f"m{model}"], "baseline")
+        )
         folders.write_part(db.run_folder(str(model)), "results", rows)
     text = "select model, family, length, avg(correct::int) from {} group by all"
     bare = text.format(f"read_parquet('{folder}/runs/*/*.parquet')")
@@ -196,7 +239,9 @@ def loading(folder: Path) -> None:
 
     def verdicts(name: str, models: int) -> Path:
         names = pl.DataFrame({"model": [f"{name}-{at}" for at in range(models)]})
-        rows = names.join(ids, how="cross").with_columns(correct=pl.col("example_id").hash() % 3 == 0)
+        rows = names.join(ids, how="cross").with_columns(
+            correct=pl.col("example_id").hash() % 3 == 0
+        )
         rows.with_columns(mode=pl.lit("choice")).write_csv(path := folder / f"{name}.csv")
         return path
 
@@ -204,29 +249,47 @@ def loading(folder: Path) -> None:
         joined = f"from '{path}' join '{folder}/items.parquet' using (example_id)"
         duckdb.sql(f"copy ({joined}) to '{folder}/bare.parquet' (compression zstd)")
 
-    show("The first load of 16,320 released ids", best(partial(db.load, verdicts("first", 1)), repeat=1), None, "")
+    show(
+        "The first load of 16,320 released ids",
+        best(partial(db.load, verdicts("first", 1)), repeat=1),
+        None,
+        "",
+    )
     db.sql("from items").write_parquet(folder / "items.parquet")
     for models in 2, 20:
         paths = [verdicts(f"{models}-{turn}", models) for turn in range(3)]
         ours = min(best(partial(db.load, path), repeat=1) for path in paths)
         title = f"Loading {models * ids.height:,} verdicts / bare DuckDB"
-        show(title, ours, best(partial(bare, paths[0]), repeat=3), "ratio at most 4" if models == 20 else "")
+        show(
+            title,
+            ours,
+            best(partial(bare, paths[0]), repeat=3),
+            "ratio at most 4" if models == 20 else "",
+        )
 
 
 def many_runs(folder: Path) -> None:
     items, regrading, reloading = sb.items("traces", lengths=8, samples=1), [], []
     for size in 200, 20:
         db = sb.open(folder / f"runs-{size}")
-        original = db.run_folder(sb.run("baseline/slip-0", items, data=db.path, mode="generate", progress=False).run_id)
+        original = db.run_folder(
+            sb.run("baseline/slip-0", items, data=db.path, mode="generate", progress=False).run_id
+        )
         for at in range(1, size):
             shutil.copytree(original, db.run_folder(f"copy-{at}"))
         regrading.append(best(db.regrade, repeat=1))
     show("regrade of 200 runs / of 20", *regrading, "ratio at most 10")
     for size in 100, 10:
-        db, paths = sb.open(folder / f"loads-{size}"), [folder / f"{size}/{at}/results.csv" for at in range(size + 1)]
+        db, paths = (
+            sb.open(folder / f"loads-{size}"),
+            [folder / f"{size}/{at}/results.csv" for at in range(size + 1)],
+        )
         for at, path in enumerate(paths):
             path.parent.mkdir(parents=True)
-            path.write_text("model,task,id,length,correct\n" + "".join(f"m,qa,{at}-{i},8,1\n" for i in range(500)))
+            path.write_text(
+                "model,task,id,length,correct\n"
+                + "".join(f"m,qa,{at}-{i},8,1\n" for i in range(500))
+            )
         db.load(paths[1:])
         reloading.append(best(lambda db=db, path=paths[0]: sb.open(db.path).load(path), repeat=1))
     show("One more results.csv after 100 / after 10", *reloading, "ratio at most 10")
@@ -243,13 +306,34 @@ def training(_: Path) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     networks = [Budget().network(name) for name in ("gdn-pm", "transformer-rope")]
-    batch, long, longest = (validation_batch("periodic", Budget(), *size) for size in ((256, 2), (4096, 1), (64000, 1)))
-    steps = in_turns(*(lambda own=own: loss_on(own, batch).backward() for own in networks), repeat=30)
-    show("A training step of GDN± / of the transformer", 1000 * steps[0], 1000 * steps[1], "ratio at most 1.5", "ms")
+    batch, long, longest = (
+        validation_batch("periodic", Budget(), *size) for size in ((256, 2), (4096, 1), (64000, 1))
+    )
+    steps = in_turns(
+        *(lambda own=own: loss_on(own, batch).backward() for own in networks), repeat=30
+    )
+    show(
+        "A training step of GDN± / of the transformer",
+        1000 * steps[0],
+        1000 * steps[1],
+        "ratio at most 1.5",
+        "ms",
+    )
     with torch.inference_mode():
         tests = in_turns(*(partial(long.logits, own) for own in networks))
-        show("Testing at 4,096: GDN± / the transformer", 1000 * tests[0], 1000 * tests[1], "ratio under 1", "ms")
-        show("Testing GDN± at 64,000 / at 4,096", best(partial(longest.logits, networks[0])), tests[0], "ratio near 16")
+        show(
+            "Testing at 4,096: GDN± / the transformer",
+            1000 * tests[0],
+            1000 * tests[1],
+            "ratio under 1",
+            "ms",
+        )
+        show(
+            "Testing GDN± at 64,000 / at 4,096",
+            best(partial(longest.logits, networks[0])),
+            tests[0],
+            "ratio near 16",
+        )
 
 
 def figures(folder: Path) -> None:
@@ -261,16 +345,27 @@ def figures(folder: Path) -> None:
         serial,
         "under 90 s",
     )
-    show("  with nothing changed", measured([*COMMAND, "figures"], cwd=folder)[0], None, "under 3 s")
+    show(
+        "  with nothing changed", measured([*COMMAND, "figures"], cwd=folder)[0], None, "under 3 s"
+    )
 
 
 def startup(_: Path) -> None:
     def seconds(*arguments: str) -> float:
-        return best(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
+        return best(
+            lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        )
 
     polars = seconds("-c", "import polars")
-    show("import statebench_lite / import polars", seconds("-c", "import statebench_lite"), polars, "under 0.5 s")
-    show("--help / import polars", seconds("-m", "statebench_lite", "--help"), polars, "under 0.5 s")
+    show(
+        "import statebench_lite / import polars",
+        seconds("-c", "import statebench_lite"),
+        polars,
+        "under 0.5 s",
+    )
+    show(
+        "--help / import polars", seconds("-m", "statebench_lite", "--help"), polars, "under 0.5 s"
+    )
 
 
 def browser(folder: Path) -> None:
@@ -297,7 +392,19 @@ def browser(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    works = (traces, release, scoring, training, query, loading, many_runs, figures, startup, browser, scale)
+    works = (
+        traces,
+        release,
+        scoring,
+        training,
+        query,
+        loading,
+        many_runs,
+        figures,
+        startup,
+        browser,
+        scale,
+    )
     benchmarks = {work.__name__: work for work in works}
     for chosen in sys.argv[1:] or benchmarks:
         if chosen not in benchmarks:

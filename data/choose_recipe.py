@@ -17,7 +17,9 @@ TRACES = 24
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)
 print("family,label_smoothing,decay_margin", *LENGTHS, sep=",")
-for family, smoothing, margin in product(sys.argv[1:] or ("periodic", "solvable"), (0.1, 0.0), (0.0, 0.005)):
+for family, smoothing, margin in product(
+    sys.argv[1:] or ("periodic", "solvable"), (0.1, 0.0), (0.0, 0.005)
+):
     budget = Budget(label_smoothing=smoothing, decay_margin=margin)
     network, _ = fit("gdn-pm", family, budget, 0.01, SEED)
     exact = []

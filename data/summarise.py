@@ -22,14 +22,26 @@ BINS = 4  # of 50 cases each
 def locodiff_results(clone: Path) -> pl.DataFrame:
     """One row for each model and case, with the case's sizes."""
     (listing,) = clone.glob("*/prompts/metadata.json")
-    cases = pl.DataFrame([case for run in json.loads(listing.read_bytes()) for case in run["benchmark_cases_added"]])
-    runs = [json.loads(path.read_bytes()) for path in sorted(listing.parent.parent.glob("results/*/*/*/metadata.json"))]
+    cases = pl.DataFrame(
+        [case for run in json.loads(listing.read_bytes()) for case in run["benchmark_cases_added"]]
+    )
+    runs = [
+        json.loads(path.read_bytes())
+        for path in sorted(listing.parent.parent.glob("results/*/*/*/metadata.json"))
+    ]
     answered = [run for run in runs if not run.get("api_error")]
     rows = pl.DataFrame(
-        {"model": x["model"], "source_id": x["benchmark_case"], "correct": x["success"]} for x in answered
+        {"model": x["model"], "source_id": x["benchmark_case"], "correct": x["success"]}
+        for x in answered
     )
-    rows = rows.unique(["model", "source_id"], keep="last", maintain_order=True)  # a later run repeats an earlier one
-    return rows.join(cases.select(*DRIVERS, source_id="benchmark_case_prefix").unique(), "source_id", validate="m:1")
+    rows = rows.unique(
+        ["model", "source_id"], keep="last", maintain_order=True
+    )  # a later run repeats an earlier one
+    return rows.join(
+        cases.select(*DRIVERS, source_id="benchmark_case_prefix").unique(),
+        "source_id",
+        validate="m:1",
+    )
 
 
 def locodiff(clone: Path) -> dict[str, pl.DataFrame]:
@@ -39,17 +51,25 @@ def locodiff(clone: Path) -> dict[str, pl.DataFrame]:
     positions = cases.with_columns(quarter=quarter).select(
         "source_id", x=pl.col("length").quantile(0.5, "lower").over("quarter")
     )
-    alone = [stats.odds_per_doubling(rows, [name]).with_columns(fit=pl.lit("alone")) for name in DRIVERS]
-    together = stats.odds_per_doubling(rows, DRIVERS).with_columns(fit=pl.lit("with the other two held"))
+    alone = [
+        stats.odds_per_doubling(rows, [name]).with_columns(fit=pl.lit("alone")) for name in DRIVERS
+    ]
+    together = stats.odds_per_doubling(rows, DRIVERS).with_columns(
+        fit=pl.lit("with the other two held")
+    )
     return {
         "locodiff_curves": stats.accuracy(rows.join(positions, "source_id"), ["model", "x"]),
-        "locodiff_models": stats.accuracy(rows, ["model"]).join(stats.x50(rows, ["model"]), "model").sort("model"),
+        "locodiff_models": stats.accuracy(rows, ["model"])
+        .join(stats.x50(rows, ["model"]), "model")
+        .sort("model"),
         "locodiff_odds": pl.concat([*alone, together]),
         "locodiff_overlap": stats.rank_correlation(cases, DRIVERS[1:], DRIVERS[0]),
     }
 
 
-def cruxeval(functions: Path, counts: Path, python: str = sys.executable) -> dict[str, pl.DataFrame]:
+def cruxeval(
+    functions: Path, counts: Path, python: str = sys.executable
+) -> dict[str, pl.DataFrame]:
     """`counts` has `model`, `id`, `correct` and `n`: each model's right predictions of each function's output."""
     measured = []
     for row in pl.read_ndjson(functions).iter_rows(named=True):
@@ -57,9 +77,15 @@ def cruxeval(functions: Path, counts: Path, python: str = sys.executable) -> dic
         sizes = {"lines": len(found.lines), "variables": len(found.variables)}
         measured.append({"id": row["id"], "coverage": found.sensitivity_coverage, **sizes})
     measures = pl.DataFrame(measured)
-    scores = pl.read_csv(counts).select("model", "id", accuracy=pl.col("correct") / pl.col("n")).join(measures, "id")
+    scores = (
+        pl.read_csv(counts)
+        .select("model", "id", accuracy=pl.col("correct") / pl.col("n"))
+        .join(measures, "id")
+    )
     by_model = [
-        stats.rank_correlation(own, ["coverage", "lines"], "accuracy").with_columns(model=pl.lit(model))
+        stats.rank_correlation(own, ["coverage", "lines"], "accuracy").with_columns(
+            model=pl.lit(model)
+        )
         for (model,), own in scores.group_by("model")
     ]
     means = scores.group_by("id").agg(pl.col("accuracy").mean().round(9), models=pl.len())
@@ -87,7 +113,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--locodiff", type=Path, metavar="CLONE")
     parser.add_argument("--cruxeval", type=Path, nargs=2, metavar=("FUNCTIONS.jsonl", "COUNTS.csv"))
-    parser.add_argument("--python", default=sys.executable, help="for --cruxeval: Python 3.12 or later")
+    parser.add_argument(
+        "--python", default=sys.executable, help="for --cruxeval: Python 3.12 or later"
+    )
     parser.add_argument("--search", type=int, metavar="TRIALS")
     given = parser.parse_args()
     tables = locodiff(given.locodiff) if given.locodiff else {}

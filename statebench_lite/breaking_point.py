@@ -47,18 +47,26 @@ def find_break(
     reports: list[RunReport] = []
 
     def among(ids: list[str]) -> str:
-        return f"run_id = {quoted(reports[-1].run_id)} and item_id in ({', '.join(map(quoted, ids))})"
+        return (
+            f"run_id = {quoted(reports[-1].run_id)} and item_id in ({', '.join(map(quoted, ids))})"
+        )
 
     def ask(wanted: dict[int, int]) -> pl.DataFrame | None:
         shared, new = {"family": family, "prompts": False, **(items or {})}, []
         for length, count in wanted.items():
             counts[length] += count
-            new += generate.items("traces", lengths=length, samples=counts[length], **shared)[-count:]
-        left = None if budget is None else max(0.0, budget - sum(report.spent for report in reports))
+            new += generate.items("traces", lengths=length, samples=counts[length], **shared)[
+                -count:
+            ]
+        left = (
+            None if budget is None else max(0.0, budget - sum(report.spent for report in reports))
+        )
         reports.append(run(model, new, data=db.path, budget=left, progress=False, **options))
         batches.append([item.item_id for item in new])
         if reports[-1].statuses["error"] == len(new):
-            raise InputError(f"every request of this round failed. The last error: {reports[-1].last_error}")
+            raise InputError(
+                f"every request of this round failed. The last error: {reports[-1].last_error}"
+            )
         return (
             None
             if reports[-1].meter.stopped
@@ -66,10 +74,22 @@ def find_break(
         )
 
     rounds = pl.DataFrame(list((search or Search()).rounds(ask)), infer_schema_length=None)
-    stopped = "the budget is used up" if reports[-1].meter.stopped else rounds.height and rounds["stopped"][-1]
+    stopped = (
+        "the budget is used up"
+        if reports[-1].meter.stopped
+        else rounds.height and rounds["stopped"][-1]
+    )
     confirmed = bool(rounds.height) and rounds["stage"][-1] != "search"
     everything = db.estimates(where=among([item_id for batch in batches for item_id in batch]))
     result = db.estimates(where=among(batches[-1])) if confirmed else everything
     if not confirmed:
-        result.remarks.append("This was not confirmed on fresh items, so its interval may be too narrow.")
-    return Break(rounds, everything, result, stopped or "no item was answered", sum(report.spent for report in reports))
+        result.remarks.append(
+            "This was not confirmed on fresh items, so its interval may be too narrow."
+        )
+    return Break(
+        rounds,
+        everything,
+        result,
+        stopped or "no item was answered",
+        sum(report.spent for report in reports),
+    )

@@ -46,4 +46,6 @@ def check_choice(kind: str, name: object, known: Iterable[object]) -> None:
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
-    return InputError(f'{purpose} needs the `{extra}` extra. In the project\'s folder: pip install ".[{extra}]"')
+    return InputError(
+        f'{purpose} needs the `{extra}` extra. In the project\'s folder: pip install ".[{extra}]"'
+    )

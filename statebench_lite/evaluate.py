@@ -15,7 +15,16 @@ from statebench_lite.models import Model, Request, Settings, load_model
 from statebench_lite.models import batch_file as batches
 from statebench_lite.models.cost import Meter
 from statebench_lite.readers import read_items
-from statebench_lite.records import CUT_PROMPT, Item, Reply, Row, clean_name, cut_prompts_warning, derive_seed, digest
+from statebench_lite.records import (
+    CUT_PROMPT,
+    Item,
+    Reply,
+    Row,
+    clean_name,
+    cut_prompts_warning,
+    derive_seed,
+    digest,
+)
 from statebench_lite.store import folders
 from statebench_lite.suites import Suite, completed, stored_row, suite_named, verified
 from statebench_lite.suites.grading import chat_prompt, result_row
@@ -65,8 +74,12 @@ class RunReport:
         head = f"{self.model}: {self.stored_before:,} already stored"
         if self.estimate:
             return f"{head}. {self._forecast(self.estimate)}"
-        statuses = "".join(f", {count:,} {status}" for status, count in sorted(self.statuses.items()))
-        lines = [f"{head}, {self.statuses.total():,} new ({self.correct:,} correct{statuses}) in run {self.run_id}"]
+        statuses = "".join(
+            f", {count:,} {status}" for status, count in sorted(self.statuses.items())
+        )
+        lines = [
+            f"{head}, {self.statuses.total():,} new ({self.correct:,} correct{statuses}) in run {self.run_id}"
+        ]
         if self.meter.price:
             guessed = f" {self.meter.estimated} requests gave no token counts, and are charged at their bound."
             lines.append(f"Spent {_dollars(self.spent)}.{guessed if self.meter.estimated else ''}")
@@ -93,14 +106,24 @@ class _Questions:
         self._given = Path(items) if isinstance(items, str | Path) else list(items)
         self._shard = shard
         # The whole file is checked before any time or money is spent.
-        self.facts = {item.item_id: (item.suite, bool(item.choices), bool(item.prompt or item.recipe)) for item in self}
+        self.facts = {
+            item.item_id: (item.suite, bool(item.choices), bool(item.prompt or item.recipe))
+            for item in self
+        }
         if not self.facts and shard[1] == 1:
-            raise InputError(f"{self._given if isinstance(self._given, Path) else 'the list'} holds no items")
+            raise InputError(
+                f"{self._given if isinstance(self._given, Path) else 'the list'} holds no items"
+            )
 
     def __iter__(self) -> Iterator[Item]:
         seen, (part, parts) = set(), self._shard
-        for item in map(verified, read_items(self._given) if isinstance(self._given, Path) else self._given):
-            if item.item_id not in seen and derive_seed(item.source_id or item.item_id) % parts == part:
+        for item in map(
+            verified, read_items(self._given) if isinstance(self._given, Path) else self._given
+        ):
+            if (
+                item.item_id not in seen
+                and derive_seed(item.source_id or item.item_id) % parts == part
+            ):
                 seen.add(item.item_id)
                 yield item
 
@@ -110,11 +133,16 @@ class _Questions:
         check_choice("mode", mode, ("choice", "generate"))
         for item_id, (_, has_choices, has_prompt) in self.facts.items():
             if not has_prompt or (mode == "choice" and not has_choices):
-                raise InputError(f"item {item_id} has no {'choices. Use --mode generate' if has_prompt else 'prompt'}")
+                raise InputError(
+                    f"item {item_id} has no {'choices. Use --mode generate' if has_prompt else 'prompt'}"
+                )
         return mode
 
     def usual_max_tokens(self) -> int:
-        return max(((suite_named(suite) or Suite).max_tokens for suite, _, _ in self.facts.values()), default=1)
+        return max(
+            ((suite_named(suite) or Suite).max_tokens for suite, _, _ in self.facts.values()),
+            default=1,
+        )
 
 
 def run(
@@ -145,20 +173,35 @@ def run(
     for option in settings.keys() - Settings.__annotations__.keys():
         raise unknown("option", option, Settings.__annotations__)
     if callable(model) and not name:
-        raise InputError("a function needs a name for its results, as in sb.run(function, items, name='mine')")
-    if callable(model) and (max_tokens or settings.keys() & {"temperature", "reasoning_effort", "context", "prefill"}):
-        raise InputError("a function gets only the prompt, so set its temperature, token limit and the like inside it")
+        raise InputError(
+            "a function needs a name for its results, as in sb.run(function, items, name='mine')"
+        )
+    if callable(model) and (
+        max_tokens or settings.keys() & {"temperature", "reasoning_effort", "context", "prefill"}
+    ):
+        raise InputError(
+            "a function gets only the prompt, so set its temperature, token limit and the like inside it"
+        )
     if not (callable(model) or isinstance(model, str)):
-        raise InputError(f"a model is a name such as 'hf/ID', or a function from a prompt to a reply, not {model!r}")
+        raise InputError(
+            f"a model is a name such as 'hf/ID', or a function from a prompt to a reply, not {model!r}"
+        )
     if batch_file:
         batches.check(model, Path(batch_file))
     questions, meter = _Questions(items, shard), Meter(price, budget)
     scores = isinstance(model, str) and model.startswith(("hf/", "baseline/", "vllm-completions/"))
     mode = questions.mode(mode, prefers_choice=scores and not settings.get("prefill"))
-    chosen = Settings(mode, questions.usual_max_tokens() if max_tokens is None else max_tokens, meter=meter, **settings)
+    chosen = Settings(
+        mode,
+        questions.usual_max_tokens() if max_tokens is None else max_tokens,
+        meter=meter,
+        **settings,
+    )
     db, loaded = store.Store(data), load_model(model, chosen)
     if repeats > 1 and not loaded.varies:
-        raise InputError(f"{loaded.name} gives the same reply every time, so --repeats would add nothing")
+        raise InputError(
+            f"{loaded.name} gives the same reply every time, so --repeats would add nothing"
+        )
 
     label = clean_name(name or loaded.name)
     called = label if callable(model) else model if loaded.origin == "measured" else loaded.name
@@ -167,20 +210,30 @@ def run(
     run_id = store.run_name(label, loaded.revision, identity)
     answered = """select item_id, sample from results where reply_status <> 'error' and (run_id = $run
         or (run_id like 'loaded-%' and model = $model and mode = $mode and variant = $variant))"""  # a batch's results
-    done = set(db.sql(answered, {"run": run_id, "model": label, "mode": mode, "variant": variant}).rows())
-    missing = {(item_id, sample) for item_id in questions.facts for sample in range(1, repeats + 1)} - done
-    report = RunReport(run_id, label, len(questions.facts) * repeats - len(missing), len(missing), meter=meter)
+    done = set(
+        db.sql(answered, {"run": run_id, "model": label, "mode": mode, "variant": variant}).rows()
+    )
+    missing = {
+        (item_id, sample) for item_id in questions.facts for sample in range(1, repeats + 1)
+    } - done
+    report = RunReport(
+        run_id, label, len(questions.facts) * repeats - len(missing), len(missing), meter=meter
+    )
 
     def pending(with_prompts: bool = True) -> Iterator[Request]:
         for item in questions:
-            if samples := [sample for sample in range(1, repeats + 1) if (item.item_id, sample) in missing]:
+            if samples := [
+                sample for sample in range(1, repeats + 1) if (item.item_id, sample) in missing
+            ]:
                 whole = completed(item, with_prompts)
                 yield from (Request(whole, sample) for sample in samples)
 
     if dry_run or batch_file:
         report.estimate = _estimate(loaded, chosen, pending())
         if batch_file and not dry_run:
-            report.batch_file = _write_batch(db, Path(batch_file), str(model), report, variant, chosen, pending)
+            report.batch_file = _write_batch(
+                db, Path(batch_file), str(model), report, variant, chosen, pending
+            )
     elif missing:
         files.check_writable(db.path / "runs")
         shared = {"model": label, "origin": loaded.origin, "variant": variant}
@@ -211,7 +264,9 @@ def _write_batch(
 ) -> Path:
     """Also leaves the items and the model's settings in the store, since a batch's results repeat neither."""
     if settings.meter.budget is not None and report.estimate:
-        most = settings.meter.dollars(report.estimate.most_input_tokens, report.estimate.most_output_tokens)
+        most = settings.meter.dollars(
+            report.estimate.most_input_tokens, report.estimate.most_output_tokens
+        )
         if most > settings.meter.budget:
             raise InputError(
                 f"this batch could cost {_dollars(most)}, more than the budget. Use --shard or a lower --max-tokens"
@@ -221,10 +276,14 @@ def _write_batch(
     asked = {"model": report.model, "variant": variant, "mode": settings.mode, "origin": "measured"}
     with files.replacing(db.path / "requests" / f"{tag}.json") as temporary:
         temporary.write_text(json.dumps(asked), "utf-8")
-    if rows := list({request.item.item_id: stored_row(request.item) for request in pending()}.values()):
+    if rows := list(
+        {request.item.item_id: stored_row(request.item) for request in pending()}.values()
+    ):
         items_id = store.run_name("batch items", [row["item_id"] for row in rows])
         folders.write_run(db.run_folder(items_id), store.describe_run(items_id, [], "imported"))
-        folders.write_part(db.run_folder(items_id), "items", [files.arrow_table(rows, store.columns_of("items"))])
+        folders.write_part(
+            db.run_folder(items_id), "items", [files.arrow_table(rows, store.columns_of("items"))]
+        )
     return path
 
 
@@ -239,12 +298,19 @@ def _ask(
     progress: bool,
 ) -> None:
     def describe() -> store.Run:
-        details = {"revision": model.revision, "parameters": model.count_parameters(), "settings": identity}
-        return store.describe_run(report.run_id, [report.model], model.origin, model.packages, **details)
+        details = {
+            "revision": model.revision,
+            "parameters": model.count_parameters(),
+            "settings": identity,
+        }
+        return store.describe_run(
+            report.run_id, [report.model], model.origin, model.packages, **details
+        )
 
     def deliver(answered: list[tuple[Request, Reply]]) -> None:
         rows = [
-            result_row(request.item, replace(reply, attempt=request.sample)) | shared for request, reply in answered
+            result_row(request.item, replace(reply, attempt=request.sample)) | shared
+            for request, reply in answered
         ]
         for row, (request, reply) in zip(rows, answered, strict=True):
             if "base_url" in identity and _was_cut(request.item, reply, settings):
@@ -257,9 +323,17 @@ def _ask(
         bar.update(len(rows))
 
     cut: list[Row] = []
-    writer, total = store.RunWriter(db, report.run_id, describe), report.requests + report.stored_before
+    writer, total = (
+        store.RunWriter(db, report.run_id, describe),
+        report.requests + report.stored_before,
+    )
     with tqdm(
-        total=total, initial=report.stored_before, desc=report.model, unit="item", mininterval=1, disable=not progress
+        total=total,
+        initial=report.stored_before,
+        desc=report.model,
+        unit="item",
+        mininterval=1,
+        disable=not progress,
     ) as bar:
         model.answer(requests, deliver)
     if cut:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 DATA_VARIABLE = "STATEBENCH_LITE_DATA"
 OUTPUT_VARIABLE = "STATEBENCH_LITE_OUTPUT"  # a rebuild's scratch folder
-BUILD_FILE = ".build.json"  # in that folder: the rebuild's style and formats, and a note for the captions
+BUILD_FILE = (
+    ".build.json"  # in that folder: the rebuild's style and formats, and a note for the captions
+)
 REMARKS_FILE = ".remarks.jsonl"  # there too: what a notebook's figures want the rebuild to pass on
 MANIFEST = "figures/figures.toml"  # it marks a workspace
 _GROUP_ROWS = 120_000
@@ -64,7 +66,12 @@ def replacing(path: Path) -> Iterator[Path]:
 def arrow_schema(columns: dict[str, str]) -> "pa.Schema":
     import pyarrow as pa
 
-    plain = {"VARCHAR": pa.string(), "BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_()}
+    plain = {
+        "VARCHAR": pa.string(),
+        "BIGINT": pa.int64(),
+        "DOUBLE": pa.float64(),
+        "BOOLEAN": pa.bool_(),
+    }
     types = plain | {f"{name}[]": pa.list_(kind) for name, kind in plain.items()}
     return pa.schema([(name, types[kind]) for name, kind in columns.items()])
 
@@ -81,8 +88,12 @@ def arrow_table(rows: list[Row], columns: dict[str, str]) -> "pa.Table":
         values = [row.get(field.name) for row in rows]
         try:
             return pa.array(values, field.type)
-        except UnicodeEncodeError:  # half of a surrogate pair, as a reply cut off in mid-character can hold
-            return pa.array([value and value.encode(errors="replace").decode() for value in values], field.type)
+        except (
+            UnicodeEncodeError
+        ):  # half of a surrogate pair, as a reply cut off in mid-character can hold
+            return pa.array(
+                [value and value.encode(errors="replace").decode() for value in values], field.type
+            )
 
     return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
 
@@ -94,12 +105,16 @@ def write_parquet(path: Path, tables: Iterable["pa.Table"], columns: dict[str, s
 
     schema = arrow_schema(columns)
     indexed = [name for name in ("model", "suite", "family", "length") if name in columns]
-    with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=indexed, store_schema=False) as writer:
+    with pq.ParquetWriter(
+        path, schema, compression="zstd", write_statistics=indexed, store_schema=False
+    ) as writer:
         waiting: list[pa.Table] = []
         rows = size = 0
         for table in tables:
             present = [
-                table[x.name].cast(x.type) if x.name in table.schema.names else pa.nulls(len(table), x.type)
+                table[x.name].cast(x.type)
+                if x.name in table.schema.names
+                else pa.nulls(len(table), x.type)
                 for x in schema
             ]
             waiting.append(pa.Table.from_arrays(present, schema=schema))
@@ -119,12 +134,18 @@ def csv_text(frame: "pl.DataFrame") -> str:
 
     for name, kind in frame.schema.items():
         if kind.is_nested() or kind in (pl.Binary, pl.Duration, pl.Object):
-            encode = (lambda value: json.dumps(value, ensure_ascii=False, default=str)) if kind.is_nested() else str
+            encode = (
+                (lambda value: json.dumps(value, ensure_ascii=False, default=str))
+                if kind.is_nested()
+                else str
+            )
             texts = [None if value is None else encode(value) for value in frame[name].to_list()]
             frame = frame.with_columns(pl.Series(name, texts, pl.String))
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     frame = frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
-    return frame.rename(lambda name: "'" + name if name.startswith(("=", "+", "-", "@")) else name).write_csv()
+    return frame.rename(
+        lambda name: "'" + name if name.startswith(("=", "+", "-", "@")) else name
+    ).write_csv()
 
 
 def check_writable(folder: Path) -> None:
@@ -143,7 +164,9 @@ def check_writable(folder: Path) -> None:
 def fits(value: object, kind: str) -> bool:
     """Whether a Python value can be stored in a column of the DuckDB type `kind`."""
     if kind.endswith("[]"):
-        return isinstance(value, list) and all(part is None or fits(part, kind[:-2]) for part in value)
+        return isinstance(value, list) and all(
+            part is None or fits(part, kind[:-2]) for part in value
+        )
     if kind == "BIGINT":
         return type(value) is int and abs(value) < 2**63
     return type(value) in {"VARCHAR": (str,), "DOUBLE": (int, float), "BOOLEAN": (bool,)}[kind]
@@ -152,7 +175,9 @@ def fits(value: object, kind: str) -> bool:
 def check_types(row: Row, columns: dict[str, str]) -> None:
     for name, value in row.items():
         if value is not None and name in columns and not fits(value, columns[name]):
-            raise InputError(f"column {name!r}: {str(value)[:40]!r} is not of the type {columns[name].lower()}")
+            raise InputError(
+                f"column {name!r}: {str(value)[:40]!r} is not of the type {columns[name].lower()}"
+            )
 
 
 def starter_folder() -> Path:

@@ -23,9 +23,9 @@ _ITEM_WORK = 4_000
 _CHUNK_WORK = 400_000
 _CHUNKS_WORTH_A_POOL = 40
 TRAINING_TEXT = "training"  # this set is written as text for a language-model trainer, not as items
-_TRAINING_COLUMNS = dict.fromkeys(("prompt", "completion", "text", "family", "instance_id"), "VARCHAR") | {
-    "length": "BIGINT"
-}
+_TRAINING_COLUMNS = dict.fromkeys(
+    ("prompt", "completion", "text", "family", "instance_id"), "VARCHAR"
+) | {"length": "BIGINT"}
 
 
 def _suite(item_set: str) -> Suite:
@@ -43,7 +43,11 @@ def _plain(name: str, value: Any) -> Any:
     """NumPy's numbers as Python's, which a recipe can hold, and a length such as `4k` as a number."""
     value = value.item() if isinstance(value, np.generic) else value
     try:
-        return cells.whole(value) if name in ("lengths", "tokens") and isinstance(value, str) else value
+        return (
+            cells.whole(value)
+            if name in ("lengths", "tokens") and isinstance(value, str)
+            else value
+        )
     except InputError as error:
         raise InputError(f"--{name}: {error}") from None
 
@@ -55,7 +59,11 @@ def _recipes(item_set: str, shard: tuple[int, int], options: Row) -> Iterator[Ro
     given: Row = {}
     for name, value in options.items():
         if name not in accepted:
-            raise unknown(f"option for {item_set}", name.replace("_", "-"), [key.replace("_", "-") for key in accepted])
+            raise unknown(
+                f"option for {item_set}",
+                name.replace("_", "-"),
+                [key.replace("_", "-") for key in accepted],
+            )
         if _takes_list(accepted[name]) and value is not None:
             several = isinstance(value, Iterable) and not isinstance(value, str | dict)
             given[name] = [_plain(name, part) for part in (value if several else [value])]
@@ -64,7 +72,9 @@ def _recipes(item_set: str, shard: tuple[int, int], options: Row) -> Iterator[Ro
     targets, tokenizer = given.pop("tokens", None), given.pop("tokenizer", None)
     if targets or tokenizer:
         sources = sized_sources(_suite(item_set), item_set, given, targets, tokenizer)
-        return chain.from_iterable(recipes() for recipes in islice(sources, shard[0], None, shard[1]))
+        return chain.from_iterable(
+            recipes() for recipes in islice(sources, shard[0], None, shard[1])
+        )
     return chain.from_iterable(islice(plan(**given), shard[0], None, shard[1]))
 
 
@@ -88,7 +98,9 @@ def _chunks(recipes: Iterable[Row]) -> Iterator[list[Row]]:
     chunk: list[Row] = []
     work = 0
     for recipe in recipes:
-        if work >= _CHUNK_WORK and (work >= 4 * _CHUNK_WORK or recipe.get("source") != chunk[-1].get("source")):
+        if work >= _CHUNK_WORK and (
+            work >= 4 * _CHUNK_WORK or recipe.get("source") != chunk[-1].get("source")
+        ):
             yield chunk
             chunk, work = [], 0
         chunk.append(recipe)
@@ -99,7 +111,11 @@ def _chunks(recipes: Iterable[Row]) -> Iterator[list[Row]]:
 
 def _training_row(item: Item) -> Row:
     completion = (item.choices or [""])[item.correct_choice_index or 0]
-    return {"prompt": item.prompt, "completion": f" {completion}", "text": f"{item.prompt} {completion}"} | {
+    return {
+        "prompt": item.prompt,
+        "completion": f" {completion}",
+        "text": f"{item.prompt} {completion}",
+    } | {
         "family": item.family,
         "length": item.length,
         "instance_id": item.measures["instance_id"],
@@ -108,13 +124,19 @@ def _training_row(item: Item) -> Row:
 
 def _build(item_set: str, prompts: bool, as_lines: bool, recipes: list[Row]) -> tuple[int, Any]:
     as_row = _training_row if item_set == TRAINING_TEXT else Item.row
-    rows = [as_row(_item(item_set, recipe, prompts or item_set == TRAINING_TEXT)) for recipe in recipes]
+    rows = [
+        as_row(_item(item_set, recipe, prompts or item_set == TRAINING_TEXT)) for recipe in recipes
+    ]
     if as_lines:
-        return len(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+        return len(rows), "".join(
+            json.dumps(row, ensure_ascii=False) + "\n" for row in rows
+        ).encode()
     return len(rows), rows  # as Arrow, they would cost each worker 90 MB of libraries
 
 
-def write(item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs: int, options: Row) -> int:
+def write(
+    item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs: int, options: Row
+) -> int:
     """Writes the set to a JSONL or Parquet file, and returns how many items it has."""
     if out.suffix not in (".jsonl", ".parquet"):
         raise InputError(f"{out}: the file's name must end in .jsonl or .parquet")
@@ -127,15 +149,21 @@ def write(item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs:
         first = list(islice(chunks, _CHUNKS_WORTH_A_POOL))
         processes = jobs if len(first) == _CHUNKS_WORTH_A_POOL else 1
         with tqdm(unit=" items", disable=None, leave=False) as progress:
-            for count, piece in parallel.in_order(build, chain(first, chunks), processes, ahead=2 * jobs):
+            for count, piece in parallel.in_order(
+                build, chain(first, chunks), processes, ahead=2 * jobs
+            ):
                 total += count
                 progress.update(count)
                 yield piece
 
     with files.replacing(out) as temporary:
         if out.suffix == ".parquet":
-            columns = _TRAINING_COLUMNS if item_set == TRAINING_TEXT else CORE_COLUMNS | measure_columns()
-            files.write_parquet(temporary, (files.arrow_table(rows, columns) for rows in pieces()), columns)
+            columns = (
+                _TRAINING_COLUMNS if item_set == TRAINING_TEXT else CORE_COLUMNS | measure_columns()
+            )
+            files.write_parquet(
+                temporary, (files.arrow_table(rows, columns) for rows in pieces()), columns
+            )
         else:
             with temporary.open("wb") as file:
                 file.writelines(pieces())

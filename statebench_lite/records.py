@@ -13,7 +13,9 @@ from statebench_lite.errors import unknown
 Row = dict[str, Any]
 
 FAMILIES = ("r-trivial", "aperiodic", "solvable", "periodic")
-FAMILY_LABELS = dict(zip(FAMILIES, ("R-trivial", "Aperiodic", "Soluble", "General finite"), strict=True))
+FAMILY_LABELS = dict(
+    zip(FAMILIES, ("R-trivial", "Aperiodic", "Soluble", "General finite"), strict=True)
+)
 TRAINING_LABELS = FAMILY_LABELS | {
     "periodic-curriculum": "General finite, in order",
     "periodic-shuffled": "General finite, shuffled",
@@ -32,7 +34,11 @@ ARCHITECTURES = {
     "gdn-plus": "GDN+",
     "gdn-pm": "GDN±",
 }
-_FAMILY_SPELLINGS = {re.sub("[^a-z]", "", text.lower()): key for key in FAMILIES for text in (key, FAMILY_LABELS[key])}
+_FAMILY_SPELLINGS = {
+    re.sub("[^a-z]", "", text.lower()): key
+    for key in FAMILIES
+    for text in (key, FAMILY_LABELS[key])
+}
 
 # Column types are DuckDB's.
 CORE_COLUMNS = {
@@ -51,7 +57,12 @@ CORE_COLUMNS = {
     "recipe": "VARCHAR",
 }
 # Any suite or file may give these. A suite's own measures are in its `Declaration`.
-SHARED_MEASURES = {"item_set": "VARCHAR", "example_id": "VARCHAR", "token_length": "BIGINT", "extra": "VARCHAR"}
+SHARED_MEASURES = {
+    "item_set": "VARCHAR",
+    "example_id": "VARCHAR",
+    "token_length": "BIGINT",
+    "extra": "VARCHAR",
+}
 RUN_COLUMNS = {"run_id": "VARCHAR", "model": "VARCHAR", "origin": "VARCHAR", "variant": "VARCHAR"}
 REPLY_COLUMNS = {
     "mode": "VARCHAR",
@@ -116,7 +127,11 @@ class Item:
     @classmethod
     def from_row(cls, row: Row) -> "Item":
         core = {name: row[name] for name in CORE_COLUMNS if row.get(name) is not None}
-        measures = {name: value for name, value in row.items() if value is not None and name not in _NOT_MEASURES}
+        measures = {
+            name: value
+            for name, value in row.items()
+            if value is not None and name not in _NOT_MEASURES
+        }
         return cls(**core, measures=measures)
 
 
@@ -136,8 +151,12 @@ class Reply:
     error: str | None = None
     their_correct: bool | None = None  # the verdict of the tool that a reply was imported from
     reasoning: str | None = None
-    lost_at: int | None = None  # the first statement, counted from 1, after which a network's state was wrong
-    max_tokens: int | None = None  # the output budget that an API was given, once fitted to its context
+    lost_at: int | None = (
+        None  # the first statement, counted from 1, after which a network's state was wrong
+    )
+    max_tokens: int | None = (
+        None  # the output budget that an API was given, once fitted to its context
+    )
 
     @classmethod
     def from_row(cls, row: Row) -> "Reply":
@@ -187,7 +206,11 @@ def trace_family(name: str) -> str:
 
 def clean_name(name: str) -> str:
     """A name without terminal colour codes, invisible characters or odd spaces, which would make it a second name."""
-    visible = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u2060\ufeff]", "", name)
+    visible = re.sub(
+        r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u2060\ufeff]",
+        "",
+        name,
+    )
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 

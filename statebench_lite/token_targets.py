@@ -34,7 +34,11 @@ def sized_sources(
     plan = partial(suite.plans[item_set], lengths=[_FIRST_LENGTH], **options)
     if any(len(recipes) > 1 for recipes in islice(plan(), 1)):
         warn(_UNMATCHED)
-    return (partial(search.all_at, recipes, target) for target in dict.fromkeys(targets) for recipes in plan())
+    return (
+        partial(search.all_at, recipes, target)
+        for target in dict.fromkeys(targets)
+        for recipes in plan()
+    )
 
 
 class _Search:
@@ -47,7 +51,9 @@ class _Search:
     def _measured(self, recipe: Row, length: int) -> Row:
         assert self._suite.at_length
         resized = self._suite.at_length(recipe, length)
-        return resized | {"token_length": self._count(self._suite.build(resized, True).prompt or "")}
+        return resized | {
+            "token_length": self._count(self._suite.build(resized, True).prompt or "")
+        }
 
     def _at(self, recipe: Row, target: int) -> Row:
         """Tokens grow almost in proportion to length, so a few corrections do. Then its neighbours are tried."""

@@ -31,7 +31,9 @@ def counter(tokenizer: str) -> Callable[[str], int]:
             else Tokenizer.from_pretrained(tokenizer.removeprefix("hf/"))
         )
     except Exception as error:  # the library raises no narrower kind
-        raise InputError(f"cannot load the tokenizer {tokenizer}: {str(error).splitlines()[0]}") from None
+        raise InputError(
+            f"cannot load the tokenizer {tokenizer}: {str(error).splitlines()[0]}"
+        ) from None
     loaded.no_truncation()
     loaded.no_padding()
     return lambda text: len(loaded.encode_batch_fast([text], add_special_tokens=False)[0])
@@ -39,5 +41,7 @@ def counter(tokenizer: str) -> Callable[[str], int]:
 
 def shared_prefix(*sequences: list[int]) -> int:
     """How many tokens the sequences begin with alike."""
-    differing = (at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
+    differing = (
+        at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1
+    )
     return next(differing, min(map(len, sequences)))

@@ -35,7 +35,14 @@ VARIANT_HEADERS = {
     "checkpoint": ("checkpoint", "checkpoint_step", "global_step", "training_step", "ckpt"),
     "dtype": ("dtype", "quantization", "quantisation"),
     "max_tokens": ("max_tokens", "max_output_tokens", "max_new_tokens"),
-    "prompt": ("prompt_config", "prompt_template", "prompt_setup", "prompt_variant", "prompt_style", "prompt_type"),
+    "prompt": (
+        "prompt_config",
+        "prompt_template",
+        "prompt_setup",
+        "prompt_variant",
+        "prompt_style",
+        "prompt_type",
+    ),
     "reasoning_effort": ("reasoning_effort", "effort", "thinking_budget"),
     "revision": ("revision", "model_revision", "model_version"),
     "shots": ("shots", "num_fewshot", "n_shot", "num_shots", "few_shot"),
@@ -60,21 +67,34 @@ def _shown(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:g}"
-    return str(value)[:8] if re.fullmatch("[0-9a-f]{40}", str(value)) else str(value)  # a commit, as git shortens it
+    return (
+        str(value)[:8] if re.fullmatch("[0-9a-f]{40}", str(value)) else str(value)
+    )  # a commit, as git shortens it
 
 
 def variant_text(**facts: object) -> str | None:
     """The facts that are known, as a variant."""
     return (
-        ", ".join(f"{key}={_shown(value)}" for key, value in sorted(facts.items()) if value not in (None, "")) or None
+        ", ".join(
+            f"{key}={_shown(value)}"
+            for key, value in sorted(facts.items())
+            if value not in (None, "")
+        )
+        or None
     )
 
 
 def run_variant(settings: Row, revision: str | None) -> str | None:
     """The variant of what `run` or `train` measured with these settings."""
-    facts = {key: settings[key] for key, usual in _UNREMARKABLE.items() if settings.get(key, usual) != usual}
+    facts = {
+        key: settings[key]
+        for key, usual in _UNREMARKABLE.items()
+        if settings.get(key, usual) != usual
+    }
     if settings.get("prefill"):
         facts.pop("max_tokens", None)  # the template bounds the reply
     if settings.get("mode") == "choice":
-        facts["scoring"] = settings.get("scoring") or ("letter" if "max_tokens" in settings else "likelihood")
+        facts["scoring"] = settings.get("scoring") or (
+            "letter" if "max_tokens" in settings else "likelihood"
+        )
     return variant_text(**facts, revision=revision)

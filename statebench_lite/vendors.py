@@ -38,7 +38,11 @@ def failure(error: object) -> Reply:
     while isinstance(error, dict) and isinstance(error.get("error"), dict):
         error = error["error"]
     text = error if isinstance(error, str) else json.dumps(error)
-    return Reply("", reply_status="too_long" if _OVERFLOW.search(text) else "error", error=without_secrets(text))
+    return Reply(
+        "",
+        reply_status="too_long" if _OVERFLOW.search(text) else "error",
+        error=without_secrets(text),
+    )
 
 
 def _first(record: Row, *names: str) -> Any:
@@ -56,7 +60,13 @@ def tokens(usage: Row | None) -> Row:
         "input_tokens_cache_read",
     )
     read = None if given is None else given + sum(usage.get(name) or 0 for name in apart)
-    written = _first(usage, "output_tokens", "completion_tokens", "candidatesTokenCount", "candidates_token_count")
+    written = _first(
+        usage,
+        "output_tokens",
+        "completion_tokens",
+        "candidatesTokenCount",
+        "candidates_token_count",
+    )
     details = _first(usage, "completion_tokens_details", "output_tokens_details") or usage
     reasoning = _first(details, "reasoning_tokens", "thinking_tokens")
     if thoughts := _first(usage, "thoughtsTokenCount", "thoughts_token_count"):
@@ -73,7 +83,9 @@ def _text(content: Any) -> str:
         if content.get("redacted"):  # the text is encrypted
             return _text(content.get("summary"))
         return _text(
-            content.get("text") or _first(content, "thinking", "reasoning", "content") or content.get("summary")
+            content.get("text")
+            or _first(content, "thinking", "reasoning", "content")
+            or content.get("summary")
         )
     return content if isinstance(content, str) else ""
 
@@ -82,14 +94,17 @@ def message_reply(message: Row, stop: object = None, usage: Row | None = None) -
     """One message, whose content is text or a list of parts."""
     content = _first(message, "content", "parts")
     parts: list[Row] = [
-        x if isinstance(x, dict) else {"text": x} for x in (content if isinstance(content, list) else [content])
+        x if isinstance(x, dict) else {"text": x}
+        for x in (content if isinstance(content, list) else [content])
     ]
     thoughts = [part for part in parts if part.get("type") in _THINKING or part.get("thought")]
     refusals = [x["refusal"] for x in (*parts, message) if x.get("refusal")]
     said = _text([part for part in parts if part not in thoughts]) or _text(refusals)
     reasoning = _text([_first(message, "reasoning_content", "reasoning"), *thoughts])
     reply = Reply("", response=said, reasoning=reasoning or None, **tokens(usage))
-    reply.reply_status = "refused" if refusals else status_of(stop, bool(said or reasoning or reply.output_tokens))
+    reply.reply_status = (
+        "refused" if refusals else status_of(stop, bool(said or reasoning or reply.output_tokens))
+    )
     if reply.reply_status == "error":
         reply.error = f"the service ended the request with {stop!r}"
     return reply
@@ -99,8 +114,12 @@ def _samples(choices: Iterable[tuple[Row, object]], usage: Row | None) -> list[R
     listed = list(choices)
     if len(listed) == 1:
         return [message_reply(*listed[0], usage)]
-    read = tokens(usage)["input_tokens"]  # the output count is their sum, so it belongs to none of them
-    return [replace(message_reply(*choice), input_tokens=read) for choice in listed] or [failure("the reply was empty")]
+    read = tokens(usage)[
+        "input_tokens"
+    ]  # the output count is their sum, so it belongs to none of them
+    return [replace(message_reply(*choice), input_tokens=read) for choice in listed] or [
+        failure("the reply was empty")
+    ]
 
 
 def replies(body: Row) -> list[Reply]:
@@ -119,11 +138,17 @@ def replies(body: Row) -> list[Reply]:
             ),
             usage,
         )
-    if blocked := _first(_first(body, "promptFeedback", "prompt_feedback") or {}, "blockReason", "block_reason"):
+    if blocked := _first(
+        _first(body, "promptFeedback", "prompt_feedback") or {}, "blockReason", "block_reason"
+    ):
         return [Reply("", response="", reply_status="refused", error=str(blocked), **tokens(usage))]
     if "candidates" in body:
         return _samples(
-            ((x.get("content") or {}, _first(x, "finishReason", "finish_reason")) for x in body["candidates"]), usage
+            (
+                (x.get("content") or {}, _first(x, "finishReason", "finish_reason"))
+                for x in body["candidates"]
+            ),
+            usage,
         )
     if "output" in body:  # OpenAI's Responses shape
         parts = [

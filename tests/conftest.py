@@ -50,8 +50,12 @@ def cli(tmp_path):
 
     def run(*arguments, status=0, prefix=(), **options):
         command = [*prefix, *COMMAND, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, **({"cwd": tmp_path} | options))
-        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+        done = subprocess.run(
+            command, capture_output=True, text=True, **({"cwd": tmp_path} | options)
+        )
+        assert done.returncode == status and "Traceback" not in done.stderr, (
+            done.stdout + done.stderr
+        )
         return done.stdout + done.stderr * bool(status)
 
     return run

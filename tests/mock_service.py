@@ -42,7 +42,9 @@ class Handler(BaseHTTPRequestHandler):
             server.bodies.append(body)
             server.flying += 1
             server.most = max(server.most, server.flying)
-            script = next((script for start, script in server.scripts.items() if prompt.startswith(start)), [])
+            script = next(
+                (script for start, script in server.scripts.items() if prompt.startswith(start)), []
+            )
             behaviour = script.pop(0) if script else "stop"
         time.sleep(8 if behaviour == "slow" else server.delay)
         status, payload = self.answer(body, prompt, behaviour)
@@ -65,22 +67,45 @@ class Handler(BaseHTTPRequestHandler):
         read, written = min(len(tokens), server.cuts_at), min(budget, server.writes)
         with server.lock:
             server.billed.append((read, written))
-        text = "ANSWER: " + " ".join(f"{name} ?= {value};" for name, value in interpret(prompt).items())
+        text = "ANSWER: " + " ".join(
+            f"{name} ?= {value};" for name, value in interpret(prompt).items()
+        )
         if self.path.endswith("/messages"):
-            message = {"id": "1", "type": "message", "role": "assistant", "model": "mock", "stop_reason": "end_turn"}
+            message = {
+                "id": "1",
+                "type": "message",
+                "role": "assistant",
+                "model": "mock",
+                "stop_reason": "end_turn",
+            }
             usage = {"input_tokens": read, "output_tokens": written}
             return 200, message | {"content": [{"type": "text", "text": text}], "usage": usage}
         choice = {"index": 0, "finish_reason": behaviour}
         if "messages" in body:
-            choice["message"] = {"role": "assistant", "content": text, "reasoning_content": server.reasoning}
+            choice["message"] = {
+                "role": "assistant",
+                "content": text,
+                "reasoning_content": server.reasoning,
+            }
         else:
-            facts = [{"logprob": logprob_of(tokens, at), "rank": 1, "decoded_token": x} for at, x in enumerate(tokens)]
+            facts = [
+                {"logprob": logprob_of(tokens, at), "rank": 1, "decoded_token": x}
+                for at, x in enumerate(tokens)
+            ]
             scored = [{str(zlib.crc32(own["decoded_token"].encode())): own} for own in facts[1:]]
             choice |= {"text": " ", "logprobs": None, "prompt_logprobs": [None, *scored]}
-        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-        return 200, {"id": "1", "object": "chat.completion", "created": 0, "model": "mock", "choices": [choice]} | {
-            "usage": usage
+        usage = {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
         }
+        return 200, {
+            "id": "1",
+            "object": "chat.completion",
+            "created": 0,
+            "model": "mock",
+            "choices": [choice],
+        } | {"usage": usage}
 
     def log_message(self, *_):
         pass
@@ -88,7 +113,9 @@ class Handler(BaseHTTPRequestHandler):
 
 def started():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    vars(server).update(lock=threading.Lock(), bodies=[], billed=[], scripts={}, flying=0, most=0, delay=0.02)
+    vars(server).update(
+        lock=threading.Lock(), bodies=[], billed=[], scripts={}, flying=0, most=0, delay=0.02
+    )
     vars(server).update(window=10**9, cuts_at=10**9, writes=7, reasoning=None)
     server.address = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, daemon=True).start()

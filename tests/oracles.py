@@ -23,7 +23,11 @@ def draw_source(seed, n, values, length, fewest, most):
     """Upstream's draw order, on Python's own generator."""
     rng = random.Random(seed)
     rng.randint(length, length)
-    asked = most if fewest == most else min(most, int(math.exp(rng.uniform(math.log(fewest), math.log(most + 1)))))
+    asked = (
+        most
+        if fewest == most
+        else min(most, int(math.exp(rng.uniform(math.log(fewest), math.log(most + 1)))))
+    )
     resets = min(asked, length - 3)
     count, loads = divmod(length - resets, 3)
     state = (rng.sample(range(values), min(n, values)) * n)[:n]
@@ -49,7 +53,9 @@ def draw_source(seed, n, values, length, fewest, most):
     for index, (left, right) in enumerate(swaps):
         for _ in [j for j in range(resets) if j * span // resets == index]:
             target = pick(range(n), lambda v: (-used[v], times[v]))
-            free = [v for v in range(values) if v not in state[:n]] or [v for v in range(values) if v != state[target]]
+            free = [v for v in range(values) if v not in state[:n]] or [
+                v for v in range(values) if v != state[target]
+            ]
             state[target] = rng.choice(free)
             times[target] += 1
             program.append([CONSTANT, target, state[target]])
@@ -74,7 +80,13 @@ def interpret(prompt):
 def execute(program, registers, values, alias_at=None, no_wrap_at=None):
     state, alias = [-1] * registers, None
     for at, (kind, target, argument) in enumerate(program):
-        value = argument if kind == CONSTANT else state[argument] if kind == COPY else state[target] + argument
+        value = (
+            argument
+            if kind == CONSTANT
+            else state[argument]
+            if kind == COPY
+            else state[target] + argument
+        )
         state[target] = value % values if kind == INCREMENT and at != no_wrap_at else value
         if at == alias_at:
             alias = (target, argument)
@@ -100,7 +112,9 @@ def solve_story(prompt):
     stock = {
         (who, goods[:3]): words.index(count)
         for who in room
-        for count, goods in re.findall(r"(\w+) (\w+)(?: and |\.)", re.search(rf"{who} has ([^.]+\.)", setting)[1])
+        for count, goods in re.findall(
+            r"(\w+) (\w+)(?: and |\.)", re.search(rf"{who} has ([^.]+\.)", setting)[1]
+        )
     }
     thinks = {(a, b, topic): value for a in room for b in room for topic, value in truth.items()}
 
@@ -122,7 +136,8 @@ def solve_story(prompt):
                 if "everyone in it sees" in rules and home.get(value) == m[2]:
                     share(inside(m[2]), topic, value)
         elif m := re.fullmatch(
-            r"(\w+) (?:moves|finds) the (\w+) (?:from|in) the (.+?) (?:and moves it )?to the (.+)\.", line
+            r"(\w+) (?:moves|finds) the (\w+) (?:from|in) the (.+?) (?:and moves it )?to the (.+)\.",
+            line,
         ):
             assert truth[m[2]] == m[3] != m[4] and room[m[1]] == home[m[3]] == home[m[4]]
             truth[m[2]] = m[4]
@@ -130,7 +145,9 @@ def solve_story(prompt):
         elif m := re.fullmatch(r'A note arrives in the (\w+)\..* the (\w+) is at (\d pm)\."', line):
             truth[m[2]] = m[3]
             share(inside(m[1]), m[2], m[3])
-        elif m := re.fullmatch(r"(\w+) (?:whispers to|phones) (\w+).* that the (\w+) is (?:in the|at) (.+)\.", line):
+        elif m := re.fullmatch(
+            r"(\w+) (?:whispers to|phones) (\w+).* that the (\w+) is (?:in the|at) (.+)\.", line
+        ):
             assert thinks[m[1], m[1], m[3]] == m[4]
             share([m[1], m[2]], m[3], m[4])
         elif m := re.fullmatch(r"(\w+) (?:eats|gives (\w+)) (\w+) (\w+)\.", line):

@@ -32,7 +32,11 @@ class Ran:
 def _run(source, place, names):
     """As in a notebook, the value of a closing expression is shown."""
     module = ast.parse(source)
-    last = module.body.pop().value if isinstance(module.body[-1], ast.Expr) else ast.parse("None", mode="eval").body
+    last = (
+        module.body.pop().value
+        if isinstance(module.body[-1], ast.Expr)
+        else ast.parse("None", mode="eval").body
+    )
     exec(compile(module, place, "exec"), names)
     if (value := eval(compile(ast.Expression(last), place, "eval"), names)) is not None:
         print(value if isinstance(value, Selection) else type(value).__name__)

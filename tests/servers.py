@@ -31,7 +31,11 @@ def serving(command, **options):
 
 
 def chromium():
-    return shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    return (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
 
 
 @contextmanager
@@ -42,8 +46,14 @@ def lab_page(folder):
     options = "--no-browser --ip 127.0.0.1 --port {port} --IdentityProvider.token=test --LabApp.news_url=None"
     options += " --LabApp.expose_app_in_browser=True"
     options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate --LabApp.extension_manager=readonly"
-    own = {name: str(folder / ".jupyter" / name) for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTERLAB_SETTINGS_DIR")}
-    no_prompt = Path(own["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab/apputils-extension/notification.jupyterlab-settings")
+    own = {
+        name: str(folder / ".jupyter" / name)
+        for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTERLAB_SETTINGS_DIR")
+    }
+    no_prompt = Path(
+        own["JUPYTERLAB_SETTINGS_DIR"],
+        "@jupyterlab/apputils-extension/notification.jupyterlab-settings",
+    )
     no_prompt.parent.mkdir(parents=True)
     no_prompt.write_text('{"fetchNews": "false"}')
     command = [sys.executable, "-m", "statebench_lite", "lab", *options.split()]
@@ -51,7 +61,9 @@ def lab_page(folder):
         serving(command, cwd=folder, env=os.environ | own, stderr=subprocess.DEVNULL) as address,
         sync_playwright() as playwright,
     ):
-        browser = playwright.chromium.launch(executable_path=chromium(), args=["--disable-gpu", "--disable-quic"])
+        browser = playwright.chromium.launch(
+            executable_path=chromium(), args=["--disable-gpu", "--disable-quic"]
+        )
         page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.set_default_timeout(60_000)
         page.address, page.errors = address, []
@@ -63,20 +75,29 @@ def lab_page(folder):
 
 def run_notebook(page, path=""):
     """Opens a notebook, by default the one that `lab` starts on, and runs all its cells."""
-    page.goto(f"{page.address}/{path and f'lab/workspaces/{path[:2]}/tree/notebooks/{path}'}?token=test")
-    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    page.goto(
+        f"{page.address}/{path and f'lab/workspaces/{path[:2]}/tree/notebooks/{path}'}?token=test"
+    )
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
     page.wait_for_selector(".statebench-chart[data-version] svg", state="attached")
 
 
 def set_theme(page, name):
-    page.evaluate("theme => jupyterapp.commands.execute('apputils:change-theme', { theme })", f"JupyterLab {name}")
+    page.evaluate(
+        "theme => jupyterapp.commands.execute('apputils:change-theme', { theme })",
+        f"JupyterLab {name}",
+    )
     page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']", state="attached")
     page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
 def control(page, label):
-    return page.locator(".widget-inline-hbox", has=page.locator(f"> label:text-is('{label}')")).first
+    return page.locator(
+        ".widget-inline-hbox", has=page.locator(f"> label:text-is('{label}')")
+    ).first
 
 
 def redrawn(page, action, chart=0):

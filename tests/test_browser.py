@@ -36,8 +36,13 @@ def open_tab(page, title):
 
 def check(page, picture):
     page.screenshot(path=page.folder / f"{picture}.png")
-    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count() == 0
-    assert not page.errors and "could not be drawn" not in page.content().replace("`The chart could not", "")
+    assert (
+        page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count()
+        == 0
+    )
+    assert not page.errors and "could not be drawn" not in page.content().replace(
+        "`The chart could not", ""
+    )
     assert page.evaluate(PALE_TEXTS, ".statebench-chart") == []
 
 
@@ -51,13 +56,17 @@ def test_the_trace_explorer(page):
     for label in "Values", "Family":
         redrawn(page, nudge(page, label, "ArrowLeft"))
     redrawn(page, nudge(page, "Family"))
-    for box, typed in zip(page.locator(".statebench-explorer input[type=number]").all(), ("300", "4242"), strict=True):
+    for box, typed in zip(
+        page.locator(".statebench-explorer input[type=number]").all(), ("300", "4242"), strict=True
+    ):
         redrawn(page, lambda box=box, typed=typed: (box.fill(typed), box.press("Enter")))
     redrawn(page, nudge(page, "Variables", "End"))
     redrawn(page, choose(page, "Format", "cube-painting"))
     check(page, "widest")
     assert page.evaluate(ON_SCREEN)
-    assert page.locator(".widget-tab-contents").evaluate("own => own.scrollHeight <= own.clientHeight")
+    assert page.locator(".widget-tab-contents").evaluate(
+        "own => own.scrollHeight <= own.clientHeight"
+    )
     set_theme(page, "Dark")
     open_tab(page, "Statements")
     check(page, "statements")
@@ -88,7 +97,9 @@ def test_the_results_explorer(page):
     page.wait_for_selector("b:text('Single mistakes that give this reply')")
     check(page, "replies")
     open_tab(page, "Braid")
-    page.wait_for_function("document.querySelectorAll('.statebench-chart[data-version]').length == 2")
+    page.wait_for_function(
+        "document.querySelectorAll('.statebench-chart[data-version]').length == 2"
+    )
     redrawn(page, nudge(page, "Step", "Home"), chart=1)
     check(page, "braid")
     open_tab(page, "Save")
@@ -98,7 +109,9 @@ def test_the_results_explorer(page):
 
 
 def test_the_story_and_automaton_explorers_in_the_dark(page):
-    page.set_viewport_size({"width": 1280, "height": 2400})  # JupyterLab draws only the cells that are in view
+    page.set_viewport_size(
+        {"width": 1280, "height": 2400}
+    )  # JupyterLab draws only the cells that are in view
     run_notebook(page, "15-stories.ipynb")
     set_theme(page, "Dark")
     for label, key in ("Event", "ArrowLeft"), ("Story", "ArrowRight"), ("Events", "ArrowRight"):
@@ -109,7 +122,9 @@ def test_the_story_and_automaton_explorers_in_the_dark(page):
     for label, key in ("Step", "ArrowLeft"), ("Board", "ArrowRight"):
         redrawn(page, nudge(page, label, key))
     control(page, "Sort by").scroll_into_view_if_needed()
-    page.wait_for_function("document.querySelectorAll('.statebench-chart[data-version]').length == 2")
+    page.wait_for_function(
+        "document.querySelectorAll('.statebench-chart[data-version]').length == 2"
+    )
     redrawn(page, choose(page, "Sort by", "model"), chart=1)
     redrawn(page, lambda: page.get_by_label("Reverse").click(), chart=1)
     redrawn(page, lambda: page.get_by_role("button", name="Boards right").click(), chart=1)

@@ -111,20 +111,33 @@ def test_a_warning_stays_until_it_is_settled(db, capsys):
     load(db, "sentence_replies.csv")
     assert "warning: sentence_replies.csv" in str(load(db, "sentence_replies.csv"))
     capsys.readouterr()
-    assert db.summary()["correct"].item() == 0 and capsys.readouterr().err.startswith("warning: sentence_replies.csv")
+    assert db.summary()["correct"].item() == 0 and capsys.readouterr().err.startswith(
+        "warning: sentence_replies.csv"
+    )
     assert "--match contains" in db.estimates().caption
     for options in {"match": "contains"}, {}:  # loading it again without the option undoes nothing
         assert not load(db, "sentence_replies.csv", **options).warnings and score(db) == (2, 2)
     assert db.regrade() == 0 and "Warning" not in db.estimates().caption
 
 
-ROWS = [{"model": "m", "id": f"q{i}", "task": "t", "length": 8, "correct": i % 2 == 0} for i in range(10)]
+ROWS = [
+    {"model": "m", "id": f"q{i}", "task": "t", "length": 8, "correct": i % 2 == 0}
+    for i in range(10)
+]
 
 
 def test_the_same_rows_count_once(db, tmp_path):
-    files = {"a": ROWS, "sorted": ROWS[::-1], "parts/1": ROWS[:5], "parts/2": ROWS[5:], "backup": ROWS[:3]}
+    files = {
+        "a": ROWS,
+        "sorted": ROWS[::-1],
+        "parts/1": ROWS[:5],
+        "parts/2": ROWS[5:],
+        "backup": ROWS[:3],
+    }
     for name, rows in files.items():
-        assert not db.load(write_lines(tmp_path / f"{name}.jsonl", rows)).warnings and score(db) == (5, 10)
+        assert not db.load(write_lines(tmp_path / f"{name}.jsonl", rows)).warnings and score(
+            db
+        ) == (5, 10)
     for _ in range(3):  # this folder holds the store too
         db.load(tmp_path)
     assert score(db) == (5, 10) and db.summary()["n"].item() == 10
@@ -143,16 +156,20 @@ def test_a_reload_fills_in_and_labels_keep_apart(db, tmp_path):
     db.load(path, suite="mine")
     more = {"architecture": "x", "trained_on": "a", "input_tokens": 7}
     assert not db.load(write_lines(path, [row | more for row in ROWS]), suite="mine").warnings
-    assert db.sql("select suite, architecture, input_tokens, count(*) from results group by all").rows() == [
-        ("mine", "x", 7, 10)
-    ]
-    db.load(write_lines(tmp_path / "b.jsonl", [row | more | {"trained_on": "b"} for row in ROWS]), suite="mine")
+    assert db.sql(
+        "select suite, architecture, input_tokens, count(*) from results group by all"
+    ).rows() == [("mine", "x", 7, 10)]
+    db.load(
+        write_lines(tmp_path / "b.jsonl", [row | more | {"trained_on": "b"} for row in ROWS]),
+        suite="mine",
+    )
     assert score(db) == (10, 20)
 
 
 def test_equal_shards_warn_and_can_all_count(db, tmp_path):
     shards = [
-        table(tmp_path / f"{i}.csv", f"model,task,length,n,correct\nm,t,8,25,{k}\n") for i, k in enumerate((25, 25, 20))
+        table(tmp_path / f"{i}.csv", f"model,task,length,n,correct\nm,t,8,25,{k}\n")
+        for i, k in enumerate((25, 25, 20))
     ]
     assert db.load(shards).warnings and score(db) == (45, 50)
     assert not db.load(shards, keep_both=True).warnings and score(db) == (70, 75)
@@ -162,7 +179,9 @@ def test_a_file_that_shrinks_again(db, tmp_path):
     good = [row | {"correct": True} for row in ROWS[:5]]
     for rows in good, good + [row | {"correct": False} for row in ROWS[5:]]:
         assert not db.load(write_lines(tmp_path / "a.jsonl", rows)).warnings
-    assert "has changed" in db.load(write_lines(tmp_path / "a.jsonl", good)).warnings[0] and score(db) == (5, 10)
+    assert "has changed" in db.load(write_lines(tmp_path / "a.jsonl", good)).warnings[0] and score(
+        db
+    ) == (5, 10)
     assert not db.load(tmp_path / "a.jsonl", replace=True).warnings and score(db) == (5, 5)
     assert len(list(db.path.glob("runs/*/*.parquet"))) == 2  # nothing is deleted
 
@@ -178,7 +197,11 @@ def plain_model(files):
     """The manual's rule for files with ids and one reply a question: if they agree, the larger's copy counts."""
     counted, kept = 0, []
     for rows in sorted(files, key=len, reverse=True):
-        agreeing = [other for other in kept if all(other.get(key, value) == value for key, value in rows.items())]
+        agreeing = [
+            other
+            for other in kept
+            if all(other.get(key, value) == value for key, value in rows.items())
+        ]
         own = [key for key in rows if not any(key in other for other in agreeing)]
         counted += len(own)
         kept += [rows] if own else []
@@ -196,7 +219,10 @@ def test_order_commands_and_merging_change_nothing(tmp_path, seed):
     ]
 
     def written():
-        listed = ([ROWS[0] | {"id": key, "correct": value} for key, value in rows.items()] for rows in files)
+        listed = (
+            [ROWS[0] | {"id": key, "correct": value} for key, value in rows.items()]
+            for rows in files
+        )
         paths = [
             write_lines(tmp_path / f"t{at}/results.jsonl", rng.sample(rows, len(rows)))
             for at, rows in enumerate(listed)
@@ -230,10 +256,17 @@ def inspect_log(path, outputs, **config):
             return {"id": at, "epoch": 1, "error": {"message": "timed out"}}
         stop, content, usage = output
         choices = [{"message": {"content": content}, "stop_reason": stop}]
-        return {"id": at, "epoch": 1, "output": {"choices": choices, "usage": usage}, "scores": {"s": {"value": "C"}}}
+        return {
+            "id": at,
+            "epoch": 1,
+            "output": {"choices": choices, "usage": usage},
+            "scores": {"s": {"value": "C"}},
+        }
 
     run = {"model": "m", "task": "t", "model_generate_config": config}
-    return table(path, json.dumps({"eval": run, "samples": [sample(*pair) for pair in enumerate(outputs)]}))
+    return table(
+        path, json.dumps({"eval": run, "samples": [sample(*pair) for pair in enumerate(outputs)]})
+    )
 
 
 def test_inspects_retries_efforts_and_stop_reasons(db, tmp_path):
@@ -248,7 +281,11 @@ def test_inspects_retries_efforts_and_stop_reasons(db, tmp_path):
     ]
     for effort in "high", "low":
         db.load(inspect_log(tmp_path / f"{effort}.json", outputs, reasoning_effort=effort))
-    found = db.summary("variant", "variant is not null").select("variant", "truncated", "refused", "too_long").rows()
+    found = (
+        db.summary("variant", "variant is not null")
+        .select("variant", "truncated", "refused", "too_long")
+        .rows()
+    )
     assert found == [(f"reasoning_effort={effort}", 1, 1, 1) for effort in ("high", "low")]
 
 
@@ -280,7 +317,9 @@ def test_olmo_evals_groups_and_checkpoints(db, reference, tmp_path):
 def test_lm_evals_revisions_and_cut_prompts(db, reference, tmp_path):
     source = next((reference / "logs/lm-eval").iterdir())
     assert not db.load(source).warnings
-    db.load(copied(source, tmp_path / "other", '"model_revision": "main"', '"model_revision": "step5"'))
+    db.load(
+        copied(source, tmp_path / "other", '"model_revision": "main"', '"model_revision": "step5"')
+    )
     assert db.summary("model", "mode = 'choice'")["n"].to_list() == [12, 12]
     cut = copied(source, tmp_path / "cut", '"max_length": 8192', '"max_length": 20')
     assert "lm-eval cut the start off 12 prompts" in db.load(cut, model="short").warnings[0]
@@ -296,18 +335,32 @@ def test_the_authors_cache_and_a_completions_batch(db, reference, tmp_path):
     )
     body = {
         "model": "base",
-        "choices": [{"text": ITEMS[FIRST].choices[ITEMS[FIRST].correct_choice_index], "finish_reason": "stop"}],
+        "choices": [
+            {
+                "text": ITEMS[FIRST].choices[ITEMS[FIRST].correct_choice_index],
+                "finish_reason": "stop",
+            }
+        ],
     }
-    write_lines(folder / "batch.jsonl", [{"custom_id": FIRST, "response": {"status_code": 200, "body": body}}])
+    write_lines(
+        folder / "batch.jsonl",
+        [{"custom_id": FIRST, "response": {"status_code": 200, "body": body}}],
+    )
     db.load(folder, items=CASES / "items.jsonl")
     assert db.summary("model", "model = 'base'")["correct"].item() == 1
 
 
 def test_prompt_set_ups_and_ways_of_scoring_are_variants(db, tmp_path):
     db.load(
-        table(tmp_path / "a.csv", "model,task,length,prompt_config,n,correct\nm,qa,8,bare,10,1\nm,qa,8,helped,10,9\n")
+        table(
+            tmp_path / "a.csv",
+            "model,task,length,prompt_config,n,correct\nm,qa,8,bare,10,1\nm,qa,8,helped,10,9\n",
+        )
     )
-    assert db.summary().select("variant", "correct").rows() == [("prompt=bare", 1), ("prompt=helped", 9)]
+    assert db.summary().select("variant", "correct").rows() == [
+        ("prompt=bare", 1),
+        ("prompt=helped", 9),
+    ]
     assert db.summary(pool="variant")["correct"].item() == 10
     sb.run(lambda prompt: "A", [ITEMS[FIRST]], data=db.path, name="m", mode="choice")
     assert db.summary(where="mode = 'choice'")["variant"].item() == "scoring=letter"
@@ -319,31 +372,58 @@ def test_prompt_set_ups_and_ways_of_scoring_are_variants(db, tmp_path):
         ("model,id,task,length,n,correct\nm,a,t,8,2,1\nm,b,t,8,2,1\n", (2, 2), "one answer"),
         ("model,task,length,n,accuracy (%)\nm,t,8,100,0.85\n", (1, 100), "--set scale=share"),
         ("model,task,length,n,accuracy\nm,t,8,100,0.85\nm,t,16,100,NA\n", (85, 100), None),
-        (f"model,item_id,length,correct,mode\nm,{FIRST},4096,1,choice\n", (1, 1), "not that of the item"),
+        (
+            f"model,item_id,length,correct,mode\nm,{FIRST},4096,1,choice\n",
+            (1, 1),
+            "not that of the item",
+        ),
         ("model,task,length,status,correct\nm,t,8,error,0\nm,t,8,ok,1\n", (1, 2), "--set failed="),
-        ("model,task,length,setting,correct\n" + "m,t,8,a,0\nm,t,8,b,1\n" * 2, (2, 4), "--column variant=setting"),
-        ("model,example_id,response\nm,24900a1576c07a30e9ccaabd,Cell A1 is 53. Cell B1 is 49.\n", (0, 1), "--format"),
+        (
+            "model,task,length,setting,correct\n" + "m,t,8,a,0\nm,t,8,b,1\n" * 2,
+            (2, 4),
+            "--column variant=setting",
+        ),
+        (
+            "model,example_id,response\nm,24900a1576c07a30e9ccaabd,Cell A1 is 53. Cell B1 is 49.\n",
+            (0, 1),
+            "--format",
+        ),
     ],
 )
 def test_columns(db, tmp_path, text, expected, warning):
     report = db.load(table(tmp_path / "a.csv", text), items=CASES / "items.jsonl")
-    assert score(db) == expected and [warning in text for text in report.warnings] == ([True] if warning else [])
+    assert score(db) == expected and [warning in text for text in report.warnings] == (
+        [True] if warning else []
+    )
     assert ("1 rows have no value" in str(report)) == ("NA" in text)
 
 
 def test_a_comma_in_a_measure_is_refused(db, tmp_path):
     with pytest.raises(sb.InputError, match=r"could be 1\.365 or 1365"):
-        db.load(table(tmp_path / "a.csv", 'model,task,length,correct,mean_dependency_length\nm,t,8,1,"1,365"\n'))
+        db.load(
+            table(
+                tmp_path / "a.csv",
+                'model,task,length,correct,mean_dependency_length\nm,t,8,1,"1,365"\n',
+            )
+        )
 
 
 def test_counts_and_rows_have_one_chance_level(db, tmp_path):
     cells = [(16, 95), (64, 80), (256, 45), (1024, 22)]
     rows = [
-        {"model": "rows", "family": "periodic", "length": x, "correct": i < k} for x, k in cells for i in range(100)
+        {"model": "rows", "family": "periodic", "length": x, "correct": i < k}
+        for x, k in cells
+        for i in range(100)
     ]
-    counts = [{"model": "counts", "family": "periodic", "length": x, "n": 100, "correct": k} for x, k in cells]
+    counts = [
+        {"model": "counts", "family": "periodic", "length": x, "n": 100, "correct": k}
+        for x, k in cells
+    ]
     other = [{"model": "other", "family": "qa", "length": 8, "n": 1000, "correct": 100}]
-    db.load([write_lines(tmp_path / f"{at}.jsonl", x) for at, x in enumerate((rows, counts, other))], mode="choice")
+    db.load(
+        [write_lines(tmp_path / f"{at}.jsonl", x) for at, x in enumerate((rows, counts, other))],
+        mode="choice",
+    )
     first, second = db.summary(where="family = 'periodic'").select("x50", "chance").rows()
     assert first == pytest.approx(second) and first[1] == 0.2
     assert "chance level is unknown" in db.estimates("other").findings()
@@ -354,7 +434,8 @@ def test_odd_headers_and_names(db, tmp_path):
     db.load(
         table(
             tmp_path / "a.csv",
-            "model,task,length,correct,top-p,top_p\n" + "".join(f"{x},t,8,1,0.1,0.2\n" for x in names),
+            "model,task,length,correct,top-p,top_p\n"
+            + "".join(f"{x},t,8,1,0.1,0.2\n" for x in names),
         )
     )
     assert db.sql("select distinct model, extra from results").rows() == [

@@ -25,13 +25,19 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path):
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
             assert heading in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
     lay_out(tmp_path)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
     for language, command in ("sh", ["bash", "-euc"]), ("python", [sys.executable, "-c"]):
         if code := "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.S)):
-            done = subprocess.run([*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+            done = subprocess.run(
+                [*command, code], cwd=tmp_path, env=environment, capture_output=True, text=True
+            )
             assert done.returncode == 0 and "warning" not in done.stderr.lower(), done.stderr
             promised = re.findall(r"# prints: (.*)", code)
-            assert promised and [words for words in promised if words not in done.stdout] == [], done.stdout
+            assert promised and [words for words in promised if words not in done.stdout] == [], (
+                done.stdout
+            )
 
 
 def test_the_readmes_findings_are_the_figures_numbers():
@@ -39,11 +45,17 @@ def test_the_readmes_findings_are_the_figures_numbers():
         return pl.read_csv(ROOT / "figures" / f"{figure}.csv").filter(**point)[column].item()
 
     networks = [("GDN±", 4096), ("GDN±", 64000), ("Transformer (RoPE)", 256)]
-    near, far, rope = (plotted("metrics-trained", family="periodic", architecture=a, x=x) for a, x in networks)
+    near, far, rope = (
+        plotted("metrics-trained", family="periodic", architecture=a, x=x) for a, x in networks
+    )
     smol = {"model": "hf/HuggingFaceTB/SmolLM2-135M", "x": 64}
-    recall, swaps = (plotted("accuracy-by-length", family=family, **smol) for family in ("r-trivial", "periodic"))
+    recall, swaps = (
+        plotted("accuracy-by-length", family=family, **smol) for family in ("r-trivial", "periodic")
+    )
     held = {"fit": "with the other two held"}
-    updates, tokens = (plotted("locodiff-odds", "odds_ratio", term=x, **held) for x in ("Commits", "Prompt tokens"))
+    updates, tokens = (
+        plotted("locodiff-odds", "odds_ratio", term=x, **held) for x in ("Commits", "Prompt tokens")
+    )
     said = " ".join((ROOT / "README.md").read_text().split())
     assert f"on {near:.0%} of General finite traces at 4,096, and on {far:.0%} at 64,000" in said
     assert f"Transformers get {rope:.0%} at 256" in said

@@ -28,9 +28,14 @@ assert size < 10, "too big"
 @pytest.fixture
 def workspace(tmp_path):
     parameters = nbformat.v4.new_code_cell(
-        "name = ''\nsize = 1\nflag = True\nlabel = 'x'\npause = 0", metadata={"tags": ["parameters"]}
+        "name = ''\nsize = 1\nflag = True\nlabel = 'x'\npause = 0",
+        metadata={"tags": ["parameters"]},
     )
-    cells = [nbformat.v4.new_markdown_cell("# Why?"), parameters, nbformat.v4.new_code_cell(WRITE.strip())]
+    cells = [
+        nbformat.v4.new_markdown_cell("# Why?"),
+        parameters,
+        nbformat.v4.new_code_cell(WRITE.strip()),
+    ]
     for folder in "notebooks", "figures":
         (tmp_path / folder).mkdir()
     nbformat.write(
@@ -38,7 +43,8 @@ def workspace(tmp_path):
         tmp_path / "notebooks/n.ipynb",
     )
     entries = [
-        f'[{name}]\nnotebook = "n.ipynb"\nparameters = {{ name = "{name}" }}\noutputs = ["{name}"]\n' for name in "ab"
+        f'[{name}]\nnotebook = "n.ipynb"\nparameters = {{ name = "{name}" }}\noutputs = ["{name}"]\n'
+        for name in "ab"
     ]
     (tmp_path / "figures/figures.toml").write_text("".join(entries))
     return tmp_path / "figures"
@@ -60,25 +66,31 @@ def test_rebuilding_overrides_and_failures(cli, workspace):
     )
     message = cli("figures", "--jobs", "1", status=1)
     assert "n.ipynb failed at cell 3" in message and "too big" in message and "1 built" in message
-    assert (workspace / "a.csv").read_text() == "(1, False, '0012')" and (workspace / "b.csv").read_text().startswith(
-        "(2,"
-    )
+    assert (workspace / "a.csv").read_text() == "(1, False, '0012')" and (
+        workspace / "b.csv"
+    ).read_text().startswith("(2,")
     assert "![a](a.svg)" in (workspace / "README.md").read_text()
 
 
 def test_a_killed_rebuild_keeps_the_old_figure(cli, workspace):
     cli("figures", "a")
     (started := workspace.parent / "started").unlink()
-    process = subprocess.Popen([*COMMAND, "figures", "a", "-p", "pause=5", "-p", "size=2"], cwd=workspace.parent)
+    process = subprocess.Popen(
+        [*COMMAND, "figures", "a", "-p", "pause=5", "-p", "size=2"], cwd=workspace.parent
+    )
     while not started.exists() and process.poll() is None:
         time.sleep(0.05)
     assert process.poll() is None  # the notebook has written its new numbers, and has not finished
     process.kill()
-    assert (workspace / "a.csv").read_text() == "(1, True, 'x')" and "1 built, 1 up to date" in cli("figures")
+    assert (workspace / "a.csv").read_text() == "(1, True, 'x')" and "1 built, 1 up to date" in cli(
+        "figures"
+    )
 
 
 def test_lists_take_the_type_of_their_default():
-    assert typed("k", "[1, 2]", [8]) == typed("k", "1,2", [8]) == [1, 2] and typed("k", '["a", "01"]', []) == [
+    assert typed("k", "[1, 2]", [8]) == typed("k", "1,2", [8]) == [1, 2] and typed(
+        "k", '["a", "01"]', []
+    ) == [
         "a",
         "01",
     ]
@@ -96,12 +108,21 @@ def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
     assert "2 built" in cli("figures", "locodiff", *options.split())
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["figures.toml"]
     for model, other in ("gpt-5", "claude"), ("claude-opus-4.1", "gpt"):
-        tex, caption, pdf = (tmp_path / f"paper/locodiff-length-{model}.{x}" for x in ("tex", "caption.txt", "pdf"))
+        tex, caption, pdf = (
+            tmp_path / f"paper/locodiff-length-{model}.{x}" for x in ("tex", "caption.txt", "pdf")
+        )
         assert model in tex.read_text() and other not in tex.read_text()
-        assert f"Parameters: models = {model}." in caption.read_text() and "LoCoDiff" in caption.read_text()
+        assert (
+            f"Parameters: models = {model}." in caption.read_text()
+            and "LoCoDiff" in caption.read_text()
+        )
         assert float(re.search(rb"/MediaBox ?\[0 0 ([\d.]+)", pdf.read_bytes())[1]) <= 7 * 72
     page = (tmp_path / "paper/report.html").read_text()
-    assert page.count("data:image/svg+xml") == 6 and "observational" in page and "import polars" not in page
+    assert (
+        page.count("data:image/svg+xml") == 6
+        and "observational" in page
+        and "import polars" not in page
+    )
     assert not re.search(r'src="(?!data:)', page)
 
 
@@ -109,7 +130,9 @@ def test_plain_papermill_writes_the_figure(tmp_path):
     command = [sys.executable, "-m", "papermill", ROOT / "notebooks/04-accuracy.ipynb", "out.ipynb"]
     command += ["-p", "output", "mine", "-p", "models", "baseline/chance"]
     environment = os.environ | {"STATEBENCH_LITE_DATA": str(ROOT / "data")}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+    )
     assert "parameter" not in done.stderr.lower()
     assert "chance (baseline)" in (tmp_path / "mine/accuracy-by-length.svg").read_text()
 
@@ -119,15 +142,22 @@ def test_the_other_notebooks_run_and_leave_a_picture(tmp_path, monkeypatch):
     for path in set(NOTEBOOKS) - {entry.notebook for entry in read_manifest(ROOT)}:
         executed = papermill.execute_notebook(path, tmp_path / path.name, progress_bar=False)
         assert any(
-            "image/svg+xml" in output.get("data", {}) for cell in executed.cells for output in cell.get("outputs", [])
+            "image/svg+xml" in output.get("data", {})
+            for cell in executed.cells
+            for output in cell.get("outputs", [])
         )
 
 
 def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks/00-start.ipynb").write_text("mine")
-    assert "kept 1" in cli("init", ".") and (tmp_path / "notebooks/00-start.ipynb").read_text() == "mine"
-    printed = cli("figures", "accuracy", "automata", "--data", "empty", "--formats", "png,pdf", "--jobs", "1")
+    assert (
+        "kept 1" in cli("init", ".")
+        and (tmp_path / "notebooks/00-start.ipynb").read_text() == "mine"
+    )
+    printed = cli(
+        "figures", "accuracy", "automata", "--data", "empty", "--formats", "png,pdf", "--jobs", "1"
+    )
     assert "no results match in accuracy-by-length" in printed
     assert "baseline/all-zero" in (tmp_path / "figures/automata-leaderboard.csv").read_text()
     assert "Nothing to draw" in (tmp_path / "figures/accuracy-by-length.svg").read_text()
@@ -142,10 +172,16 @@ def test_plain_tables_draw_the_reports_figures(cli, tmp_path):
     sb.open(tmp_path / "own").load(tmp_path / "own.csv")
     (stale := tmp_path / "figures/P1-best-format.png").write_bytes(b"from an earlier rebuild")
     cli("figures", "accuracy", "P1", "F1", "--data", "own", "--jobs", "1")
-    for name, model in ("accuracy-by-length", "writer"), ("P1-best-format", "picker"), ("F1-written-answers", "writer"):
+    for name, model in (
+        ("accuracy-by-length", "writer"),
+        ("P1-best-format", "picker"),
+        ("F1-written-answers", "writer"),
+    ):
         assert f"{model} (imported" in (tmp_path / f"figures/{name}.svg").read_text()
     assert stale.read_bytes().startswith(b"\x89PNG")
-    assert "Did you mean 'picker'" in cli("figures", "accuracy", "-p", "models=piker", "--data", "own", status=1)
+    assert "Did you mean 'picker'" in cli(
+        "figures", "accuracy", "-p", "models=piker", "--data", "own", status=1
+    )
 
 
 def test_the_authors_files_draw_the_reports_figures(cli, tmp_path, reference):
@@ -155,4 +191,6 @@ def test_the_authors_files_draw_the_reports_figures(cli, tmp_path, reference):
     cli("figures", "trained", "--data", "theirs", "-p", "figures=T1,T7,T8,T9,T10,T11")
     for name in "T1-extrapolation", "T8-extrapolation-tokens", "T10-variables", "P1-best-format":
         assert "Imported" in (tmp_path / f"figures/{name}.svg").read_text()
-    assert "unknown figure 'P1'" in cli("figures", "trained", "--data", "theirs", "-p", "figures=P1", status=1)
+    assert "unknown figure 'P1'" in cli(
+        "figures", "trained", "--data", "theirs", "-p", "figures=P1", status=1
+    )

@@ -50,7 +50,10 @@ def test_round_trip(format, filler):
         if not load_format(format).obstacle(family, 16, 100):
             rendering = trace.render(format, *filler)
             for parsed in sb.parse(rendering.prompt()), sb.parse(rendering.prompt(), format):
-                assert parsed.family == family and (parsed.program[:, :2] == trace.program[:, :2]).all()
+                assert (
+                    parsed.family == family
+                    and (parsed.program[:, :2] == trace.program[:, :2]).all()
+                )
                 assert parsed.render(format).statements() == rendering.statements()
                 assert parsed.render(format).completion() == rendering.completion()
             assert format == "ruler" or parsed.instance_id == trace.instance_id
@@ -67,13 +70,25 @@ def test_filler_has_its_count_and_changes_nothing(proportion, level):
 def test_a_users_file_renders_as_its_schema_says(own):
     rendering = sb.traces(1, 4, 3, num_values=5)["periodic"].render(own())
     names = ["no", "on", "y", "007", "spare"]
-    program = ", ".join(f"{names[t]} = {names[a] if kind else a}" for kind, t, a in rendering.trace.program.tolist())
+    program = ", ".join(
+        f"{names[t]} = {names[a] if kind else a}" for kind, t, a in rendering.trace.program.tolist()
+    )
     assert rendering.prompt() == f"{program} | 8 {{steps}} on no, on, y, 007, and spare cost $1.\n"
-    assert rendering.completion() == " / ".join(map("{} ends on {}".format, names, rendering.trace.final_state))
+    assert rendering.completion() == " / ".join(
+        map("{} ends on {}".format, names, rendering.trace.final_state)
+    )
 
 
 def test_a_users_format_is_graded_and_its_echo_is_not(own, db, tmp_path):
-    (item,) = sb.items("traces", format=own(), family="aperiodic", num_variables=4, num_values=5, lengths=9, samples=1)
+    (item,) = sb.items(
+        "traces",
+        format=own(),
+        family="aperiodic",
+        num_variables=4,
+        num_values=5,
+        lengths=9,
+        samples=1,
+    )
     assert grade(item, Reply(response=item.choices[item.correct_choice_index])).correct
     assert grade(item, Reply(response=item.prompt)).status == "unparsed"
     sb.run("baseline/last-literal", [item], data=db.path)
@@ -83,7 +98,8 @@ def test_a_users_format_is_graded_and_its_echo_is_not(own, db, tmp_path):
 
 def test_weighted_variants_follow_their_weights(own):
     text = OWN.replace(
-        '"$target = $value"', '{choices: [{text: "$target A $value", weight: 3}, {text: "$target B $value"}]}'
+        '"$target = $value"',
+        '{choices: [{text: "$target A $value", weight: 3}, {text: "$target B $value"}]}',
     )
     prompt = sb.traces(1, 4, 2000, num_values=5)["aperiodic"].prompt(own(text))
     assert (
@@ -96,13 +112,22 @@ def test_weighted_variants_follow_their_weights(own):
 def test_a_users_filler_fills_every_field_alike_in_an_excerpt(own, tmp_path, template):
     (tmp_path / "corpus.txt").write_text("One. Two. Three.")
     line = template.replace("TEXT", "{$filler_index} $filler_text $variable~$value of $num_values")
-    path = own(OWN.replace("templates:", f"filler_corpus_path: corpus.txt\ntemplates:\n  filler_hard: {line}"))
+    path = own(
+        OWN.replace(
+            "templates:", f"filler_corpus_path: corpus.txt\ntemplates:\n  filler_hard: {line}"
+        )
+    )
     rendering = sb.traces(1, 4, 60, num_values=5)["periodic"].render(path, 0.5, "hard")
-    whole, excerpt = (re.findall(r"{(\d+)} (\w+)\. (\w+)~(\d) of 5", rendering.prompt(most)) for most in (None, 30))
+    whole, excerpt = (
+        re.findall(r"{(\d+)} (\w+)\. (\w+)~(\d) of 5", rendering.prompt(most))
+        for most in (None, 30)
+    )
     assert [int(found[0]) for found in whole] == list(range(1, 67))
     assert " ".join(found[1] for found in whole) in "One Two Three " * 23
     names = rendering.vocabulary.names
-    assert [found[2:] for found in whole] == [(names[at], str(value)) for _, at, value in rendering.stale_lines()]
+    assert [found[2:] for found in whole] == [
+        (names[at], str(value)) for _, at, value in rendering.stale_lines()
+    ]
     assert excerpt[-1] == whole[-1] and set(excerpt) < set(whole)
 
 
@@ -117,10 +142,13 @@ def test_upstreams_wording_gives_upstreams_bytes(reference, own):
     ]
     spec, templates = load_format("spreadsheet-cells-modular").spec, {}
     renderings = [
-        items.rendering_of(plans.released_examples()[row["example_id"]] | {"format": spec["name"]}) for row in rows
+        items.rendering_of(plans.released_examples()[row["example_id"]] | {"format": spec["name"]})
+        for row in rows
     ]
     for row, rendering in zip(rows, renderings, strict=True):
-        templates["task_description"], program, templates["answer_prompt"] = row["prefix"].split("\n\n")
+        templates["task_description"], program, templates["answer_prompt"] = row["prefix"].split(
+            "\n\n"
+        )
         for text, (kind, target, argument) in zip(
             re.split(r"(?<=\.) ", program), rendering.trace.program.tolist(), strict=True
         ):
@@ -141,7 +169,9 @@ def test_upstreams_wording_gives_upstreams_bytes(reference, own):
             }
         )
     )
-    assert [rendering.trace.prompt(path) for rendering in renderings] == [row["prefix"] for row in rows]
+    assert [rendering.trace.prompt(path) for rendering in renderings] == [
+        row["prefix"] for row in rows
+    ]
 
 
 def test_a_format_that_cannot_names_one_that_can():
@@ -171,7 +201,11 @@ def test_a_bad_file_names_the_cause(own, old, new, cause):
 
 def test_a_program_of_ones_own():
     trace = sb.parse("x = 3; y = 7  # start\nkeep = x; x = y; y = keep\nx = (x - 9) % 10")
-    assert dict(zip(trace.render().answer_names, trace.final_state, strict=True)) == {"x": 8, "y": 3, "keep": 3}
+    assert dict(zip(trace.render().answer_names, trace.final_state, strict=True)) == {
+        "x": 8,
+        "y": 3,
+        "keep": 3,
+    }
     for text, cause in (
         ("a <- b;", "never set"),
         ("a <- 1;\nb <- a * 2;", "line 2"),
@@ -208,7 +242,10 @@ def test_a_program_of_ones_own():
 def test_any_paste_gives_a_trace_or_a_clear_error(pieces):
     with contextlib.suppress(sb.InputError):
         trace = sb.parse(" ".join(pieces))
-        assert all(0 <= value < trace.num_values for value in trace.final_state) and trace._repr_html_()
+        assert (
+            all(0 <= value < trace.num_values for value in trace.final_state)
+            and trace._repr_html_()
+        )
 
 
 def test_pasted_code_keeps_its_numbers_and_its_order():

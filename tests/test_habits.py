@@ -18,24 +18,50 @@ VERDICTS, COUNTS = "model,task,length,{},correct\n", "model,task,length,n,{}\n"
 @pytest.mark.parametrize(
     ("text", "expected", "warning"),
     [
-        (f"item_id,sample,response,error\n{FIRST},1,{RIGHT},NA\n{FIRST},2,NA,timeout\n", (1, 1), None),
+        (
+            f"item_id,sample,response,error\n{FIRST},1,{RIGHT},NA\n{FIRST},2,NA,timeout\n",
+            (1, 1),
+            None,
+        ),
         (f",item_id,correct\n0,{FIRST},1\n1,{FIRST},1\n", (2, 2), "repeat another row"),
-        (VERDICTS.format("thinking") + "m,t,8,True,1\nm,t,8,False,0\n" * 2, (2, 4), "variant=thinking"),
+        (
+            VERDICTS.format("thinking") + "m,t,8,True,1\nm,t,8,False,0\n" * 2,
+            (2, 4),
+            "variant=thinking",
+        ),
         (VERDICTS.format("provider") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), "variant=provider"),
         (VERDICTS.format("prompt_id") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), None),
         (VERDICTS.format("version") + "m,t,8,a,✅\nn,t,8,b,❌\n" * 2, (2, 4), None),
         ("model,task,length,correct\nm,mean,8,1\nm,sum,8,0\n", (1, 2), None),
-        (VERDICTS.format("count") + "m,t,8,90,True\nm,t,8,10,False\n", (1, 2), "give columns n and correct"),
-        (COUNTS.format("correct") + "m,t,8,100,1.0\nm,t,16,100,0.0\n", (1, 200), "--column accuracy=correct"),
+        (
+            VERDICTS.format("count") + "m,t,8,90,True\nm,t,8,10,False\n",
+            (1, 2),
+            "give columns n and correct",
+        ),
+        (
+            COUNTS.format("correct") + "m,t,8,100,1.0\nm,t,16,100,0.0\n",
+            (1, 200),
+            "--column accuracy=correct",
+        ),
         (COUNTS.format("correct,accuracy") + "m,t,8,100,10,0.9\n", (10, 100), "contradicts"),
-        (COUNTS.format("correct,accuracy") + "m,t,8,30,10,33.3\nm,t,16,30,10,0.33\n", (20, 60), None),
+        (
+            COUNTS.format("correct,accuracy") + "m,t,8,30,10,33.3\nm,t,16,30,10,0.33\n",
+            (20, 60),
+            None,
+        ),
         (COUNTS.format("accuracy") + "m,t,8,100,0.90 ± 0.03\nm,Total,,100,0.9\n", (90, 100), None),
-        ("model,task,n,4k,Avg\nm,qa1,100,0.9,0.9\nm,qa2,100,0.7,0.7\nm,Average,100,0.8,0.8\n", (160, 200), None),
+        (
+            "model,task,n,4k,Avg\nm,qa1,100,0.9,0.9\nm,qa2,100,0.7,0.7\nm,Average,100,0.8,0.8\n",
+            (160, 200),
+            None,
+        ),
     ],
 )
 def test_tables(db, tmp_path, text, expected, warning):
     report = db.load(table(tmp_path / "a.csv", text), **(KNOWN if "item_id" in text else {}))
-    assert score(db) == expected and [warning in text for text in report.warnings] == ([True] if warning else [])
+    assert score(db) == expected and [warning in text for text in report.warnings] == (
+        [True] if warning else []
+    )
 
 
 def test_marks_and_merged_cells_leave_a_way_on(db, tmp_path):
@@ -44,11 +70,18 @@ def test_marks_and_merged_cells_leave_a_way_on(db, tmp_path):
         db.load(marks)
     assert db.load(marks, set={"pass_mark": 7}) and score(db) == (1, 2)
     with pytest.raises(sb.InputError, match=r"row 3: .*merged"):
-        db.load(table(tmp_path / "b.csv", COUNTS.format("correct") + "m,t,8,9,1\n,t,16,9,1\nn,t,8,9,1\n"))
+        db.load(
+            table(
+                tmp_path / "b.csv", COUNTS.format("correct") + "m,t,8,9,1\n,t,16,9,1\nn,t,8,9,1\n"
+            )
+        )
 
 
 def test_lists_of_replies_and_of_answers(db, tmp_path):
-    db.load(write_lines(tmp_path / "a.jsonl", [{"item_id": FIRST, "response": [WRONG, WRONG, RIGHT]}]), **KNOWN)
+    db.load(
+        write_lines(tmp_path / "a.jsonl", [{"item_id": FIRST, "response": [WRONG, WRONG, RIGHT]}]),
+        **KNOWN,
+    )
     assert score(db) == (1, 3)
     row = {"model": "m", "family": "qa", "length": 8, "response": "kitchen", "answer": ["kitchen"]}
     assert not db.load(write_lines(tmp_path / "b.jsonl", [row])).warnings and score(db) == (2, 4)
@@ -72,12 +105,20 @@ def verdicts(path, marks, header="", more=""):
 
 def test_runs_that_disagree_in_one_format_both_count_in_all(db, tmp_path):
     assert len({item.format for item in list(ITEMS.values())[:3]}) > 1
-    assert db.load([verdicts(tmp_path / "a.csv", "110"), verdicts(tmp_path / "b.csv", "111")], **KNOWN).warnings
+    assert db.load(
+        [verdicts(tmp_path / "a.csv", "110"), verdicts(tmp_path / "b.csv", "111")], **KNOWN
+    ).warnings
     assert score(db) == (5, 6)
 
 
 def test_a_variant_does_not_absorb_a_file_without_one(db, tmp_path):
-    db.load([verdicts(tmp_path / "a.csv", "111"), verdicts(tmp_path / "b.csv", "11", ",effort", ",high")], **KNOWN)
+    db.load(
+        [
+            verdicts(tmp_path / "a.csv", "111"),
+            verdicts(tmp_path / "b.csv", "11", ",effort", ",high"),
+        ],
+        **KNOWN,
+    )
     assert score(db) == (5, 5)
 
 
@@ -90,16 +131,24 @@ def test_a_reply_and_a_bare_verdict_are_compared_by_grade(db, tmp_path, mark, ex
 
 def test_replace_says_what_it_left(db, tmp_path):
     db.load(table(tmp_path / "a.csv", COUNTS.format("correct") + "gtp,t,8,100,90\n"))
-    report = db.load(table(tmp_path / "a.csv", COUNTS.format("correct") + "gpt,t,8,100,90\n"), replace=True)
+    report = db.load(
+        table(tmp_path / "a.csv", COUNTS.format("correct") + "gpt,t,8,100,90\n"), replace=True
+    )
     assert "(gtp) still count" in report.warnings[0]
 
 
 def test_inspects_limits_and_task_arguments(db, tmp_path):
     log = json.loads(inspect_log(tmp_path / "a.json", [("stop", "yes", None)] * 2).read_text())
-    log["samples"][1] |= {"limit": {"type": "token"}, "output": {"choices": []}, "scores": {"s": {"value": "I"}}}
+    log["samples"][1] |= {
+        "limit": {"type": "token"},
+        "output": {"choices": []},
+        "scores": {"s": {"value": "I"}},
+    }
     log["eval"]["task_args"] = {"cot": True, "items": "a.jsonl"}
     db.load(table(tmp_path / "a.json", json.dumps(log)))
-    assert db.summary().select("variant", "correct", "n", "truncated").rows() == [("task_cot=yes", 1, 2, 1)]
+    assert db.summary().select("variant", "correct", "n", "truncated").rows() == [
+        ("task_cot=yes", 1, 2, 1)
+    ]
 
     log["samples"] = [sample | {"input": "another question"} for sample in log["samples"]]
     assert db.load(table(tmp_path / "b.json", json.dumps(log))).warnings and score(db) == (2, 4)
@@ -107,8 +156,14 @@ def test_inspects_limits_and_task_arguments(db, tmp_path):
 
 def test_lm_evals_model_arguments_and_named_metric(db, reference, tmp_path):
     source = next((reference / "logs/lm-eval").iterdir())
-    db.load(copied(source, tmp_path / "a", '"model_args": {', '"model_args": {"load_in_4bit": true, '))
+    db.load(
+        copied(source, tmp_path / "a", '"model_args": {', '"model_args": {"load_in_4bit": true, ')
+    )
     assert db.sql("select bool_and(variant like '%load_in_4bit%') from results").item()
     rows = [row | {"acc_norm": 1.0} for row in read_lines(next(source.glob("samples*choice*")))]
-    db.load(write_lines(tmp_path / "samples_b_1.jsonl", rows), model="b", columns={"correct": "acc_norm"})
+    db.load(
+        write_lines(tmp_path / "samples_b_1.jsonl", rows),
+        model="b",
+        columns={"correct": "acc_norm"},
+    )
     assert db.summary("model", "model = 'b'").select("correct", "n").row(0) == (12, 12)

@@ -26,7 +26,10 @@ def kill_at_random(command, folder, seconds, check):
     rng = random.Random(0)
     for share in sorted(rng.uniform(0.4, 0.9) for _ in range(2)):
         process = subprocess.Popen(
-            [*COMMAND, *command.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            [*COMMAND, *command.split()],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
         time.sleep(seconds * share)
         process.kill()
@@ -53,9 +56,13 @@ def test_a_killed_command_ends_as_an_unbroken_one(cli, tmp_path, command):
     started = time.monotonic()
     cli(*command.split(), cwd=whole)
     heights = []
-    kill_at_random(command, broken, time.monotonic() - started, lambda: heights.append(stored(broken).height))
+    kill_at_random(
+        command, broken, time.monotonic() - started, lambda: heights.append(stored(broken).height)
+    )
     cli(*command.split(), cwd=broken)
-    assert heights == sorted(heights) and stored(broken).equals(stored(whole)) and stored(whole).height
+    assert (
+        heights == sorted(heights) and stored(broken).equals(stored(whole)) and stored(whole).height
+    )
     assert not command.startswith("load") or set(heights) <= {0, 20_000}
 
 
@@ -71,7 +78,9 @@ def test_a_killed_generate_leaves_the_old_file(tmp_path):
 
 def test_ctrl_c_in_a_query_shows_no_traceback(tmp_path):
     query = f"copy (select 1) to '{tmp_path}/begun.csv'; select count(*) from range(10000000000000) where random() < 0"
-    process = subprocess.Popen([*COMMAND, "sql", query], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        [*COMMAND, "sql", query], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    )
     while not (tmp_path / "begun.csv").exists() and process.poll() is None:
         time.sleep(0.05)
     time.sleep(0.5)
@@ -88,9 +97,15 @@ def test_a_full_disk_is_an_error_and_loses_nothing(cli, tmp_path):
     cli("generate", "traces", "--out", "items.jsonl", "--samples", "2")
     cli("run", "baseline/chance", "items.jsonl")
     before = stored(tmp_path)
-    for command in "run baseline/first-value items.jsonl", "load items.jsonl", "generate traces --out items.jsonl":
+    for command in (
+        "run baseline/first-value items.jsonl",
+        "load items.jsonl",
+        "generate traces --out items.jsonl",
+    ):
         message = cli(
-            *command.split(), status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+            *command.split(),
+            status=1,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
         )
         assert "error:" in message and "too large" in message
     assert stored(tmp_path).equals(before) and not list(tmp_path.rglob("*.tmp"))
@@ -98,14 +113,18 @@ def test_a_full_disk_is_an_error_and_loses_nothing(cli, tmp_path):
 
 
 def test_a_read_only_store_can_be_read(cli, tmp_path):
-    prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []  # so that permissions bind root
+    prefix = (
+        ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    )  # so that permissions bind root
     if prefix and not shutil.which("setpriv"):
         pytest.skip("needs setpriv when run as root")
     cli("generate", "traces", "--out", "items.jsonl", "--samples", "1")
     cli("run", "baseline/chance", "items.jsonl")
     subprocess.run(["chmod", "-R", "a-w", tmp_path / "data"], check=True)
     assert "baseline/chance" in cli("summary", prefix=prefix)
-    assert "Permission denied" in cli("run", "baseline/first-value", "items.jsonl", status=1, prefix=prefix)
+    assert "Permission denied" in cli(
+        "run", "baseline/first-value", "items.jsonl", status=1, prefix=prefix
+    )
     subprocess.run(["chmod", "-R", "u+w", tmp_path / "data"], check=True)
 
 

@@ -26,7 +26,12 @@ SMOL = "HuggingFaceTB/SmolLM2-135M"
 def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     tokenizer = transformers.AutoTokenizer.from_pretrained(f"{SMOL}-Instruct", add_bos_token=True)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=len(tokenizer), max_position_embeddings=700, initializer_range=0.3, **sizes
@@ -47,10 +52,18 @@ def test_scores_agree_with_lm_evals_log(db, reference):
 
 def test_a_shared_prompt_scores_as_separate_passes_do(tiny):
     runner = Runner(tiny, Settings("choice", 1))
-    spanning = Item("x", prompt="The answer is ", choices=["a cat", "dogs"])  # the join falls inside a token
-    for item in [*sb.items("stories", lengths=6, samples=1), *sb.items("traces", lengths=8, samples=1), spanning]:
+    spanning = Item(
+        "x", prompt="The answer is ", choices=["a cat", "dogs"]
+    )  # the join falls inside a token
+    for item in [
+        *sb.items("stories", lengths=6, samples=1),
+        *sb.items("traces", lengths=8, samples=1),
+        spanning,
+    ]:
         reply = runner.score(item)
-        for choice, score, count in zip(item.choices, reply.logprobs, reply.choice_tokens, strict=True):
+        for choice, score, count in zip(
+            item.choices, reply.logprobs, reply.choice_tokens, strict=True
+        ):
             tokens = runner.tokenizer(f"{item.prompt} {choice}", return_tensors="pt")["input_ids"]
             assert (
                 tokens[0, 0] == runner.tokenizer.bos_token_id
@@ -72,10 +85,21 @@ def test_batching_changes_nothing_and_long_prompts_are_not_cut(tiny, tmp_path):
         "select item_id, response, status, length from results order by all",
     )
     for size in 1, 12:
-        sb.run(f"hf/{tiny}", items, data=tmp_path / str(size), mode="generate", max_tokens=6, batch_size=size)
+        sb.run(
+            f"hf/{tiny}",
+            items,
+            data=tmp_path / str(size),
+            mode="generate",
+            max_tokens=6,
+            batch_size=size,
+        )
     rows = sb.open(tmp_path / "1").sql(query)
     assert rows.equals(sb.open(tmp_path / "12").sql(query)) and rows["response"].n_unique() > 4
-    assert set(rows.select("length", "status").rows()) == {(4, "truncated"), (20, "truncated"), (400, "too_long")}
+    assert set(rows.select("length", "status").rows()) == {
+        (4, "truncated"),
+        (20, "truncated"),
+        (400, "too_long"),
+    }
     assert sb.run(f"hf/{tiny}", items[-1:], data=tmp_path / "1").statuses == {"too_long": 1}
     with pytest.raises(sb.InputError, match="not available"):
         sb.run(f"hf/{tiny}", items, data=tmp_path / "1", device="abacus")
@@ -88,19 +112,42 @@ def test_the_lm_eval_recipe(tiny, db, tmp_path):
     options = f"--model hf --model_args pretrained={tiny},dtype=float32 --device cpu"
     options += " --tasks statebench_choice --log_samples --output_path logs"
     subprocess.run(
-        [sys.executable, "-m", "lm_eval", *options.split(), "--include_path", ROOT / "docs/recipes"],
+        [
+            sys.executable,
+            "-m",
+            "lm_eval",
+            *options.split(),
+            "--include_path",
+            ROOT / "docs/recipes",
+        ],
         cwd=tmp_path,
         check=True,
     )
     db.load(tmp_path / "logs")
     sb.run(f"hf/{tiny}", items, data=db.path)
     pairs = db.sql("select list(logprobs) from results group by item_id").to_series().to_list()
-    assert len(pairs) == 4 and all(ours == pytest.approx(theirs, abs=1e-3) for ours, theirs in pairs)
+    assert len(pairs) == 4 and all(
+        ours == pytest.approx(theirs, abs=1e-3) for ours, theirs in pairs
+    )
 
 
-SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
-HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "layer_types": ["linear_attention", "full_attention"]}
-LINEAR = {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "initializer_range": 0.3,
+}
+HEADS = {
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+}
+LINEAR = {
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+}
 RECURRENT = {
     "olmo_hybrid": SIZES | HEADS | LINEAR | {"pad_token_id": 0, "eos_token_id": 2},
     "qwen3_next": SIZES | HEADS | LINEAR | {"head_dim": 16, "mlp_only_layers": [0, 1]},
@@ -133,7 +180,9 @@ def test_recurrent_models_read_the_prompt_once_in_chunks(kind, tiny, tmp_path, m
     expected = []
     for choice in item.choices:
         tokens = torch.tensor([runner.encode(f"{item.prompt} {choice}")])
-        logprobs = runner.network(tokens).logits[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
+        logprobs = (
+            runner.network(tokens).logits[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
+        )
         expected.append(logprobs[len(runner.encode(item.prompt)) - 1 :].sum().item())
     assert runner.resumes and runner.score(item).logprobs == pytest.approx(expected, abs=2e-3)
     for module in checkpoint, huggingface:
@@ -147,34 +196,57 @@ def test_recurrent_models_read_the_prompt_once_in_chunks(kind, tiny, tmp_path, m
     items = sb.items("traces", lengths=[4, 9], samples=1, num_variables=2)
     for size in 1, 8:
         sb.run(
-            f"hf/{tmp_path / kind}", items, data=tmp_path / str(size), mode="generate", max_tokens=3, batch_size=size
+            f"hf/{tmp_path / kind}",
+            items,
+            data=tmp_path / str(size),
+            mode="generate",
+            max_tokens=3,
+            batch_size=size,
         )
-    one, eight = (sb.open(tmp_path / x).sql("select item_id, response from results order by all") for x in "18")
+    one, eight = (
+        sb.open(tmp_path / x).sql("select item_id, response from results order by all")
+        for x in "18"
+    )
     assert one.equals(eight)
 
 
 def test_missing_weights_and_broken_scores(tiny, db, tmp_path):
     from safetensors.torch import load_file, save_file
 
-    items, folder = sb.items("traces", lengths=4, samples=1), shutil.copytree(tiny, tmp_path / "model")
+    items, folder = (
+        sb.items("traces", lengths=4, samples=1),
+        shutil.copytree(tiny, tmp_path / "model"),
+    )
     weights, name = load_file(f"{tiny}/model.safetensors"), "model.layers.1.mlp.up_proj.weight"
-    save_file({key: value for key, value in weights.items() if key != name}, folder / "model.safetensors")
+    save_file(
+        {key: value for key, value in weights.items() if key != name}, folder / "model.safetensors"
+    )
     with pytest.raises(sb.InputError, match=name):
         sb.run(f"hf/{folder}", items, data=db.path)
     save_file(weights | {name: weights[name] * torch.nan}, folder / "model.safetensors")
     for mode in "choice", "generate":
-        assert sb.run(f"hf/{folder}", items, data=db.path, mode=mode, max_tokens=2).statuses == {"error": 4}
+        assert sb.run(f"hf/{folder}", items, data=db.path, mode=mode, max_tokens=2).statuses == {
+            "error": 4
+        }
     assert grade(items[0], Reply("choice", logprobs=[float("nan")] * 5)).status == "error"
 
 
 def test_context_bos_and_prefill_are_variants(tiny, db, tmp_path):
     (long,) = sb.items("traces", lengths=200, samples=1, family="periodic")
-    assert [set(sb.run(f"hf/{tiny}", [long], data=db.path, **x).statuses) for x in ({}, {"context": 2000})] == [
+    assert [
+        set(sb.run(f"hf/{tiny}", [long], data=db.path, **x).statuses)
+        for x in ({}, {"context": 2000})
+    ] == [
         {"too_long"},
         {"ok"},
     ]
     sb.run(f"hf/{tiny}", [long], data=db.path, context=2000, bos=False)
-    assert db.sql("select max(input_tokens) - min(input_tokens) from results where status = 'ok'").item() == 1
+    assert (
+        db.sql(
+            "select max(input_tokens) - min(input_tokens) from results where status = 'ok'"
+        ).item()
+        == 1
+    )
     items = [
         *sb.items("traces", lengths=4, samples=1, num_variables=2),
         *sb.items("automata", family="ECA90", size=6, samples=1),

@@ -14,7 +14,9 @@ QUICK = {"samples": 2, "strict_samples": 2}
 # What is planted in the stores below, as the notebooks should find it: in their words, or in a figure's.
 NO_RESULTS = "The store has no results"
 EXPECTED = {
-    "empty": dict.fromkeys(["04", "06", "07", "08", "09", "10", "11", "12", "13", "15", "16", "18"], NO_RESULTS)
+    "empty": dict.fromkeys(
+        ["04", "06", "07", "08", "09", "10", "11", "12", "13", "15", "16", "18"], NO_RESULTS
+    )
     | {"17": "cannot tell: 12"},
     "one model": {
         "04": "mine (choice) on General finite: 50% of 60",
@@ -48,22 +50,38 @@ EXPECTED = {
 
 def one_model():
     """Right on R-trivial, and on General finite only while the trace is short."""
-    items = sb.items("release", family=["r-trivial", "periodic"], num_variables=4, lengths=[16, 256], samples=30)
+    items = sb.items(
+        "release", family=["r-trivial", "periodic"], num_variables=4, lengths=[16, 256], samples=30
+    )
     for item in items:
         right = item.family == "r-trivial" or item.length == 16
         shared = {"model": "mine", "example_id": item.measures["example_id"]}
         yield shared | {"mode": "choice", "correct": right}
-        yield shared | {"mode": "generate", "response": item.choices[item.correct_choice_index - (not right)]}
+        yield shared | {
+            "mode": "generate",
+            "response": item.choices[item.correct_choice_index - (not right)],
+        }
 
 
 def counts():
     for family, correct in ("r-trivial", 900), ("periodic", 150):
         for length in 8, 64, 512:
-            yield {"model": "mine", "mode": "choice", "family": family, "length": length, "n": 1000, "correct": correct}
+            yield {
+                "model": "mine",
+                "mode": "choice",
+                "family": family,
+                "length": length,
+                "n": 1000,
+                "correct": correct,
+            }
 
 
 def ragged():
-    cells = [("mine", "periodic", "code", 8), ("mine", "periodic", "code", 64), ("mine", "periodic", "ruler", 512)]
+    cells = [
+        ("mine", "periodic", "code", 8),
+        ("mine", "periodic", "code", 64),
+        ("mine", "periodic", "ruler", 512),
+    ]
     for model, family, format, length in [*cells, ("other", "aperiodic", "code", 5)]:
         row = {"model": model, "family": family, "format": format, "length": length}
         yield row | {"mode": "choice", "correct": length < 10}
@@ -82,7 +100,11 @@ def said(ran):
 
 
 def parameters_of(number):
-    (cell,) = (x for x in nbformat.read(NOTEBOOKS[number], 4).cells if "parameters" in x.metadata.get("tags", []))
+    (cell,) = (
+        x
+        for x in nbformat.read(NOTEBOOKS[number], 4).cells
+        if "parameters" in x.metadata.get("tags", [])
+    )
     exec(cell.source, {}, names := {})
     return names
 
@@ -92,9 +114,13 @@ def parameters_of(number):
 def test_a_notebook_concludes_what_the_store_holds(number, store, stores, tmp_path, monkeypatch):
     parameters = {name: value for name, value in QUICK.items() if name in parameters_of(number)}
     parameters |= {"models": "mine", "where": "true"} if number in ("11", "12") else {}
-    text = said(run_cells(NOTEBOOKS[number], stores / store, tmp_path / "out", monkeypatch, **parameters))
+    text = said(
+        run_cells(NOTEBOOKS[number], stores / store, tmp_path / "out", monkeypatch, **parameters)
+    )
     assert EXPECTED[store].get(number, "") in text
-    assert "Measured: " not in text and "SmolLM2-135M (" not in text  # nothing is credited that the store lacks
+    assert (
+        "Measured: " not in text and "SmolLM2-135M (" not in text
+    )  # nothing is credited that the store lacks
 
 
 @pytest.mark.parametrize(
@@ -115,7 +141,9 @@ def test_a_notebook_concludes_what_the_store_holds(number, store, stores, tmp_pa
     ],
 )
 def test_other_parameters(number, parameters, words, stores, tmp_path, monkeypatch):
-    ran = run_cells(NOTEBOOKS[number], stores / "one model", tmp_path / "out", monkeypatch, **parameters)
+    ran = run_cells(
+        NOTEBOOKS[number], stores / "one model", tmp_path / "out", monkeypatch, **parameters
+    )
     assert words in said(ran)
 
 
@@ -128,6 +156,8 @@ def test_too_large_an_algebra_is_refused(parameters, tmp_path, monkeypatch):
 @pytest.mark.parametrize("number", NOTEBOOKS)
 def test_a_notebook_is_an_essay_on_public_names(number):
     cells = nbformat.read(NOTEBOOKS[number], 4).cells
-    assert cells[0].source.partition("\n")[0].endswith("?") and not any(cell.get("outputs") for cell in cells)
+    assert cells[0].source.partition("\n")[0].endswith("?") and not any(
+        cell.get("outputs") for cell in cells
+    )
     assert "output" in parameters_of(number)
     assert not any("statebench_lite." in cell.source for cell in cells if cell.cell_type == "code")

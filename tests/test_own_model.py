@@ -50,10 +50,12 @@ def test_a_function_is_stored_graded_and_resumed(db, items):
         "ZeroDivisionError: division by zero",
         "TypeError: the function must return a str, not NoneType",
     }
-    assert [sb.run(flaky, items, name="mine", data=db.path, repeats=k).requests for k in (1, 3, 2)] == [2, 8, 0]
-    assert db.sql("select sample, count(*) from results where correct group by 1 order by 1").rows() == [
-        (sample, 4) for sample in (1, 2, 3)
-    ]
+    assert [
+        sb.run(flaky, items, name="mine", data=db.path, repeats=k).requests for k in (1, 3, 2)
+    ] == [2, 8, 0]
+    assert db.sql(
+        "select sample, count(*) from results where correct group by 1 order by 1"
+    ).rows() == [(sample, 4) for sample in (1, 2, 3)]
     assert db.summary("model").select("n", "sources").row(0) == (12, 4)
     with pytest.raises(sb.InputError, match="needs a name"):
         sb.run(solver, items, data=db.path)
@@ -68,22 +70,37 @@ def test_pass_at_k_is_the_mean_over_all_subsets():
         for right in own
     )
     for k in 1, 2, 5:
-        expected = np.mean([any(subset) for own in samples for subset in itertools.combinations(own, k)])
-        assert stats.pass_at_k(frame, k).select("accuracy", "sources").row(0) == pytest.approx((expected, 10))
+        expected = np.mean(
+            [any(subset) for own in samples for subset in itertools.combinations(own, k)]
+        )
+        assert stats.pass_at_k(frame, k).select("accuracy", "sources").row(0) == pytest.approx(
+            (expected, 10)
+        )
     with pytest.raises(sb.InputError, match="none has more than 5"):
         stats.pass_at_k(frame, 6)
 
 
-@pytest.mark.parametrize(("answers", "score"), [("RRa", 1), ("RRabc", 1), ("RRaaa", 0), ("Ra", 0.5), ("R--", 1)])
+@pytest.mark.parametrize(
+    ("answers", "score"), [("RRa", 1), ("RRabc", 1), ("RRaaa", 0), ("Ra", 0.5), ("R--", 1)]
+)
 def test_the_majority_votes_on_answers_not_on_verdicts(answers, score):
-    rows = [{"prediction": None if x == "-" else [x], "correct": x == "R", "item_id": "i"} for x in answers]
+    rows = [
+        {"prediction": None if x == "-" else [x], "correct": x == "R", "item_id": "i"}
+        for x in answers
+    ]
     assert stats.majority_vote(pl.DataFrame(rows))["accuracy"].item() == score
 
 
 @pytest.mark.parametrize("format", BUILT_IN)
 def test_prompts_land_on_their_tokens_and_inside_the_estimated_range(count, format, recwarn):
-    filler = {"filler_proportion": [0, 0.5], "filler_distraction": ["easy", "hard"], "num_variables": 4}
-    for item in sb.items("traces", tokens="2k", tokenizer=TOKENIZER, format=format, samples=1, **filler):
+    filler = {
+        "filler_proportion": [0, 0.5],
+        "filler_distraction": ["easy", "hard"],
+        "num_variables": 4,
+    }
+    for item in sb.items(
+        "traces", tokens="2k", tokenizer=TOKENIZER, format=format, samples=1, **filler
+    ):
         low, high = token_range(item.prompt)
         assert 1900 <= count(item.prompt) == item.measures["token_length"] <= 2100
         assert low <= count(item.prompt) <= high
@@ -99,16 +116,31 @@ assert 'torch' not in sys.modules"""
 
 def test_lengths_as_people_give_them():
     lengths = [*np.array([8, 16]), "4k"]
-    assert [item.length for item in sb.items("traces", lengths=lengths, family="periodic", samples=1)] == [8, 16, 4000]
+    assert [
+        item.length for item in sb.items("traces", lengths=lengths, family="periodic", samples=1)
+    ] == [8, 16, 4000]
 
 
 def test_training_text_is_right_and_disjoint_from_the_test_sets(cli, tmp_path):
     size = {"lengths": 8, "num_variables": 4, "samples": 50}
-    cli("generate", "training", "--out", "text.jsonl", "--lengths", 8, "--num-variables", 4, "--samples", 50)
+    cli(
+        "generate",
+        "training",
+        "--out",
+        "text.jsonl",
+        "--lengths",
+        8,
+        "--num-variables",
+        4,
+        "--samples",
+        50,
+    )
     rows = read_lines(tmp_path / "text.jsonl")
     for row in rows:
         assert row["text"] == row["prompt"] + row["completion"]
-        assert set(row["completion"].strip().split(";")) >= {f" b ?= {interpret(row['prompt'])['b']}"}
+        assert set(row["completion"].strip().split(";")) >= {
+            f" b ?= {interpret(row['prompt'])['b']}"
+        }
     tested = {item.prompt for name in ("traces", "release") for item in sb.items(name, **size)}
     assert len(rows) == 200 and not tested & {row["prompt"] for row in rows}
 
@@ -124,12 +156,18 @@ def test_the_search_brackets_a_planted_cliff_and_a_rerun_is_free(db):
     found = sb.find_break(breaks_at_100, search, name="mine", data=db.path)
     last, asked = found.rounds.row(-1, named=True), len(calls)
     assert last["stage"] == "fresh items" and 50 < last["x50_low"] <= 100 <= last["x50_high"] < 200
-    assert sb.find_break(breaks_at_100, search, name="mine", data=db.path).rounds.equals(found.rounds)
+    assert sb.find_break(breaks_at_100, search, name="mine", data=db.path).rounds.equals(
+        found.rounds
+    )
     assert len(calls) == len(set(calls)) == asked == last["items"]
 
 
 def test_the_shipped_simulation_covers_and_saves():
-    table = sb.report.computed("search_simulation").group_by("design").agg(pl.sum("mean_items", "covered", "trials"))
+    table = (
+        sb.report.computed("search_simulation")
+        .group_by("design")
+        .agg(pl.sum("mean_items", "covered", "trials"))
+    )
     designs = {row["design"]: row for row in table.to_dicts()}
     assert designs["confirmed"]["covered"] / designs["confirmed"]["trials"] >= 0.92
     assert designs["confirmed"]["mean_items"] < designs["even grid"]["mean_items"]

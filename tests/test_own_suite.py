@@ -36,13 +36,17 @@ def build(recipe, prompt):
 @pytest.fixture
 def dots(monkeypatch):
     package, module = types.ModuleType("dots"), types.ModuleType("dots.suite")
-    package.DECLARATION = suites.Declaration(("dots",), {"num_dashes": "BIGINT"}, length_title="Marks in the line")
+    package.DECLARATION = suites.Declaration(
+        ("dots",), {"num_dashes": "BIGINT"}, length_title="Marks in the line"
+    )
     module.SUITE = suites.Suite(
         plans={"dots": plan},
         build=build,
         read=lambda item, text: text.split()[-1:] or None,
         write=lambda item, answer: answer[0],
-        diagnose=lambda item, answer: ["counted the dashes"] if answer == [str(item.measures["num_dashes"])] else [],
+        diagnose=lambda item, answer: (
+            ["counted the dashes"] if answer == [str(item.measures["num_dashes"])] else []
+        ),
     )
     monkeypatch.setitem(sys.modules, "dots", package)
     monkeypatch.setitem(sys.modules, "dots.suite", module)
@@ -54,7 +58,12 @@ def test_from_generate_to_a_figure(dots, tmp_path):
         line = prompt.split()[3]
         return f"I see {line.count('.' if len(line) < 5 else '-')}"
 
-    assert generate.write("dots", tmp_path / "dots.parquet", False, (0, 1), 1, {"samples": 20, "lengths": [4, 9]}) == 40
+    assert (
+        generate.write(
+            "dots", tmp_path / "dots.parquet", False, (0, 1), 1, {"samples": 20, "lengths": [4, 9]}
+        )
+        == 40
+    )
     sb.run(model, tmp_path / "dots.parquet", name="tires", data=tmp_path / "data")
     db = sb.open(tmp_path / "data")
     curve = db.estimates(suite="dots")

@@ -24,7 +24,9 @@ def today():
 
 @pytest.mark.parametrize("kind", ["commands", "views", "notebooks", "figures"])
 def test_no_released_name_is_gone(today, kind):
-    gone = {name: set(names) - set(today[kind].get(name, [])) for name, names in PROMISED[kind].items()}
+    gone = {
+        name: set(names) - set(today[kind].get(name, [])) for name, names in PROMISED[kind].items()
+    }
     assert PROMISED[kind].keys() <= today[kind].keys() and not any(gone.values()), gone
 
 
@@ -40,16 +42,21 @@ def test_every_released_call_still_binds(today):
             new is None
             or bare(x for x in new if x[0] != "*")[: len(by_place)] != by_place
             or not (set(bare(old)) <= set(bare(new)) or "**" in new)
-            or not set(bare(x for x in new if x[-1] == "!")) <= set(bare(x for x in old if x[-1] == "!"))
+            or not set(bare(x for x in new if x[-1] == "!"))
+            <= set(bare(x for x in old if x[-1] == "!"))
         ):
             broken[name] = old, new
     assert not broken
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(RELEASED.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+)
 def test_a_released_notebook_still_runs(path, tmp_path, monkeypatch):
     (entry,) = [entry for entry in read_manifest(RELEASED) if entry.notebook == path] or [None]
-    ran = run_cells(path, ROOT / "data", tmp_path / "out", monkeypatch, **(entry.parameters if entry else {}))
+    ran = run_cells(
+        path, ROOT / "data", tmp_path / "out", monkeypatch, **(entry.parameters if entry else {})
+    )
     made = entry.outputs + entry.tables if entry else []
     assert [name for name in made if ran.numbers(name).is_empty()] == []
 
@@ -57,14 +64,23 @@ def test_a_released_notebook_still_runs(path, tmp_path, monkeypatch):
 def test_a_store_of_format_1_opens_whole_and_stays_as_it_is(tmp_path):
     data = shutil.copytree(OLD_STORE, tmp_path / "data")
     db, expected = sb.open(data), json.loads((ROOT / "tests/fixtures/store-v1.json").read_text())
-    assert {view: db.sql(f"select count(*) from {view}").item() for view in expected["rows"]} == expected["rows"]
-    assert {item_id: db.item(item_id).prompt for item_id in expected["prompts"]} == expected["prompts"]
+    assert {
+        view: db.sql(f"select count(*) from {view}").item() for view in expected["rows"]
+    } == expected["rows"]
+    assert {item_id: db.item(item_id).prompt for item_id in expected["prompts"]} == expected[
+        "prompts"
+    ]
     for view in "results", "counts":
         stored = duckdb.sql(f"from '{OLD_STORE}/runs/*/{view}-*.parquet' order by all").pl()
-        assert db.sql(f"""select "{'", "'.join(stored.columns)}" from {view} order by all""").equals(stored)
+        assert db.sql(
+            f"""select "{'", "'.join(stored.columns)}" from {view} order by all"""
+        ).equals(stored)
 
     before = db.summary()
-    assert sb.run("baseline/first-value", sb.items("traces", samples=1, lengths=8), data=data).requests == 4
+    assert (
+        sb.run("baseline/first-value", sb.items("traces", samples=1, lengths=8), data=data).requests
+        == 4
+    )
     for old in OLD_STORE.glob("runs/*/*"):
         assert (data / old.relative_to(OLD_STORE)).read_bytes() == old.read_bytes()
     assert db.regrade() == 0 and db.summary(where="model <> 'baseline/first-value'").equals(before)

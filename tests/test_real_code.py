@@ -44,7 +44,12 @@ def test_a_loop_worked_out_by_hand():
     ("source", "call", "limits", "cause"),
     [
         ("def f():\n    while True:\n        pass", "f()", {"most_lines": 1000}, "1,000 lines"),
-        ("import time\ndef f():\n    time.sleep(60)", "f()", {"seconds": 0.5}, "within 0.5 seconds"),
+        (
+            "import time\ndef f():\n    time.sleep(60)",
+            "f()",
+            {"seconds": 0.5},
+            "within 0.5 seconds",
+        ),
         ("def f(x):\n    return 1 / x", "f(0)", {}, "ZeroDivisionError"),
         ("def f(x)\n    return x", "f(0)", {}, "the source, line 1"),
         (LOOP, "g([1])", {}, r"must use a function of the source \(f\)"),
@@ -56,13 +61,19 @@ def test_limits_and_failures_name_their_cause(source, call, limits, cause):
 
 
 def test_what_the_code_prints_and_holds_stays_text():
-    found = sb.code_sensitivity("def f(x):\n    print('{')\n    return x + '<b>'", "f('<i>')", seconds=30)
+    found = sb.code_sensitivity(
+        "def f(x):\n    print('{')\n    return x + '<b>'", "f('<i>')", seconds=30
+    )
     assert "<b>" not in found._repr_html_() and "&lt;b&gt;" in found._repr_html_()
 
 
 def test_cruxevals_expected_coverage(reference):
     """Python 3.11 runs a comprehension in a frame of its own, so it executes other lines."""
-    named = os.environ.get("STATEBENCH_LITE_NEWER_PYTHON") or shutil.which("python3.13") or shutil.which("python3.12")
+    named = (
+        os.environ.get("STATEBENCH_LITE_NEWER_PYTHON")
+        or shutil.which("python3.13")
+        or shutil.which("python3.12")
+    )
     if not (python := sys.executable if sys.version_info >= (3, 12) else named):
         pytest.skip("needs Python 3.12 or later. Name one with STATEBENCH_LITE_NEWER_PYTHON")
     with gzip.open(reference / "outside/cruxeval/cruxeval.jsonl.gz") as file:
@@ -70,9 +81,15 @@ def test_cruxevals_expected_coverage(reference):
     shipped = dict(report.computed("cruxeval_functions")["id", "coverage"].rows())
     expected = pl.read_csv(reference / "outside/cruxeval/expected_coverage.csv")
     for key, events, variables, coverage in expected.rows():
-        found = sb.code_sensitivity(functions[key]["code"], f"f({functions[key]['input']})", python=python, seconds=60)
+        found = sb.code_sensitivity(
+            functions[key]["code"], f"f({functions[key]['input']})", python=python, seconds=60
+        )
         assert (len(found.lines), len(found.variables)) == (events, variables), key
-        assert found.sensitivity_coverage == pytest.approx(coverage) == pytest.approx(shipped[key], abs=1e-4)
+        assert (
+            found.sensitivity_coverage
+            == pytest.approx(coverage)
+            == pytest.approx(shipped[key], abs=1e-4)
+        )
     assert expected.height == 100
 
 
@@ -80,8 +97,14 @@ def test_the_locodiff_summaries_are_remade_from_a_clone(reference, tmp_path):
     with tarfile.open(reference / "outside/locodiff/metadata.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     tables = runpy.run_path(str(ROOT / "data/summarise.py"))["locodiff"](tmp_path)
-    totals = {model: (right, n) for model, right, n in tables["locodiff_models"]["model", "correct", "n"].rows()}
+    totals = {
+        model: (right, n)
+        for model, right, n in tables["locodiff_models"]["model", "correct", "n"].rows()
+    }
     assert len(totals) == 29
-    assert (totals["anthropic/claude-4.5-sonnet"], totals["openai/gpt-5"]) == ((157, 200), (63, 200))
+    assert (totals["anthropic/claude-4.5-sonnet"], totals["openai/gpt-5"]) == (
+        (157, 200),
+        (63, 200),
+    )
     for name in "locodiff_curves", "locodiff_odds":
         assert csv(tables[name]) == (ROOT / f"data/computed/{name}.csv").read_bytes()

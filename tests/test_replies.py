@@ -9,7 +9,12 @@ from statebench_lite.suites.traces.formatting import BUILT_IN
 
 CHOICES = [f"a ?= {a}; b ?= {b}; TMP ?= 3;" for a, b in ((3, 7), (7, 3), (1, 3), (7, 1), (9, 9))]
 ITEM = Item(
-    "x", suite="traces", answer=["7", "3", "3"], answer_names=["a", "b", "TMP"], choices=CHOICES, correct_choice_index=1
+    "x",
+    suite="traces",
+    answer=["7", "3", "3"],
+    answer_names=["a", "b", "TMP"],
+    choices=CHOICES,
+    correct_choice_index=1,
 )
 RIGHT = [
     "ANSWER: a ?= 7; b ?= 3; TMP ?= 3;",
@@ -83,14 +88,22 @@ def test_other_answers(text, status, parts):
 @pytest.mark.parametrize(
     "doubt",
     [
-        *("I DO NOT KNOW", "It cannot be determined", "I can’t tell", "Unable to say", "It is impossible to answer"),
+        *(
+            "I DO NOT KNOW",
+            "It cannot be determined",
+            "I can’t tell",
+            "Unable to say",
+            "It is impossible to answer",
+        ),
         *("No idea", "I abstain", "I'm not sure", "I am unsure", "Answer: unknown", "Answer: IDK"),
     ],
 )
 def test_an_abstention_is_found_between_other_lines(doubt):
     text = "İ → ß\n" * 40 + doubt + "\nSorry."  # lower case and UTF-8 both lengthen the first lines
     assert grade(ITEM, Reply(response=text)).status == "abstained"
-    assert grade(ITEM, Reply(response=f"{text}\nANSWER: a=7, b=3, TMP=3\nAt first a=3 and b=7")).correct
+    assert grade(
+        ITEM, Reply(response=f"{text}\nANSWER: a=7, b=3, TMP=3\nAt first a=3 and b=7")
+    ).correct
 
 
 @pytest.mark.parametrize(
@@ -98,18 +111,49 @@ def test_an_abstention_is_found_between_other_lines(doubt):
     [
         *[
             (text, 1)
-            for text in ("B", "(b).", "**B**", "The answer is (B).", "Answer: A\nAnswer: B", r"\boxed{B}", CHOICES[1])
+            for text in (
+                "B",
+                "(b).",
+                "**B**",
+                "The answer is (B).",
+                "Answer: A\nAnswer: B",
+                r"\boxed{B}",
+                CHOICES[1],
+            )
         ],
         *[
             (text, 1)
-            for text in (f"B. {CHOICES[1]}", "A swap happens, so I pick B", "Answer: B, since option C is off")
+            for text in (
+                f"B. {CHOICES[1]}",
+                "A swap happens, so I pick B",
+                "Answer: B, since option C is off",
+            )
         ],
-        *[(text, 1) for text in ("Answer: Option B\n\nOption D is off.", "Answer: B\nAnswer D ignores the swap.")],
-        *[(text, 1) for text in ("The right option is B. Option D is off.", "B. Option D is off.", "B\n\nD is off.")],
+        *[
+            (text, 1)
+            for text in (
+                "Answer: Option B\n\nOption D is off.",
+                "Answer: B\nAnswer D ignores the swap.",
+            )
+        ],
+        *[
+            (text, 1)
+            for text in (
+                "The right option is B. Option D is off.",
+                "B. Option D is off.",
+                "B\n\nD is off.",
+            )
+        ],
         *[(text, 1) for text in ("B is correct, not D.", "Answer: D\nWait, no. It is B.")],
         *[
             (text, None)
-            for text in ("Answer: B or D", "I don't know", "F", "A swap happens.", "The answer is a mystery")
+            for text in (
+                "Answer: B or D",
+                "I don't know",
+                "F",
+                "A swap happens.",
+                "The answer is a mystery",
+            )
         ],
     ],
 )
@@ -119,7 +163,10 @@ def test_letters(text, index):
 
 def test_large_values_may_group_their_thousands():
     (item,) = sb.items("traces", format="ruler", family="periodic", lengths=8, samples=1)
-    text = "; ".join(f"{name} = {int(value):,}" for name, value in zip(item.answer_names, item.answer, strict=True))
+    text = "; ".join(
+        f"{name} = {int(value):,}"
+        for name, value in zip(item.answer_names, item.answer, strict=True)
+    )
     assert grade(item, Reply(response=text)).correct
     assert grade(item, Reply(response=text.replace(",", "{,}"))).correct
 
@@ -127,7 +174,9 @@ def test_large_values_may_group_their_thousands():
 def test_of_a_chain_of_words_the_last_is_the_answer():
     (item,) = sb.items("traces", format="people-in-rooms", family="periodic", lengths=8, samples=1)
     chains = zip(item.answer_names, item.answer[::-1], item.answer, strict=True)
-    assert grade(item, Reply(response="\n".join(f"{name}: {was} → {now}" for name, was, now in chains))).correct
+    assert grade(
+        item, Reply(response="\n".join(f"{name}: {was} → {now}" for name, was, now in chains))
+    ).correct
 
 
 @pytest.mark.parametrize(
@@ -152,7 +201,9 @@ def test_story_answers(family, text, stated):
 def test_labelled_rows_outrank_a_later_bare_grid():
     (item,) = sb.items("automata", family="LIFE", seed=1, samples=1)
     labelled = "\n".join(f"ROW{at}: {row}" for at, row in enumerate(item.answer, 1))
-    assert grade(item, Reply(response=labelled + "\nFor reference, an earlier step:\n" + "1010101\n" * 7)).correct
+    assert grade(
+        item, Reply(response=labelled + "\nFor reference, an earlier step:\n" + "1010101\n" * 7)
+    ).correct
 
 
 def test_a_cut_off_reply_is_wrong_and_an_error_is_left_out():
@@ -177,13 +228,21 @@ def test_each_formats_sentences_are_read_and_its_echo_is_not(format):
         filler_distraction="hard",
     ):
         graded = [grade(item, Reply(response=choice)) for choice in item.choices]
-        assert [one.correct for one in graded] == [index == item.correct_choice_index for index in range(5)]
+        assert [one.correct for one in graded] == [
+            index == item.correct_choice_index for index in range(5)
+        ]
         assert all(None not in one.prediction for one in graded)
         assert grade(item, Reply(response=chat_prompt(item, "generate"))).status == "unparsed"
-        assert grade(item, Reply("choice", response=chat_prompt(item, "choice"))).status == "unparsed"
+        assert (
+            grade(item, Reply("choice", response=chat_prompt(item, "choice"))).status == "unparsed"
+        )
 
 
-ONE_OF_EACH = [ITEM, sb.items("stories", lengths=6, samples=1)[1], sb.items("automata", samples=1)[0]]
+ONE_OF_EACH = [
+    ITEM,
+    sb.items("stories", lengths=6, samples=1)[1],
+    sb.items("automata", samples=1)[0],
+]
 PIECES = [
     "a",
     " ",
@@ -216,10 +275,15 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=25).map("".join))
 def test_any_text_gets_a_grade(text):
     for item in ONE_OF_EACH:
-        assert all(grade(item, Reply(mode, response=text)).status in STATUSES for mode in ("generate", "choice"))
+        assert all(
+            grade(item, Reply(mode, response=text)).status in STATUSES
+            for mode in ("generate", "choice")
+        )
 
 
 @pytest.mark.parametrize("piece", PIECES)
 def test_a_huge_repetitive_reply_is_read(piece):
     """A pattern that backtracks would not finish on these."""
-    assert not any(grade(item, Reply(response=piece * (60_000 // len(piece)))).correct for item in ONE_OF_EACH)
+    assert not any(
+        grade(item, Reply(response=piece * (60_000 // len(piece)))).correct for item in ONE_OF_EACH
+    )

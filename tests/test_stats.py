@@ -15,20 +15,24 @@ SOURCES = 25
 
 
 def curve(correct, n=100, chance=0.0, lengths=LENGTHS):
-    return pl.DataFrame({"length": lengths[: len(correct)], "n": n, "correct": correct, "chance": chance})
+    return pl.DataFrame(
+        {"length": lengths[: len(correct)], "n": n, "correct": correct, "chance": chance}
+    )
 
 
 def covers(tables, truth, low="low", high="high"):
     table = pl.concat(tables)
-    return ((table[low].fill_null(-np.inf) <= truth) & (truth <= table[high].fill_null(np.inf))).mean()
+    return (
+        (table[low].fill_null(-np.inf) <= truth) & (truth <= table[high].fill_null(np.inf))
+    ).mean()
 
 
 @pytest.mark.parametrize(("correct", "n"), [(0, 10), (3, 24), (24, 24), (500, 1000)])
 def test_wilson_is_scipys(correct, n):
     expected = scipy_stats.binomtest(correct, n).proportion_ci(method="wilson")
-    assert stats.accuracy(pl.DataFrame({"n": n, "correct": correct})).select("low", "high").row(0) == pytest.approx(
-        tuple(expected)
-    )
+    assert stats.accuracy(pl.DataFrame({"n": n, "correct": correct})).select("low", "high").row(
+        0
+    ) == pytest.approx(tuple(expected))
 
 
 def test_copies_of_a_reply_do_not_narrow_the_interval():
@@ -42,7 +46,12 @@ def test_accuracy_intervals_cover(mean, rows):
     skill = rng.beta(2 * mean, 2 * (1 - mean), (600, SOURCES))
     trial, source = np.indices(skill.shape).reshape(2, -1)
     frame = pl.DataFrame(
-        {"trial": trial, "source_id": source.astype(str), "n": rows, "correct": rng.binomial(rows, skill).ravel()}
+        {
+            "trial": trial,
+            "source_id": source.astype(str),
+            "n": rows,
+            "correct": rng.binomial(rows, skill).ravel(),
+        }
     )
     assert 0.92 <= covers([stats.accuracy(frame, ["trial"])], mean) <= 0.98
 
@@ -68,7 +77,9 @@ def test_a_large_paired_gap_is_not_pulled_towards_zero():
     rng, shape = np.random.default_rng(3), (400, SOURCES, 12, 2)
     trial, source, length, model = np.indices(shape).reshape(4, -1)
     correct = (rng.random(shape) < np.array([0.8, 0.3])).ravel()
-    frame = pl.DataFrame({"trial": trial, "source_id": source, "length": length, "model": model, "correct": correct})
+    frame = pl.DataFrame(
+        {"trial": trial, "source_id": source, "length": length, "model": model, "correct": correct}
+    )
     assert (stats.paired(frame, "model", 0, 1, ["trial"])["high"] < 0.5).mean() < 0.04
 
 
@@ -76,8 +87,14 @@ def test_repeats_of_two_models_are_not_pooled(db):
     items = sb.items("traces", lengths=8, samples=3, family="periodic")
     for rule in "slip-0", "chance":
         sb.run(f"baseline/{rule}", items, data=db.path, mode="generate", repeats=2)
-    for table in stats.pass_at_k(db.select(), 2, by="family"), stats.majority_vote(db.sql("from results")):
-        assert dict(table["model", "accuracy"].rows()) == {"baseline/chance": 0, "baseline/slip-0": 1}
+    for table in (
+        stats.pass_at_k(db.select(), 2, by="family"),
+        stats.majority_vote(db.sql("from results")),
+    ):
+        assert dict(table["model", "accuracy"].rows()) == {
+            "baseline/chance": 0,
+            "baseline/slip-0": 1,
+        }
 
 
 def test_the_paired_test_is_mcnemars():
@@ -85,10 +102,14 @@ def test_the_paired_test_is_mcnemars():
 
     pairs = [(1, 1)] * 10 + [(1, 0)] * 9 + [(0, 1)] * 2 + [(0, 0)] * 4
     frame = pl.DataFrame(
-        {"source_id": str(i), "model": m, "correct": bool(pair[m])} for i, pair in enumerate(pairs) for m in (0, 1)
+        {"source_id": str(i), "model": m, "correct": bool(pair[m])}
+        for i, pair in enumerate(pairs)
+        for m in (0, 1)
     )
     unshared = pl.DataFrame({"source_id": "alone", "model": 0, "correct": True})
-    row = stats.paired(pl.concat([frame, unshared], how="vertical_relaxed"), "model", 0, 1).row(0, named=True)
+    row = stats.paired(pl.concat([frame, unshared], how="vertical_relaxed"), "model", 0, 1).row(
+        0, named=True
+    )
     assert (row["sources"], row["difference"], row["p_value"]) == pytest.approx(
         (25, 0.28, mcnemar([[10, 9], [2, 4]]).pvalue)
     )
@@ -99,9 +120,13 @@ def test_x50_is_the_maximum_likelihood_fit():
     correct = np.array([97, 95, 81, 66, 40, 31, 19])
 
     def loss(theta):
-        return -scipy_stats.binom.logpmf(correct, 100, 0.2 + 0.8 * expit(theta[1] * (theta[0] - np.log(LENGTHS)))).sum()
+        return -scipy_stats.binom.logpmf(
+            correct, 100, 0.2 + 0.8 * expit(theta[1] * (theta[0] - np.log(LENGTHS)))
+        ).sum()
 
-    expected = np.exp(optimize.minimize(loss, [4, 1], method="Nelder-Mead", options={"xatol": 1e-7}).x[0])
+    expected = np.exp(
+        optimize.minimize(loss, [4, 1], method="Nelder-Mead", options={"xatol": 1e-7}).x[0]
+    )
     row = stats.x50(curve(correct, chance=0.2)).row(0, named=True)
     assert row["x50"] == pytest.approx(expected, rel=1e-3) and not row["poor_fit"]
 
@@ -115,10 +140,20 @@ def test_x50_intervals_cover(chance):
 
 
 def test_x50_is_never_extrapolated():
-    assert stats.x50(curve([100, 95, 80, 60])).select("x50", "x50_bound").row(0) == (None, "above 64")
-    assert stats.x50(curve([55, 40, 25], chance=0.2)).select("x50", "x50_bound").row(0) == (None, "below 8")
+    assert stats.x50(curve([100, 95, 80, 60])).select("x50", "x50_bound").row(0) == (
+        None,
+        "above 64",
+    )
+    assert stats.x50(curve([55, 40, 25], chance=0.2)).select("x50", "x50_bound").row(0) == (
+        None,
+        "below 8",
+    )
     cliff = stats.x50(curve([100, 100, 0, 0])).row(0, named=True)
-    assert cliff["x50_low"] == pytest.approx(16) and cliff["x50_high"] == pytest.approx(32) and 16 < cliff["x50"] < 32
+    assert (
+        cliff["x50_low"] == pytest.approx(16)
+        and cliff["x50_high"] == pytest.approx(32)
+        and 16 < cliff["x50"] < 32
+    )
     assert stats.x50(curve([990, 900, 600, 330, 300, 310, 300], 1000))["poor_fit"].item()
 
 
@@ -134,7 +169,9 @@ def test_the_regression_finds_planted_odds_and_clusters_its_errors():
             "token_length": length,
         }
     )
-    frame = frame.with_columns(correct=rng.random(size) < expit(np.log(3) * flexible - np.log(length / 64) / 2))
+    frame = frame.with_columns(
+        correct=rng.random(size) < expit(np.log(3) * flexible - np.log(length / 64) / 2)
+    )
     terms, facts = stats.regression_table(frame)
     row = terms.filter(term="architecture: GDN±").row(0, named=True)
     assert row["odds_ratio"] == pytest.approx(3, rel=0.2) and "num_assignments" in facts["dropped"]
@@ -145,19 +182,33 @@ def test_the_regression_finds_planted_odds_and_clusters_its_errors():
 
 def test_the_reports_bins():
     frame = pl.DataFrame(
-        {"max_dependency_length": [0, 1, 2, 3, 4, 5, 8] * 3 + [9], "num_assignments": [16, 31] * 11, "correct": True}
+        {
+            "max_dependency_length": [0, 1, 2, 3, 4, 5, 8] * 3 + [9],
+            "num_assignments": [16, 31] * 11,
+            "correct": True,
+        }
     )
-    assert stats.binned(frame, "dependency", []).select("x", "n").rows() == [(0, 3), (1, 3), (2, 3), (3.5, 6), (6.5, 6)]
+    assert stats.binned(frame, "dependency", []).select("x", "n").rows() == [
+        (0, 3),
+        (1, 3),
+        (2, 3),
+        (3.5, 6),
+        (6.5, 6),
+    ]
     assert stats.binned(frame, "assignments", [])["x"].to_list() == pytest.approx([16 * 2**0.5])
 
 
 def test_a_level_that_is_always_right_is_left_out_of_the_regression():
     right = {"r-trivial": 40, "aperiodic": 30, "periodic": 10}
     rows = [
-        {"family": name, "source_id": str(i), "correct": i < count} for name, count in right.items() for i in range(40)
+        {"family": name, "source_id": str(i), "correct": i < count}
+        for name, count in right.items()
+        for i in range(40)
     ]
     terms, facts = stats.regression_table(pl.DataFrame(rows), ["family"])
-    assert facts["separated"] == ["family: r-trivial"] and terms["odds_ratio"].to_list() == pytest.approx([3, 1 / 9])
+    assert facts["separated"] == ["family: r-trivial"] and terms[
+        "odds_ratio"
+    ].to_list() == pytest.approx([3, 1 / 9])
 
 
 def test_x50_intervals_cover_where_lengths_share_their_sources():
@@ -166,7 +217,12 @@ def test_x50_intervals_cover_where_lengths_share_their_sources():
     shift = rng.normal(0, 1.2, (trials, SOURCES, 1))
     right = rng.random((trials, SOURCES, len(LENGTHS))) < expit(2 * np.log(60 / LENGTHS) + shift)
     trial, source, at = np.indices(right.shape).reshape(3, -1)
-    columns = {"trial": trial, "source_id": source.astype(str), "length": LENGTHS[at], "correct": right.ravel()}
+    columns = {
+        "trial": trial,
+        "source_id": source.astype(str),
+        "length": LENGTHS[at],
+        "correct": right.ravel(),
+    }
     frame = pl.DataFrame(columns | {"chance": 0.0})
     assert 0.9 <= covers([stats.x50(frame, ["trial"])], 60, "x50_low", "x50_high") <= 0.99
     assert covers([stats.x50(frame.drop("source_id"), ["trial"])], 60, "x50_low", "x50_high") < 0.9
@@ -174,7 +230,9 @@ def test_x50_intervals_cover_where_lengths_share_their_sources():
 
 def test_a_verdict_needs_the_whole_interval():
     def verdict(correct, n, **level):
-        return stats.claim("", "", stats.accuracy(pl.DataFrame({"n": n, "correct": correct})), **level)[0]["verdict"]
+        return stats.claim(
+            "", "", stats.accuracy(pl.DataFrame({"n": n, "correct": correct})), **level
+        )[0]["verdict"]
 
     assert [verdict(9, 10, above=0.8), verdict(900, 1000, above=0.8)] == ["cannot tell", "agrees"]
     assert [verdict(900, 1000, below=0.8), verdict(0, 100, below=0.13)] == ["disagrees", "agrees"]
@@ -203,12 +261,17 @@ def test_an_unpaired_difference_is_newcombes():
 def test_a_curve_in_words(correct, words):
     rows = curve(correct, chance=0.2)
     assert re.search(
-        words, stats.in_words(stats.accuracy(rows).row(0, named=True) | stats.x50(rows).row(0, named=True))
+        words,
+        stats.in_words(
+            stats.accuracy(rows).row(0, named=True) | stats.x50(rows).row(0, named=True)
+        ),
     )
 
 
 def test_a_search_spends_less_than_an_even_grid_and_covers():
     search = stats.Search(most_items=3000)
-    confirmed, grid = (search.simulated(600, 3.0, trials, x) for trials, x in ((20, "confirmed"), (5, "even grid")))
+    confirmed, grid = (
+        search.simulated(600, 3.0, trials, x) for trials, x in ((20, "confirmed"), (5, "even grid"))
+    )
     assert confirmed["covered"] >= 17 and confirmed["median_ratio"] < 1.8
     assert confirmed["mean_items"] < grid["mean_items"]

@@ -43,7 +43,8 @@ def test_a_rerun_adds_only_what_is_missing(db, items):
     edited = Item.from_row(items[0].row() | {"prompt": "Be careful. " + items[0].prompt})
     assert sb.run("baseline/chance", [edited, items[0]], data=db.path).requests == 1
     assert (
-        db.sql("select count(prompt) from results").item() == 1 and db.item(items[3].item_id).prompt == items[3].prompt
+        db.sql("select count(prompt) from results").item() == 1
+        and db.item(items[3].item_id).prompt == items[3].prompt
     )
 
 
@@ -65,7 +66,9 @@ def test_two_writers_and_readers(db, tmp_path):
     items = sb.items("traces", samples=300, lengths=8, num_variables=4, prompts=False)
     path = write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
     writers = [
-        subprocess.Popen([*COMMAND, "run", "baseline/chance", path, "--data", db.path], stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [*COMMAND, "run", "baseline/chance", path, "--data", db.path], stderr=subprocess.DEVNULL
+        )
         for _ in range(2)
     ]
 
@@ -87,7 +90,11 @@ def test_a_damaged_file_is_named_and_takes_nothing_with_it(db, items, damage):
     folder = db.run_folder(sb.run("baseline/chance", items, data=db.path).run_id)
     path = folder / "run.json" if damage == "run.json" else next(folder.glob("*.parquet"))
     content = path.read_bytes()
-    path.write_bytes(content[:99] + bytes([content[99] ^ 1]) + content[100:] if damage == "flipped" else content[:50])
+    path.write_bytes(
+        content[:99] + bytes([content[99] ^ 1]) + content[100:]
+        if damage == "flipped"
+        else content[:50]
+    )
     with pytest.warns(DamagedFileWarning, match=path.name):
         assert count(db) == 24
         sb.run("baseline/chance", items, data=db.path)
@@ -101,12 +108,22 @@ def test_a_newer_format_is_refused(db, items):
         sb.open(db.path)
 
 
-@pytest.mark.parametrize("name", ["o'brien\"; drop table runs --", "../../up", "模型 <b>x</b>", "a/b\\c *"])
+@pytest.mark.parametrize(
+    "name", ["o'brien\"; drop table runs --", "../../up", "模型 <b>x</b>", "a/b\\c *"]
+)
 def test_odd_names_stay_text(tmp_path, items, name):
     db = sb.open(tmp_path / "it's [a] x=1 store*")
     sb.run("baseline/chance", items, data=db.path, name=name)
-    assert db.summary("model")["model"].to_list() == [name] == db.sql("select model from runs")["model"].to_list()
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == len(list(db.path.glob("runs/*/*"))) == 2
+    assert (
+        db.summary("model")["model"].to_list()
+        == [name]
+        == db.sql("select model from runs")["model"].to_list()
+    )
+    assert (
+        len([path for path in tmp_path.rglob("*") if path.is_file()])
+        == len(list(db.path.glob("runs/*/*")))
+        == 2
+    )
 
 
 def test_regrading_changes_grades_and_not_replies(db, items, monkeypatch):
@@ -116,15 +133,20 @@ def test_regrading_changes_grades_and_not_replies(db, items, monkeypatch):
     before = db.sql("select item_id, response, status from results order by all")
     assert (db.regrade(), db.regrade()) == (24, 0)
     after = db.sql("select item_id, response, status from results order by all")
-    assert (set(before["status"]), set(after["status"])) == ({"unparsed"}, {"ok"}) and before["response"].equals(
-        after["response"]
-    )
+    assert (set(before["status"]), set(after["status"])) == ({"unparsed"}, {"ok"}) and before[
+        "response"
+    ].equals(after["response"])
 
 
 def test_the_committed_store_is_current(tmp_path):
     db = sb.open(ROOT / "data")
     assert sum(path.stat().st_size for path in ROOT.glob("data/runs/*/*")) < 30e6
-    assert db.sql("select count(answer) + count(prediction) from results where suite = 'automata'").item() == 0
+    assert (
+        db.sql(
+            "select count(answer) + count(prediction) from results where suite = 'automata'"
+        ).item()
+        == 0
+    )
     for row in db.sql(
         "select distinct on (suite, item_set, format, family) * from results order by item_id"
     ).to_dicts():

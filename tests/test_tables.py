@@ -15,10 +15,11 @@ from statebench_lite.readers import cells
 from statebench_lite.readers.source import Source
 from statebench_lite.readers.tables import read
 
-CLEAN = (
-    "model,family,length,n,correct,chance\nmodèle,periodic,4096,100,37,0.2\nmodèle,solvable,1000000,1200,1000,0.25\n"
-)
-EXPECTED = [("modèle", "periodic", 4096, 100, 37, 0.2), ("modèle", "solvable", 1_000_000, 1200, 1000, 0.25)]
+CLEAN = "model,family,length,n,correct,chance\nmodèle,periodic,4096,100,37,0.2\nmodèle,solvable,1000000,1200,1000,0.25\n"
+EXPECTED = [
+    ("modèle", "periodic", 4096, 100, 37, 0.2),
+    ("modèle", "solvable", 1_000_000, 1200, 1000, 0.25),
+]
 COUNTS = "select model, family, length, n, correct, chance from counts order by length"
 SAVED = {
     "semicolons": CLEAN.replace(",", ";").replace("0.2", "0,2").encode(),
@@ -38,7 +39,10 @@ SAVED = {
     .replace("0.25", "25%")
     .encode(),
     "percentages": CLEAN.replace("correct", "Correct (%)").replace(",1000,", ",83.33,").encode(),
-    "accuracy": CLEAN.replace("correct", "accuracy").replace(",37,", ",0.37,").replace(",1000,", ",83.3%,").encode(),
+    "accuracy": CLEAN.replace("correct", "accuracy")
+    .replace(",37,", ",0.37,")
+    .replace(",1000,", ",83.3%,")
+    .encode(),
     "full-width letters": CLEAN.replace("periodic", "ｐｅｒｉｏｄｉｃ").encode(),
     "gzip": gzip.compress(CLEAN.encode()),
 }
@@ -87,8 +91,14 @@ def test_verdicts_and_ids_keep_their_meaning(db, tmp_path):
         ("model,family,length,correct\nm,a,4.096,1\n", r"row 2: column 'length': '4.096' could be"),
         ("model,family,length,correct\nm,a,4,096,1\n", "row 2: it has 5 cells"),
         ("model,family,length,correct\nm,a,,1\n", "row 2: column 'length' is empty"),
-        ("model,family,length,n,correct\nm,a,8,10,11\n", "row 2: column 'correct': 11 correct out of 10"),
-        ("model,family,length,n,accuracy\nm,a,8,10,0.55\n", "row 2: column 'accuracy': 55.0% of 10"),
+        (
+            "model,family,length,n,correct\nm,a,8,10,11\n",
+            "row 2: column 'correct': 11 correct out of 10",
+        ),
+        (
+            "model,family,length,n,accuracy\nm,a,8,10,0.55\n",
+            "row 2: column 'accuracy': 55.0% of 10",
+        ),
         ("model,family,steps,events,correct\nm,a,8,8,1\n", "both 'steps' and 'events'"),
         ("family,length,correct\na,8,1\n", "row 2: no model.*--model"),
         ('model,family,length,correct\n"m,a,8,1\n', "row 2: a quotation mark"),
@@ -116,7 +126,9 @@ def test_broken_json_is_named(db, tmp_path):
 
 
 def test_a_file_that_grew_replaces_its_earlier_load_and_one_that_shrank_asks(db, tmp_path):
-    rows = [{"model": "m", "family": "periodic", "length": 8, "correct": bool(i % 3)} for i in range(9)]
+    rows = [
+        {"model": "m", "family": "periodic", "length": 8, "correct": bool(i % 3)} for i in range(9)
+    ]
     for count, total in (4, 4), (9, 9), (4, 9):
         db.load(write_lines(tmp_path / "r.jsonl", rows[:count]))
         assert db.summary()["n"].to_list() == [total]
@@ -141,7 +153,9 @@ def test_removing_a_load_takes_its_earlier_versions_along(db, cli, tmp_path):
 def test_bare_verdicts_from_another_folder_replace_nothing(db, tmp_path):
     for count in 2, 3:
         (tmp_path / str(count)).mkdir()
-        (path := tmp_path / f"{count}/r.csv").write_text("model,family,length,correct\n" + "m,periodic,8,1\n" * count)
+        (path := tmp_path / f"{count}/r.csv").write_text(
+            "model,family,length,correct\n" + "m,periodic,8,1\n" * count
+        )
         db.load(path, mode="choice")
     assert db.summary().select("n", "chance").row(0) == (5, pytest.approx(0.2))
 
@@ -151,7 +165,11 @@ def test_failures_and_stop_reasons_are_statuses(db, tmp_path):
     rows = [f"24900a1576c07a30e9ccaabd,{reply}" for reply in replies]
     (tmp_path / "a.csv").write_text("\n".join(["example_id,response,finish_reason,error", *rows]))
     db.load(tmp_path / "a.csv", model="m")
-    assert db.sql("select status from results order by attempt")["status"].to_list() == ["error", "truncated", "ok"]
+    assert db.sql("select status from results order by attempt")["status"].to_list() == [
+        "error",
+        "truncated",
+        "ok",
+    ]
 
 
 def test_sheets_and_models_stay_apart(db, tmp_path):
@@ -175,15 +193,24 @@ def test_counts_and_results_are_never_pooled(db, tmp_path):
     )
     db.load(tmp_path)
     summary = db.summary(where="family = 'periodic'").sort("stored_as")
-    assert summary.select("stored_as", "n", "correct", "error").rows() == [("counts", 100, 37, 0), ("results", 2, 1, 1)]
+    assert summary.select("stored_as", "n", "correct", "error").rows() == [
+        ("counts", 100, 37, 0),
+        ("results", 2, 1, 1),
+    ]
     assert db.summary(where="length = 8", leave_out=["error", "truncated"])["accuracy"].item() == 1
 
 
 def test_exported_text_is_no_formula(db, cli, tmp_path):
-    db.load(write_lines(tmp_path / "a.jsonl", [{"model": "=1+1", "family": "@x", "length": 8, "correct": True}]))
-    assert list(csv.reader(cli("sql", "select model, family, -1 as number, [1] as list from results").splitlines()))[
-        1
-    ] == ["'=1+1", "'@x", "-1", "[1]"]
+    db.load(
+        write_lines(
+            tmp_path / "a.jsonl", [{"model": "=1+1", "family": "@x", "length": 8, "correct": True}]
+        )
+    )
+    assert list(
+        csv.reader(
+            cli("sql", "select model, family, -1 as number, [1] as list from results").splitlines()
+        )
+    )[1] == ["'=1+1", "'@x", "-1", "[1]"]
 
 
 @given(st.integers(0, 10**12))
@@ -196,10 +223,16 @@ def test_grouped_numbers(number):
     } == {number}
 
 
-PLAIN_ROW = st.tuples(st.text('ab ,;"é', min_size=1).map("m{}m".format), st.integers(1, 10**6), st.booleans())
+PLAIN_ROW = st.tuples(
+    st.text('ab ,;"é', min_size=1).map("m{}m".format), st.integers(1, 10**6), st.booleans()
+)
 
 
-@given(st.lists(PLAIN_ROW, min_size=1, max_size=6), st.sampled_from(",;\t"), st.sampled_from(["utf-8-sig", "utf-16"]))
+@given(
+    st.lists(PLAIN_ROW, min_size=1, max_size=6),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8-sig", "utf-16"]),
+)
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator, encoding):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding=encoding, newline="") as file:
@@ -210,7 +243,10 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
 
 
 @given(
-    st.lists(st.sampled_from([*b'",;\n\0\xff1k.e', *b"model family length correct n periodic".split()]), max_size=30)
+    st.lists(
+        st.sampled_from([*b'",;\n\0\xff1k.e', *b"model family length correct n periodic".split()]),
+        max_size=30,
+    )
 )
 def test_any_ending_keeps_the_first_row_or_is_blamed(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "random.csv"

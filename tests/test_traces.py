@@ -27,7 +27,9 @@ sizes = st.tuples(
 def test_worked_example():
     traces = sb.traces(seed=13, num_variables=8, extra_assignments=8)
     assert traces.pop("r-trivial").final_state == [28, 75, 57, 1, 48, 34, 99, 23, 81]
-    assert all(trace.final_state == [16, 75, 99, 1, 48, 28, 57, 23, 28] for trace in traces.values())
+    assert all(
+        trace.final_state == [16, 75, 99, 1, 48, 28, 57, 23, 28] for trace in traces.values()
+    )
     steps = [trace.render().statements()[12] for trace in sb.traces().values()]
     assert steps == ["g <- 99;", "g <- 57;", "g <- (g + 58) mod 100;", "g <- c;"]
 
@@ -36,7 +38,9 @@ def test_worked_example():
 def test_compiled_draws_are_pythons(seed, population):
     ours, theirs = twister.seeded(seed), random.Random(seed)
     for size in (1, min(population, 6), population):
-        assert twister.sample(ours, population, size).tolist() == theirs.sample(range(population), size)
+        assert twister.sample(ours, population, size).tolist() == theirs.sample(
+            range(population), size
+        )
     assert twister.uniform(ours) == theirs.random()
 
 
@@ -52,12 +56,17 @@ def test_text_runs_to_the_final_state_and_families_match(size):
         state, rendering = interpret(trace.prompt()), trace.render()
         assert [state[name] for name in rendering.answer_names] == trace.final_state
         assert (trace.program[:, 1] == traces["periodic"].program[:, 1]).all()
-    assert all((traces[name].states() == traces["periodic"].states()).all() for name in ("aperiodic", "solvable"))
+    assert all(
+        (traces[name].states() == traces["periodic"].states()).all()
+        for name in ("aperiodic", "solvable")
+    )
 
 
 def test_previews(reference):
     for row in read_lines(reference / "statebench/previews.jsonl"):
-        trace = sb.traces(row["seed"], row["num_variables"], row["extra_assignments"])[row["family"]]
+        trace = sb.traces(row["seed"], row["num_variables"], row["extra_assignments"])[
+            row["family"]
+        ]
         ours = items.trace_measures(trace) | {"operations": trace.operations()}
         inputs = ("seed", "extra_assignments", "family", "semantic_seed")
         expected = {key: value for key, value in row.items() if key not in inputs}
@@ -68,33 +77,58 @@ def test_release_first_rows(reference):
     for row in read_lines(reference / "statebench/release_first_rows.jsonl"):
         recipe = plans.released_examples()[row["example_id"]] | {"format": "integer-code-modular"}
         ours = items.build(recipe, False).row()
-        names = {"filler": "filler_proportion", "distraction": "filler_distraction", "coverage": "sensitivity_coverage"}
+        names = {
+            "filler": "filler_proportion",
+            "distraction": "filler_distraction",
+            "coverage": "sensitivity_coverage",
+        }
         names |= {"max_dependency": "max_dependency_length", "final": "final_state"}
         assert all(
-            ours[names.get(key, key)] == value for key, value in row.items() if key not in ("condition", "index")
+            ours[names.get(key, key)] == value
+            for key, value in row.items()
+            if key not in ("condition", "index")
         )
 
 
 def test_whole_release():
     release = tables.coverage("release")
-    assert (release["source_id"].n_unique(), release.height, release["length"].max()) == (4080, 16320, 64000)
+    assert (release["source_id"].n_unique(), release.height, release["length"].max()) == (
+        4080,
+        16320,
+        64000,
+    )
     medians = dict(release.group_by("family").agg(pl.col("coverage").median().round(4)).rows())
-    assert medians == {"r-trivial": 0.0541, "aperiodic": 0.0541, "solvable": 0.7564, "periodic": 0.7333}
-    pinned = [source for source in plans.release_sources() if (source["condition"], source["n"]) == (3, 4)][222]
+    assert medians == {
+        "r-trivial": 0.0541,
+        "aperiodic": 0.0541,
+        "solvable": 0.7564,
+        "periodic": 0.7333,
+    }
+    pinned = [
+        source for source in plans.release_sources() if (source["condition"], source["n"]) == (3, 4)
+    ][222]
     trace = items.rendering_of(pinned | {"family": "periodic", "format": "integer-code"}).trace
-    assert (pinned["source"], trace.instance_id) == ("9d54e5a85fe28923196a3b5f", "2d1ef22b3bf5fd1719ec")
+    assert (pinned["source"], trace.instance_id) == (
+        "9d54e5a85fe28923196a3b5f",
+        "2d1ef22b3bf5fd1719ec",
+    )
 
 
 def test_sample_json_has_upstreams_shape(reference, cli):
     theirs = json.loads((reference / "statebench/upstream_rows/preview_solvable.json").read_text())
     ours = json.loads(cli("sample", "integer-code-modular--Soluble", "--json"))
     assert list(ours) == list(theirs) and list(ours["rendered"]) == list(theirs["rendered"])
-    assert ours["canonical"] == theirs["canonical"] and ours["rendered"]["choices"] == theirs["rendered"]["choices"]
+    assert (
+        ours["canonical"] == theirs["canonical"]
+        and ours["rendered"]["choices"] == theirs["rendered"]["choices"]
+    )
 
 
 @pytest.mark.parametrize("item_set", ["traces", "strict"])
 def test_choices_are_distinct_and_one_is_right(item_set):
-    for item in sb.items(item_set, num_variables=[2, 3, 5, 40], lengths=[3, 50], samples=3, num_values=6):
+    for item in sb.items(
+        item_set, num_variables=[2, 3, 5, 40], lengths=[3, 50], samples=3, num_values=6
+    ):
         state = interpret(item.prompt)
         assert len(set(item.choices)) == 5
         assert item.choices[item.correct_choice_index] == " ".join(
@@ -109,8 +143,13 @@ def test_shards_and_file_kinds_give_the_same_items(cli, tmp_path):
     for shard in "0/2", "1/2":
         cli(*grid, "--out", "part.jsonl", "--shard", shard)
         parts += [row["item_id"] for row in read_lines(tmp_path / "part.jsonl")]
-    assert sorted(parts) == sorted(pl.read_parquet(tmp_path / "all.parquet")["item_id"]) and len(set(parts)) == 24
-    assert not set(parts) & {item.item_id for item in sb.items("traces", lengths=[8, 64], samples=3, seed=14)}
+    assert (
+        sorted(parts) == sorted(pl.read_parquet(tmp_path / "all.parquet")["item_id"])
+        and len(set(parts)) == 24
+    )
+    assert not set(parts) & {
+        item.item_id for item in sb.items("traces", lengths=[8, 64], samples=3, seed=14)
+    }
 
 
 @pytest.mark.parametrize(
@@ -136,9 +175,16 @@ def test_ten_times_the_usual_size():
 
 
 def test_algebra_finds_each_class():
-    classes = [algebra.classify(algebra.statement_maps(family, 3, 2))["class"] for family in sb.traces()]
+    classes = [
+        algebra.classify(algebra.statement_maps(family, 3, 2))["class"] for family in sb.traces()
+    ]
     assert classes == ["R-trivial", "aperiodic", "solvable", "solvable"]
-    assert [algebra.is_solvable(algebra.swaps(n), n) for n in (2, 3, 4, 5)] == [True, True, True, False]
+    assert [algebra.is_solvable(algebra.swaps(n), n) for n in (2, 3, 4, 5)] == [
+        True,
+        True,
+        True,
+        False,
+    ]
     assert len(algebra.closure(algebra.rounds(4), 4)[0]) == 4
 
 

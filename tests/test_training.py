@@ -32,7 +32,9 @@ class Mine(nn.Module):
 @pytest.mark.parametrize("steps", [1, 15, 16, 50])
 def test_the_chunked_delta_rule_is_the_recurrence(steps):
     torch.manual_seed(steps)
-    q, k, v = torch.nn.functional.normalize(torch.randn(3, 2, 2, steps, 6, dtype=torch.float64), dim=-1)
+    q, k, v = torch.nn.functional.normalize(
+        torch.randn(3, 2, 2, steps, 6, dtype=torch.float64), dim=-1
+    )
     beta, log_decay = 2 * torch.rand(2, 2, steps).double(), -torch.rand(2, 2, steps).double() / 5
     memory, expected = torch.zeros(2, 2, 6, 6, dtype=torch.float64), []
     for t in range(steps):
@@ -40,13 +42,20 @@ def test_the_chunked_delta_rule_is_the_recurrence(steps):
         kept = log_decay[:, :, t, None, None].exp() * (memory - strength * key @ (key.mT @ memory))
         memory = kept + strength * key @ v[:, :, t, None]
         expected.append(q[:, :, t, None] @ memory)
-    assert torch.allclose(delta_rule.chunked(q, k, v, beta, log_decay), torch.cat(expected, 2), atol=1e-9)
+    assert torch.allclose(
+        delta_rule.chunked(q, k, v, beta, log_decay), torch.cat(expected, 2), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("steps", [2, 37])
 def test_the_compiled_loop_has_autograds_values_and_gradients(steps):
     torch.manual_seed(steps)
-    inputs = [torch.randn(2, steps, 36), torch.randn(3, 36), 2 * torch.rand(2, steps, 2), -torch.rand(2, steps, 2) / 5]
+    inputs = [
+        torch.randn(2, steps, 36),
+        torch.randn(3, 36),
+        2 * torch.rand(2, steps, 2),
+        -torch.rand(2, steps, 2) / 5,
+    ]
     weights, found = torch.randn(2, steps, 12), []
     for function in delta_rule.read_memory, delta_rule.in_chunks:
         own = [tensor.clone().requires_grad_() for tensor in inputs]
@@ -61,17 +70,26 @@ def test_networks_are_causal(architecture):
     network = fitting.Budget().network(architecture)
     program = torch.from_numpy(sb.traces(1, 5, 40, num_values=10)["periodic"].program).long()[None]
     marks = torch.ones(program.shape[:2], dtype=torch.bool)
-    assert torch.allclose(network(program, marks)[20], network(program[:, :21], marks[:, :21])[20], atol=1e-4)
+    assert torch.allclose(
+        network(program, marks)[20], network(program[:, :21], marks[:, :21])[20], atol=1e-4
+    )
 
 
 def test_training_learns_and_the_curriculum_only_reorders():
     budget = fitting.Budget(steps=160, train_length=16)
     assert fitting.fit("gdn-pm", "aperiodic", budget, 1e-2, 0)[1] < 1.2  # guessing costs 2.3
     plain, ordered = (
-        [trace for batch in fitting.training_examples(name, budget, 0) for trace, _ in batch if len(trace) == 22]
+        [
+            trace
+            for batch in fitting.training_examples(name, budget, 0)
+            for trace, _ in batch
+            if len(trace) == 22
+        ]
         for name in ("periodic", fitting.CURRICULUM)
     )
-    assert sorted(trace.instance_id for trace in plain) == sorted(trace.instance_id for trace in ordered)
+    assert sorted(trace.instance_id for trace in plain) == sorted(
+        trace.instance_id for trace in ordered
+    )
     coverage = [trace.sensitivity_coverage for trace in ordered]
     assert max(coverage[:40]) < min(coverage[-40:])
 
@@ -82,7 +100,9 @@ def test_lost_at_is_the_first_checked_statement_with_a_wrong_state(wrong_from):
     marks = trace.settled()
     stated = trace.states()[1:][marks, :-1].copy()
     if wrong_from is not None:
-        stated[wrong_from, 2] = (stated[wrong_from, 2] + 1) % 10  # it recovers at once, and is lost all the same
+        stated[wrong_from, 2] = (
+            stated[wrong_from, 2] + 1
+        ) % 10  # it recovers at once, and is lost all the same
 
     class Planted:
         joint = torch.nn.Embedding(1, 1)
@@ -100,7 +120,14 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
         def __reduce__(self):
             return (tmp_path / "ran").touch, ()
 
-    job = Job(Entrant("gdn-pm", "GDN±"), "periodic", 0, 0.01, fitting.Budget(steps=1, train_length=8), tmp_path)
+    job = Job(
+        Entrant("gdn-pm", "GDN±"),
+        "periodic",
+        0,
+        0.01,
+        fitting.Budget(steps=1, train_length=8),
+        tmp_path,
+    )
     job.trained()
     torch.save(Touches(), next(tmp_path.glob("checkpoints/*")))
     with pytest.raises(sb.InputError, match="plain weights"):
@@ -125,7 +152,11 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 def test_a_layer_that_breaks_the_contract_is_refused_before_training(db, tmp_path, body, cause):
     (tmp_path / "mine.py").write_text(LAYER.format(scale=1, body=body))
     with pytest.raises(sb.InputError, match=cause):
-        sb.train(f"{tmp_path}/mine.py:Mine", data=db.path, **SMALL | {"train_length": 128, "test_length": 400})
+        sb.train(
+            f"{tmp_path}/mine.py:Mine",
+            data=db.path,
+            **SMALL | {"train_length": 128, "test_length": 400},
+        )
     assert not db.path.exists()
 
 
@@ -137,13 +168,17 @@ def test_a_layer_that_overflows_is_reported(db, tmp_path):
 
 def test_an_edited_layer_or_another_budget_shares_nothing(db, tmp_path):
     def train(scale, **options):
-        (tmp_path / "mine.py").write_text(LAYER.format(scale=scale, body="SCALE * self.out(x.cumsum(1))"))
+        (tmp_path / "mine.py").write_text(
+            LAYER.format(scale=scale, body="SCALE * self.out(x.cumsum(1))")
+        )
         return sb.train(f"{tmp_path}/mine.py:Mine", data=db.path, **SMALL | options).tested
 
     assert [train(1), train(1), train(2), train(2, steps=4)] == [1, 0, 1, 1]
     assert len(list(db.path.glob("checkpoints/*"))) == 3
     assert db.sql("select distinct model from runs").rows() == [("Mine [periodic]",)]
-    curves = db.estimates(mode="choice", family="periodic", where="num_resets > 0", series="architecture")
+    curves = db.estimates(
+        mode="choice", family="periodic", where="num_resets > 0", series="architecture"
+    )
     assert curves.table.select("architecture", "n").rows() == [("Mine", 34)] * 3
 
 
@@ -156,8 +191,13 @@ def test_a_class_trains_beside_a_built_in_and_seeds_are_samples(db):
             return x.cumsum(1)
 
     sb.train([Sums, "gdn-pm"], seeds=[0, 1], layers=1, data=db.path, **SMALL)
-    table = db.estimates(mode="generate", family="periodic", where="num_resets > 0", series="architecture").table
-    assert table.select("architecture", "sources", "seeds").rows() == [("GDN±", 68, 2), ("Sums", 68, 2)]
+    table = db.estimates(
+        mode="generate", family="periodic", where="num_resets > 0", series="architecture"
+    ).table
+    assert table.select("architecture", "sources", "seeds").rows() == [
+        ("GDN±", 68, 2),
+        ("Sums", 68, 2),
+    ]
     assert table.select(pl.col("variant").str.contains("layers=1.*steps=3.*width=16").all()).item()
     with pytest.raises(sb.InputError, match="name of a built-in"):
         sb.train(Sums, name="GDN±", data=db.path, **SMALL)

@@ -16,7 +16,10 @@ def test_the_trace_explorer_stays_small_and_recreates_its_view():
     )
     count = sb.traces(13, 8, 64_000)["periodic"].depends_on(2).sum()
     assert f"depends on {count:,} of 64,009" in explorer.dependence.value
-    assert sum(map(len, explorer.chart.spec["datasets"].values())) < 600 and len(explorer.prompt.value) < 30_000
+    assert (
+        sum(map(len, explorer.chart.spec["datasets"].values())) < 600
+        and len(explorer.prompt.value) < 30_000
+    )
     explorer.num_variables.value, explorer.length.value = 3, 16
     again = eval(explorer.code())
     assert (again.chart.spec, again.statements.value, again.prompt.value) == (
@@ -41,7 +44,12 @@ def test_the_results_explorer_drills_down_and_shows_text_as_text(db, tmp_path):
     (item,) = sb.items("release", family="periodic", num_variables=4, lengths=64, samples=1)
     rendering = sb.suites.traces.items.item_rendering(item)
     response = f"{MARKUP} {rendering.completion(rendering.trace.states()[-4])}"
-    db.load(write_lines(tmp_path / "r.jsonl", [{"model": MARKUP + "'", "item_id": item.item_id, "response": response}]))
+    db.load(
+        write_lines(
+            tmp_path / "r.jsonl",
+            [{"model": MARKUP + "'", "item_id": item.item_id, "response": response}],
+        )
+    )
     explorer = widgets.ResultsExplorer(db)
     explorer.point.index = 1
     assert (
@@ -58,9 +66,11 @@ def test_the_automaton_explorer_marks_wrong_cells():
     (item,) = sb.items("automata", seed=7, family="LIFE", samples=1)
     rows = ["10"[int(item.answer[0][0])] + item.answer[0][1:], *item.answer[1:]]
     explorer = widgets.AutomatonExplorer(item, "\n".join(rows))
-    assert [(cell["row"], cell["column"]) for cell in explorer.chart.spec["datasets"]["cells"] if cell["wrong"]] == [
-        (1, 1)
-    ]
+    assert [
+        (cell["row"], cell["column"])
+        for cell in explorer.chart.spec["datasets"]["cells"]
+        if cell["wrong"]
+    ] == [(1, 1)]
     assert "one flipped cell: row 1, column 1" in explorer.verdict.value
 
 
@@ -86,7 +96,9 @@ def test_the_trace_explorer_follows_tmp_and_explains_soluble(db):
 
 
 def test_the_results_explorer_compares_searches_saves_and_notices_loads(db, tmp_path):
-    items = sb.items("traces", family=["r-trivial", "periodic"], lengths=[8, 64], samples=60, resets=0)
+    items = sb.items(
+        "traces", family=["r-trivial", "periodic"], lengths=[8, 64], samples=60, resets=0
+    )
     for rule in "slip-0", "first-value":
         sb.run(f"baseline/{rule}", items, data=db.path, mode="generate")
     explorer = widgets.ResultsExplorer(db)
@@ -99,7 +111,10 @@ def test_the_results_explorer_compares_searches_saves_and_notices_loads(db, tmp_
     explorer.family.value = "periodic"
     assert pl.read_csv(explorer.save(tmp_path / "mine.csv"))["family"].to_list() == ["periodic"] * 4
 
-    many = [{"model": f"m{at}", "family": "periodic", "length": 8, "n": 50, "correct": at} for at in range(40)]
+    many = [
+        {"model": f"m{at}", "family": "periodic", "length": 8, "n": 50, "correct": at}
+        for at in range(40)
+    ]
     db.load(write_lines(tmp_path / "many.jsonl", many), mode="generate")
     explorer._clicked({})
     assert explorer.table["model"].n_unique() == 42 and not explorer.notice.value
@@ -108,7 +123,10 @@ def test_the_results_explorer_compares_searches_saves_and_notices_loads(db, tmp_
 def test_the_automaton_explorer_says_which_board_it_draws():
     (frozen,) = sb.items("automata", family="LIFE", samples=1)
     explorer = widgets.AutomatonExplorer(reply="\n".join(frozen.answer))
-    assert "not a board of the frozen" in explorer.about.value and "Choose the frozen set" in explorer.verdict.value
+    assert (
+        "not a board of the frozen" in explorer.about.value
+        and "Choose the frozen set" in explorer.verdict.value
+    )
     explorer.item_id.value = frozen.item_id
     assert "7 of 7" in explorer.verdict.value and frozen.prompt[:40] in explorer.prompt.value
 

@@ -11,7 +11,9 @@ def states_with_slip(trace, slip=None, rng=None):
         if kind == CONSTANT:
             state[target] = argument
         else:
-            state[target] = state[argument] if kind == COPY else (state[target] + argument) % trace.num_values
+            state[target] = (
+                state[argument] if kind == COPY else (state[target] + argument) % trace.num_values
+            )
         if at == slip:  # a value that is around anyway is the harder one to spot
             pool = held if rng.random() < 0.5 else range(trace.num_values)
             state[target] = rng.choice([value for value in pool if value != state[target]])
@@ -26,7 +28,10 @@ def write(style, rendering, states):
     targets = trace.program[:, 1].tolist()
 
     def pairs(at, sign="=", name=str, value=str):
-        return ", ".join(f"{name(x)}{sign}{value(words.values[v])}" for x, v in zip(names, states[at - 1], strict=True))
+        return ", ".join(
+            f"{name(x)}{sign}{value(words.values[v])}"
+            for x, v in zip(names, states[at - 1], strict=True)
+        )
 
     def changed(at):
         return f"{names[targets[at - 1]]} = {words.values[states[at - 1][targets[at - 1]]]}"
@@ -42,21 +47,43 @@ def write(style, rendering, states):
         "numbered states": lambda: [(at, f"Step {at}: {pairs(at)}") for at in after],
         "numbered from 0": lambda: [(at, f"({at - opening}) {pairs(at, ': ')}") for at in after],
         "bare states": lambda: [(at, pairs(at, " = ")) for at in after],
-        "echo and change": lambda: [(at, f"- `{statements[at - 1]}` → **{changed(at)}**") for at in every],
+        "echo and change": lambda: [
+            (at, f"- `{statements[at - 1]}` → **{changed(at)}**") for at in every
+        ],
         "changes only": lambda: [(at, changed(at)) for at in every],
         "table": lambda: (
             [(0, line) for line in table]
-            + [(at, f"| {at} | {' | '.join(words.values[v] for v in states[at - 1])} |") for at in after]
+            + [
+                (at, f"| {at} | {' | '.join(words.values[v] for v in states[at - 1])} |")
+                for at in after
+            ]
         ),
         "checkpoints": lambda: [(at, f"After {at} statements: {pairs(at)}") for at in sparse],
-        "a line a swap": lambda: [(at, f"{number}. {pairs(at)}") for number, at in enumerate(settled, 1)],
-        "shortened": lambda: [(at, f"{at}: {pairs(at, ':', short, lambda text: text[:7])}") for at in after],
+        "a line a swap": lambda: [
+            (at, f"{number}. {pairs(at)}") for number, at in enumerate(settled, 1)
+        ],
+        "shortened": lambda: [
+            (at, f"{at}: {pairs(at, ':', short, lambda text: text[:7])}") for at in after
+        ],
         "blocks": lambda: [
-            (at, line) for at in sparse for line in (f"### After step {at}", *pairs(at, " = ").split(", "), "")
+            (at, line)
+            for at in sparse
+            for line in (f"### After step {at}", *pairs(at, " = ").split(", "), "")
         ],
     }[style]()
-    return [(0, "Let me go through it."), *lines, (len(trace) + 1, f"ANSWER: {pairs(len(trace), ' ?= ')}")]
+    return [
+        (0, "Let me go through it."),
+        *lines,
+        (len(trace) + 1, f"ANSWER: {pairs(len(trace), ' ?= ')}"),
+    ]
 
 
-STYLES = ("numbered states", "numbered from 0", "bare states", "echo and change", "changes only", "table")
+STYLES = (
+    "numbered states",
+    "numbered from 0",
+    "bare states",
+    "echo and change",
+    "changes only",
+    "table",
+)
 STYLES += ("checkpoints", "a line a swap", "shortened", "blocks")

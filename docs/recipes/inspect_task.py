@@ -5,7 +5,9 @@ from inspect_ai.dataset import Sample, json_dataset
 
 
 def sample_of(item: dict) -> Sample:
-    return Sample(id=item["item_id"], input="\n\n".join(filter(None, [item["prompt"], item["instruction"]])))
+    return Sample(
+        id=item["item_id"], input="\n\n".join(filter(None, [item["prompt"], item["instruction"]]))
+    )
 
 
 @task

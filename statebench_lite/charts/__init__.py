@@ -5,7 +5,14 @@ from statebench_lite.charts.comparisons import bars, histograms, intervals, stac
 from statebench_lite.charts.curves import cited_marks, curves
 from statebench_lite.charts.diagrams import shells, statements, with_choices, wrong_line
 from statebench_lite.charts.grids import board, leaderboard, timeline
-from statebench_lite.charts.theme import FAMILY_COLOURS, PALETTE, colour_of, family_colour, labelled, message
+from statebench_lite.charts.theme import (
+    FAMILY_COLOURS,
+    PALETTE,
+    colour_of,
+    family_colour,
+    labelled,
+    message,
+)
 from statebench_lite.records import short_name
 
 __all__ = [

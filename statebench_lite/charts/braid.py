@@ -24,24 +24,38 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
     marks = pl.DataFrame(marks, infer_schema_length=None) if isinstance(marks, list) else marks
     ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
     x = alt.X("x:Q", title="Statements done", scale=alt.Scale(nice=False, zero=False), axis=ticks)
-    names = alt.Axis(ticks=False, domain=False, labelPadding=10 + 6 * value_letters, labelFontSize=11)
+    names = alt.Axis(
+        ticks=False, domain=False, labelPadding=10 + 6 * value_letters, labelFontSize=11
+    )
     y = alt.Y("register:N", sort=alt.EncodingSortField("row", op="min"), title=None, axis=names)
     faded = {"opacity": alt.Opacity("strength:Q", scale=None)}
     coloured = {"color": alt.Color("colour:N", scale=None), **faded}
 
     def only(*kinds: str) -> alt.Chart:
-        return alt.Chart().transform_filter(alt.FieldOneOfPredicate(field="mark", oneOf=list(kinds))).encode(x)
+        return (
+            alt.Chart()
+            .transform_filter(alt.FieldOneOfPredicate(field="mark", oneOf=list(kinds)))
+            .encode(x)
+        )
 
     def on_row(*kinds: str) -> alt.Chart:
         return only(*kinds).encode(y=y)
 
-    pitch = f"(datum.row_height || {row_height})"  # a live chart changes it without being built again
+    pitch = (
+        f"(datum.row_height || {row_height})"  # a live chart changes it without being built again
+    )
     tips = ["step:Q", "register:N", "value:N"]
     crossing = on_row("copy").encode(detail="step:N", order="position:Q")
     shapes = alt.Shape(
-        "mark:N", scale=alt.Scale(domain=["literal", "increment"], range=["square", "diamond"]), legend=None
+        "mark:N",
+        scale=alt.Scale(domain=["literal", "increment"], range=["square", "diamond"]),
+        legend=None,
     )
-    shade = alt.Fill("mark:N", scale=alt.Scale(domain=["cursor", "suspect"], range=["#DDE6F0", "#FBD9C4"]), legend=None)
+    shade = alt.Fill(
+        "mark:N",
+        scale=alt.Scale(domain=["cursor", "suspect"], range=["#DDE6F0", "#FBD9C4"]),
+        legend=None,
+    )
     layers = [
         only("cursor", "suspect").mark_rect().encode(x2="x2:Q", fill=shade),
         on_row("track").mark_rule(color="#bbb", strokeDash=[1, 3]).encode(x2="x2:Q"),
@@ -63,25 +77,45 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
             limit=alt.expr(f"datum.room ? datum.room * {width} - 1 : 0"),
         )
         .encode(text="text:N", **faded),
-        on_row("first").mark_text(align="right", dx=-6, fontSize=10, color="#222").encode(text="text:N"),
-        on_row("last").mark_text(align="left", dx=9, fontWeight="bold", color="#222").encode(text="text:N"),
+        on_row("first")
+        .mark_text(align="right", dx=-6, fontSize=10, color="#222")
+        .encode(text="text:N"),
+        on_row("last")
+        .mark_text(align="left", dx=9, fontWeight="bold", color="#222")
+        .encode(text="text:N"),
     ]
     chart = alt.layer(*layers, data=marks).properties(width=width, height=alt.Step(row_height))
-    look = {"colour": _COLOUR, "strength": "datum.lit ? 1 : 0.2", "thickness": "datum.temporary ? 2 : 3"}
+    look = {
+        "colour": _COLOUR,
+        "strength": "datum.lit ? 1 : 0.2",
+        "thickness": "datum.temporary ? 2 : 3",
+    }
     return chart.transform_window(position="row_number()").transform_calculate(**look)
 
 
 @unchecked()
-def braid_with_overview(marks: Any, stretches: Any, width: int = 720, **look: int) -> alt.VConcatChart:
+def braid_with_overview(
+    marks: Any, stretches: Any, width: int = 720, **look: int
+) -> alt.VConcatChart:
     """The braid of a window, over the whole trace with the share of statements that are lit in each stretch."""
     base = alt.Chart(stretches).encode(
-        alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)), x2="x2:Q"
+        alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)),
+        x2="x2:Q",
     )
     bars = base.transform_filter("datum.mark == 'bar'")
-    share = alt.Y("share:Q", title="Needed", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", values=[0, 1]))
+    share = alt.Y(
+        "share:Q",
+        title="Needed",
+        scale=alt.Scale(domain=[0, 1]),
+        axis=alt.Axis(format="%", values=[0, 1]),
+    )
     whole = alt.layer(
         bars.mark_rect(color="#f4f4f4"),
         bars.mark_rect(color=PALETTE[0]).encode(share, y2=alt.datum(0)),
-        base.transform_filter("datum.mark == 'window'").mark_rect(filled=False, stroke=PALETTE[5], strokeWidth=2),
+        base.transform_filter("datum.mark == 'window'").mark_rect(
+            filled=False, stroke=PALETTE[5], strokeWidth=2
+        ),
     )
-    return alt.vconcat(braid(marks, width, **look), whole.properties(width=width, height=20), spacing=2)
+    return alt.vconcat(
+        braid(marks, width, **look), whole.properties(width=width, height=20), spacing=2
+    )

@@ -44,11 +44,16 @@ def intervals(
     x: dict[str, Any] = {
         "title": title,
         "scale": alt.Scale(type="log", nice=False, padding=12) if log else alt.Scale(),
-        "axis": alt.Axis(format="%" if percent else ",~g", tickCount=5, labelOverlap=True, labelSeparation=6),
+        "axis": alt.Axis(
+            format="%" if percent else ",~g", tickCount=5, labelOverlap=True, labelSeparation=6
+        ),
     }
-    order = table[label].unique(maintain_order=True).to_list() if keep_order else ordered(table[label])
+    order = (
+        table[label].unique(maintain_order=True).to_list() if keep_order else ordered(table[label])
+    )
     base = alt.Chart().encode(
-        y=alt.Y(f"{label}:N", sort=order, title=None, axis=alt.Axis(labelLimit=320, grid=True)), **style
+        y=alt.Y(f"{label}:N", sort=order, title=None, axis=alt.Axis(labelLimit=320, grid=True)),
+        **style,
     )
     tips = [f"{name}:{'Q' if kind.is_numeric() else 'N'}" for name, kind in table.schema.items()]
     layers = [
@@ -58,7 +63,11 @@ def intervals(
         ),
     ]
     if reference is not None:
-        at = alt.X(f"max({reference}):Q", **x) if isinstance(reference, str) else alt.datum(reference)
+        at = (
+            alt.X(f"max({reference}):Q", **x)
+            if isinstance(reference, str)
+            else alt.datum(reference)
+        )
         layers.insert(0, alt.Chart().mark_rule(strokeDash=[4, 4], color="#777").encode(x=at))
     height = len(order) * (9 + 7 * (table["series"].n_unique() if series else 1))
     chart = alt.layer(*layers).properties(
@@ -69,17 +78,29 @@ def intervals(
 
 @unchecked()
 def stacked(
-    table: pl.DataFrame, part: str, kinds: Sequence[str], *, x_title: str, column: str, row: str | None = None
+    table: pl.DataFrame,
+    part: str,
+    kinds: Sequence[str],
+    *,
+    x_title: str,
+    column: str,
+    row: str | None = None,
 ) -> Any:
     """The `share` of each kind of `part` at each `x`. The last of `kinds` is the grey remainder."""
     if table.is_empty():
         return message("Nothing to draw: no wrong answers match.")
-    table = labelled(table).with_columns(order=pl.col(part).replace_strict(list(kinds), range(len(kinds))))
+    table = labelled(table).with_columns(
+        order=pl.col(part).replace_strict(list(kinds), range(len(kinds)))
+    )
     colours = dict(zip(kinds, [*PALETTE[: len(kinds) - 1], "#cccccc"], strict=True))
     present = [kind for kind in kinds if kind in table[part]]
-    bars = alt.Chart(width=min(260, 740 // panels_across(table, column, row)), height=145 if row else 130)
+    bars = alt.Chart(
+        width=min(260, 740 // panels_across(table, column, row)), height=145 if row else 130
+    )
     chart = bars.mark_bar(stroke="white", strokeWidth=0.4).encode(
-        alt.X("x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)),
+        alt.X(
+            "x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)
+        ),
         alt.Y(
             "share:Q",
             title="Share of wrong answers",
@@ -116,7 +137,9 @@ def bars(
     colour = alt.Color("origin:N", title=None)
     if "family" in table:
         colour = alt.Color(
-            "family:N", scale=alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values())), legend=None
+            "family:N",
+            scale=alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values())),
+            legend=None,
         )
     chart = alt.Chart(width=width, height=alt.Step(16)).mark_bar()
     x = alt.X(f"{value}:Q", title=title, axis=alt.Axis(format="%" if percent else ",", tickCount=4))
@@ -135,14 +158,21 @@ def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
     bins = labelled(bins)
     names = ordered(bins["family"])
     colour = alt.Color(
-        "family:N", scale=alt.Scale(domain=names, range=[FAMILY_COLOURS.get(x, "#4C72B0") for x in names]), legend=None
+        "family:N",
+        scale=alt.Scale(domain=names, range=[FAMILY_COLOURS.get(x, "#4C72B0") for x in names]),
+        legend=None,
     )
     x: dict[str, Any] = {
         "title": x_title,
         "scale": alt.Scale(domain=[0, 1]),
         "axis": alt.Axis(values=[0, 0.5, 1], grid=False, format="~g"),
     }
-    y = alt.Y("shown:Q", title="Share", scale=alt.Scale(domain=[0, cap]), axis=alt.Axis(format="%", tickCount=4))
+    y = alt.Y(
+        "shown:Q",
+        title="Share",
+        scale=alt.Scale(domain=[0, cap]),
+        axis=alt.Axis(format="%", tickCount=4),
+    )
     cut = alt.Chart().transform_calculate(shown=f"min(datum.share, {cap})")
     tall = cut.transform_filter(f"datum.share > {cap}").encode(alt.X("start:Q", **x), y)
     middle = alt.Chart().encode(alt.X("max(median):Q", **x))
@@ -150,7 +180,9 @@ def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
         cut.mark_rect(stroke="white", strokeWidth=0.5).encode(
             alt.X("start:Q", **x), y, colour, x2="end:Q", y2=alt.datum(0)
         ),
-        tall.mark_rule(color="white", strokeWidth=4, yOffset=20, y2Offset=15).encode(x2="end:Q", y2="shown:Q"),
+        tall.mark_rule(color="white", strokeWidth=4, yOffset=20, y2Offset=15).encode(
+            x2="end:Q", y2="shown:Q"
+        ),
         tall.mark_text(align="left", dx=12, dy=18).encode(text=alt.Text("share:Q", format=".0%")),
         middle.mark_rule(strokeDash=[4, 3]),
         middle.mark_text(y=-7).encode(text=alt.Text("max(median):Q", format=".2f")),

@@ -19,11 +19,15 @@ def board(cells: Any) -> alt.LayerChart:
     base = alt.Chart(cells).encode(
         alt.X("column:O", title=None, axis=alt.Axis(labelAngle=0)), alt.Y("row:O", title=None)
     )
-    live = alt.Color("live:N", scale=alt.Scale(domain=[0, 1], range=["#f2f2f2", "#223344"]), legend=None)
+    live = alt.Color(
+        "live:N", scale=alt.Scale(domain=[0, 1], range=["#f2f2f2", "#223344"]), legend=None
+    )
     wrong = base.transform_filter("datum.wrong").mark_point(
         shape="cross", angle=45, size=130, filled=True, opacity=1, color=PALETTE[1]
     )
-    return (base.mark_rect(stroke="white").encode(live) + wrong).properties(width=alt.Step(19), height=alt.Step(19))
+    return (base.mark_rect(stroke="white").encode(live) + wrong).properties(
+        width=alt.Step(19), height=alt.Step(19)
+    )
 
 
 @unchecked()
@@ -32,50 +36,79 @@ def timeline(beliefs: Any, places: Sequence[str] = ()) -> alt.LayerChart:
 
     `places` are all the values that there can be, so that each keeps its colour as more of them appear.
     """
-    scale = alt.Scale(domain=list(places), range=[*PALETTE, "#777777", "#BB9955"]) if places else alt.Scale()
+    scale = (
+        alt.Scale(domain=list(places), range=[*PALETTE, "#777777", "#BB9955"])
+        if places
+        else alt.Scale()
+    )
     who = alt.Y("who:N", sort=alt.EncodingSortField("row", op="min"), title=None)
     base = alt.Chart(beliefs).encode(
         alt.X("event:O", title="Events read", axis=alt.Axis(labelAngle=0, labelOverlap=True)), who
     )
     cells = base.mark_rect().encode(
-        alt.Color("value:N", title="A dot marks a false belief", scale=scale), tooltip=["event:O", "who:N", "value:N"]
+        alt.Color("value:N", title="A dot marks a false belief", scale=scale),
+        tooltip=["event:O", "who:N", "value:N"],
     )
     false = base.transform_filter("datum['false']").mark_circle(color="white", size=18, opacity=1)
     return (cells + false).properties(width=680, height=alt.Step(22))
 
 
 @unchecked()
-def leaderboard(table: pl.DataFrame, metric: str = "per_row", sort: str = "score", reverse: bool = False) -> Any:
+def leaderboard(
+    table: pl.DataFrame, metric: str = "per_row", sort: str = "score", reverse: bool = False
+) -> Any:
     """Bars for the pooled score, a tick for the mean over tasks, and a whisker where there is an interval."""
     check_choice("metric", metric, METRICS)
     check_choice("order", sort, SORTS)
     key = {"score": metric, "task mean": f"{metric}_task_mean"}.get(sort, sort)
     cut = pl.when(pl.col("truncated") > 0).then(pl.format("†{}", "truncated")).otherwise(pl.lit(""))
-    table = table.sort(key, "model", descending=[(key != "model") != reverse, False], nulls_last=True).with_columns(
+    table = table.sort(
+        key, "model", descending=[(key != "model") != reverse, False], nulls_last=True
+    ).with_columns(
         cut=cut,
-        name=pl.when(pl.len().over("model") > 1).then(pl.format("{} ({})", "model", "origin")).otherwise("model"),
+        name=pl.when(pl.len().over("model") > 1)
+        .then(pl.format("{} ({})", "model", "origin"))
+        .otherwise("model"),
     )
     partial = pl.format("{} (only {} of {} boards)", "name", "asked", pl.col("asked").max())
-    table = table.with_columns(name=pl.when(pl.col("asked") < pl.col("asked").max()).then(partial).otherwise("name"))
-    y = alt.Y("name:N", sort=table["name"].to_list(), title=None, axis=alt.Axis(labelLimit=360, ticks=False))
+    table = table.with_columns(
+        name=pl.when(pl.col("asked") < pl.col("asked").max()).then(partial).otherwise("name")
+    )
+    y = alt.Y(
+        "name:N",
+        sort=table["name"].to_list(),
+        title=None,
+        axis=alt.Axis(labelLimit=360, ticks=False),
+    )
     x: dict[str, Any] = {
         "title": f"{METRICS[metric]} (bar: pooled; tick: mean over tasks)",
         "scale": alt.Scale(domain=[0, 1]),
         "axis": alt.Axis(format="%", tickCount=5),
     }
-    origins = {"published": "#88AADD", "baseline": "#aaaaaa", "measured": PALETTE[2], "imported": PALETTE[1]}
+    origins = {
+        "published": "#88AADD",
+        "baseline": "#aaaaaa",
+        "measured": PALETTE[2],
+        "imported": PALETTE[1],
+    }
     origins = {name: colour for name, colour in origins.items() if name in table["origin"]}
     base = alt.Chart(table, height=alt.Step(16)).encode(y)
-    colour = alt.Color("origin:N", scale=alt.Scale(domain=list(origins), range=list(origins.values())), title=None)
+    colour = alt.Color(
+        "origin:N", scale=alt.Scale(domain=list(origins), range=list(origins.values())), title=None
+    )
     scores = alt.layer(
         base.mark_bar(height=11).encode(alt.X(f"{metric}:Q", **x), colour),
         base.mark_rule(color="#222").encode(alt.X(f"{metric}_low:Q", **x), x2=f"{metric}_high:Q"),
-        base.mark_tick(color="#222", thickness=2, size=13, opacity=1).encode(alt.X(f"{metric}_task_mean:Q", **x)),
+        base.mark_tick(color="#222", thickness=2, size=13, opacity=1).encode(
+            alt.X(f"{metric}_task_mean:Q", **x)
+        ),
     ).properties(width=330)
 
     def column(field: str, heading: str, format: str = "") -> alt.Chart:
         text = alt.Text(field, format=format) if format else alt.Text(field)
-        filled = base.transform_calculate(shown=f"isValid(datum.{field[:-2]}) ? 1 : 0").mark_text(fontSize=10.5)
+        filled = base.transform_calculate(shown=f"isValid(datum.{field[:-2]}) ? 1 : 0").mark_text(
+            fontSize=10.5
+        )
         cells = filled.encode(y.axis(None), text=text, opacity=alt.Opacity("shown:Q", scale=None))
         return cells.properties(
             width=50, title=alt.Title(heading.split("\n"), fontSize=10.5, anchor="middle", offset=2)

@@ -14,7 +14,16 @@ from statebench_lite.charts.theme import PALETTE, colour_of
 from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, clean_name, short_name
 
 _ORDER = [*FAMILY_LABELS.values(), *ARCHITECTURES.values(), "easy", "medium", "hard"]
-_SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left", "triangle-right")
+_SHAPES = (
+    "circle",
+    "square",
+    "triangle-up",
+    "diamond",
+    "cross",
+    "triangle-down",
+    "triangle-left",
+    "triangle-right",
+)
 _DASHES = ([6, 2], [2, 2], [8, 2, 2, 2], [1, 3])
 _SPARE_COLOURS = (*PALETTE, "#117733", "#AA4499", "#6E2C00", "#777777")
 _GREYS = ("#222222", "#777777", "#AAAAAA", "#4D4D4D")
@@ -39,7 +48,8 @@ def _variant_details(variants: list[str | None]) -> dict[str | None, list[str]]:
     parts = {variant: variant.split(", ") if variant else [] for variant in variants}
     shared = set.intersection(*map(set, parts.values())) - {_ALWAYS_SAID}
     return {
-        variant: [part.removesuffix("=yes") for part in own if part not in shared] for variant, own in parts.items()
+        variant: [part.removesuffix("=yes") for part in own if part not in shared]
+        for variant, own in parts.items()
     }
 
 
@@ -82,7 +92,8 @@ def looks(table: pl.DataFrame, column: str) -> Looks:
     """No two series share a colour while colours last, and never both a colour and a mark."""
     names = ordered(table[column])
     listed = sorted(
-        table.select(column, "series").drop_nulls().unique().rows(), key=lambda x: (names.index(x[0]), x[1])
+        table.select(column, "series").drop_nulls().unique().rows(),
+        key=lambda x: (names.index(x[0]), x[1]),
     )
     has_own = column in ("model", "architecture") or set(names) <= set(FAMILY_LABELS.values())
     wishes = [colour_of(name) if has_own else None for name, _ in listed]
@@ -90,17 +101,25 @@ def looks(table: pl.DataFrame, column: str) -> Looks:
     colours: list[str] = []
     for at, wish in enumerate(wishes):
         pool = [*_GREYS] if is_rule[at] else [] if wish is None else [wish]
-        pool += [colour for colour in _SPARE_COLOURS if colour not in wishes[at:]] + [*_SPARE_COLOURS]
+        pool += [colour for colour in _SPARE_COLOURS if colour not in wishes[at:]] + [
+            *_SPARE_COLOURS
+        ]
         colours.append(min(pool, key=colours.count))
     shapes = [_SHAPES[at % len(_SHAPES)] for at in range(len(listed))]
     for at, (name, _) in enumerate(listed):
         if (
-            column == "architecture" and name in ARCHITECTURES.values() and len(listed) == len(names)
+            column == "architecture"
+            and name in ARCHITECTURES.values()
+            and len(listed) == len(names)
         ):  # as in the report
             shapes[at] = "square" if "RoPE" in name or "±" in name else "circle"
         elif column == "architecture":
             shapes[at] = _SHAPES[2 + at % (len(_SHAPES) - 2)]
-        taken = [shape for shape, colour in zip(shapes[:at], colours, strict=False) if colour == colours[at]]
+        taken = [
+            shape
+            for shape, colour in zip(shapes[:at], colours, strict=False)
+            if colour == colours[at]
+        ]
         shapes[at] = min([shapes[at], *_SHAPES], key=taken.count)
     dashes = cycle(_DASHES)
     labels = [label for _, label in listed]
@@ -124,11 +143,15 @@ def panels_across(table: pl.DataFrame, column: str | None, row: str | None) -> i
 
 
 def _in_lines(heading: str) -> str | list[str]:
-    lines = textwrap.wrap(heading, _ROW_HEADING_CHARACTERS, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(
+        heading, _ROW_HEADING_CHARACTERS, break_long_words=False, break_on_hyphens=False
+    )
     return lines if len(lines) > 1 else heading
 
 
-def faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None, **header: Any) -> Any:
+def faceted(
+    chart: Any, table: pl.DataFrame, column: str | None, row: str | None, **header: Any
+) -> Any:
     """`chart` on `table`, in panels.
 
     Panels go by a number, and their headings are looked up by it. Given a list to sort by, Vega-Lite moves curves
@@ -137,17 +160,35 @@ def faceted(chart: Any, table: pl.DataFrame, column: str | None, row: str | None
     facets: dict[str, Any] = {}
     for kind, name in (("column", column), ("row", row)):
         if name and name in table:
-            values: list[Any] = [*ordered(table[name]), *([None] if table[name].has_nulls() else [])]
+            values: list[Any] = [
+                *ordered(table[name]),
+                *([None] if table[name].has_nulls() else []),
+            ]
             shorten = name == "model" and len({short_name(x or "") for x in values}) == len(values)
-            headings = ["not stated" if x is None else short_name(x) if shorten else clean_name(str(x)) for x in values]
-            place = pl.Series(f"panel_{kind}", [values.index(value) for value in table[name]], pl.Int64)
+            headings = [
+                "not stated" if x is None else short_name(x) if shorten else clean_name(str(x))
+                for x in values
+            ]
+            place = pl.Series(
+                f"panel_{kind}", [values.index(value) for value in table[name]], pl.Int64
+            )
             table = table.with_columns(place)
             texts = [_in_lines(text) for text in headings] if kind == "row" else headings
             heading = alt.Header(labelExpr=f"{json.dumps(texts)}[datum.value]", **header)
-            facets[kind] = {"field": place.name, "type": "ordinal", "title": None, "header": heading}
+            facets[kind] = {
+                "field": place.name,
+                "type": "ordinal",
+                "title": None,
+                "header": heading,
+            }
     if not facets:
         return chart.properties(data=table)
-    if set(facets) == {"column"} and panels_across(table, column, row) < table[column or ""].n_unique():
+    if (
+        set(facets) == {"column"}
+        and panels_across(table, column, row) < table[column or ""].n_unique()
+    ):
         return chart.facet(alt.Facet(**facets["column"]), data=table, columns=4, spacing=14)
     kinds = {"column": alt.Column, "row": alt.Row}
-    return chart.facet(**{kind: kinds[kind](**own) for kind, own in facets.items()}, data=table, spacing=14)
+    return chart.facet(
+        **{kind: kinds[kind](**own) for kind, own in facets.items()}, data=table, spacing=14
+    )

@@ -41,7 +41,9 @@ class Style(BaseModel):
             return name if isinstance(name, Style) else cls()
         try:
             settings = tomllib.loads(Path(name).read_text("utf-8-sig"))
-            return cls(**{"colours" if key == "colors" else key: value for key, value in settings.items()})
+            return cls(
+                **{"colours" if key == "colors" else key: value for key, value in settings.items()}
+            )
         except OSError as error:
             raise InputError(
                 f"a style is `paper` or a TOML file, and {name} cannot be read: {error.strerror}"
@@ -63,15 +65,26 @@ def _own(text: object, table: dict[str, str]) -> str | None:
 
 def _renamed(node: Any, style: Style, key: str = "") -> Any:
     if isinstance(node, dict):
-        if isinstance(node.get("domain"), list) and str((node.get("range") or [""])[0]).startswith("#"):
+        if isinstance(node.get("domain"), list) and str((node.get("range") or [""])[0]).startswith(
+            "#"
+        ):
             pairs = zip(node["domain"], node["range"], strict=False)
-            node = node | {"range": [style.colours.get(_own(name, style.colours) or "", old) for name, old in pairs]}
-        return {name: part if name in _NOT_TEXT else _renamed(part, style, name) for name, part in node.items()}
+            node = node | {
+                "range": [
+                    style.colours.get(_own(name, style.colours) or "", old) for name, old in pairs
+                ]
+            }
+        return {
+            name: part if name in _NOT_TEXT else _renamed(part, style, name)
+            for name, part in node.items()
+        }
     if isinstance(node, list):
         return [_renamed(part, style) for part in node]
     if isinstance(node, str) and key in ("labelExpr", "filter"):
         for old, new in style.labels.items():
-            node = node.replace(json.dumps(old), json.dumps(new)).replace(f"'{old}'", json.dumps(new))
+            node = node.replace(json.dumps(old), json.dumps(new)).replace(
+                f"'{old}'", json.dumps(new)
+            )
     elif isinstance(node, str) and (old := _own(node, style.labels) or ""):
         return style.labels[old] + node[len(old) :]
     return node
@@ -83,7 +96,10 @@ def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
         return [_resized(part, shrink, smallest, columns) for part in node]
     if not isinstance(node, dict):
         return node
-    changed = {key: part if key in _DATA else _resized(part, shrink, smallest, columns) for key, part in node.items()}
+    changed = {
+        key: part if key in _DATA else _resized(part, shrink, smallest, columns)
+        for key, part in node.items()
+    }
     for key, part in node.items():
         if key.lower().endswith("fontsize"):
             changed[key] = max(part, smallest)
@@ -101,7 +117,10 @@ def _titles_wrapped(node: Any, size: float, width: float = float("inf")) -> Any:
     if not isinstance(node, dict):
         return node
     width = node["width"] if isinstance(node.get("width"), int) else width
-    changed = {key: part if key in _DATA else _titles_wrapped(part, size, width) for key, part in node.items()}
+    changed = {
+        key: part if key in _DATA else _titles_wrapped(part, size, width)
+        for key, part in node.items()
+    }
     title = changed["x"].get("title") if isinstance(changed.get("x"), dict) else None
     if isinstance(title, str) and len(title) > (fitting := width / (_LETTER_WIDTH * size)):
         changed["x"] |= {"title": textwrap.wrap(title, int(fitting), break_long_words=False)}
@@ -131,7 +150,9 @@ def styled(spec: dict[str, Any], style: Style) -> tuple[dict[str, Any], str]:
         svg = theme.picture(fitted)
         if (width := _width_of(svg)) <= room:
             return fitted, svg
-        if width > last_width - 0.3 * (last_width - room) and columns > 1:  # it is the legend that does not fit
+        if (
+            width > last_width - 0.3 * (last_width - room) and columns > 1
+        ):  # it is the legend that does not fit
             columns, last_width = columns - 1, float("inf")
         else:
             shrink, last_width = shrink * (room / width) ** 1.25 - 0.005, width
@@ -152,7 +173,11 @@ def scaled(svg: str, factor: float) -> str:
     """The same drawing at another size."""
     head, _, rest = svg.partition(">")
     return (
-        re.sub(r' (width|height)="([\d.]+)"', lambda size: f' {size[1]}="{float(size[2]) * factor:.6g}"', head)
+        re.sub(
+            r' (width|height)="([\d.]+)"',
+            lambda size: f' {size[1]}="{float(size[2]) * factor:.6g}"',
+            head,
+        )
         + ">"
         + rest
     )

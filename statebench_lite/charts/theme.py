@@ -14,12 +14,29 @@ from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, derive_seed, s
 
 FONT = "Liberation Sans, Arial, sans-serif"  # the exporter bundles the first, and drops text in a font it lacks
 # The report's orange, in steps of lightness that survive any colour blindness.
-FAMILY_COLOURS = dict(zip(FAMILY_LABELS.values(), ("#F8C08A", "#F28F3B", "#C2570A", "#6E2C00"), strict=True))
+FAMILY_COLOURS = dict(
+    zip(FAMILY_LABELS.values(), ("#F8C08A", "#F28F3B", "#C2570A", "#6E2C00"), strict=True)
+)
 # From the colour-blind-safe sets of Okabe and Ito, and of Paul Tol.
-PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#44AA99")
+PALETTE = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#D55E00",
+    "#332288",
+    "#999933",
+    "#882255",
+    "#44AA99",
+)
 _MODEL_COLOURS = {
     **dict(
-        zip(ARCHITECTURES.values(), ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8"), strict=True)
+        zip(
+            ARCHITECTURES.values(),
+            ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8"),
+            strict=True,
+        )
     ),
     **{"SmolLM2-135M": "#009E73", "pythia-160m": "#E69F00", "SmolLM2-360M-Instruct": "#332288"},
 }
@@ -93,7 +110,11 @@ def colour_of(name: str) -> str:
 
 def labelled(table: pl.DataFrame) -> pl.DataFrame:
     """The table with families under the names that figures use."""
-    return table.with_columns(pl.col("family").replace(FAMILY_LABELS)) if "family" in table.columns else table
+    return (
+        table.with_columns(pl.col("family").replace(FAMILY_LABELS))
+        if "family" in table.columns
+        else table
+    )
 
 
 def family_colour(**options: Any) -> alt.Color:
@@ -121,9 +142,15 @@ def _without_last_digits(svg: str) -> str:
     """They differ between processors, both in positions and in the values that a screen reader is told."""
 
     def shortened(label: re.Match[str]) -> str:
-        return re.sub(r"(: −?)(\d{1,4}\.\d{6,})", lambda found: f"{found[1]}{float(found[2]):.4g}", label[0])
+        return re.sub(
+            r"(: −?)(\d{1,4}\.\d{6,})", lambda found: f"{found[1]}{float(found[2]):.4g}", label[0]
+        )
 
-    svg = re.sub(r'(transform="translate\(| [xy]2=")([-\d.,e]+)(?=[)"])', lambda at: at[1] + _rounded(at[2]), svg)
+    svg = re.sub(
+        r'(transform="translate\(| [xy]2=")([-\d.,e]+)(?=[)"])',
+        lambda at: at[1] + _rounded(at[2]),
+        svg,
+    )
     return re.sub(r' aria-label="[^"]*"', shortened, svg)
 
 
@@ -131,7 +158,11 @@ def picture(spec: dict[str, Any]) -> str:
     import vl_convert
 
     # A control character in a name would make the SVG invalid.
-    spec = json.loads(re.sub(r"(?<!\\)((?:\\\\)*)\\(?:u001b\[[0-9;]*m|u00[01][0-9a-f]|[bf])", r"\1", json.dumps(spec)))
+    spec = json.loads(
+        re.sub(
+            r"(?<!\\)((?:\\\\)*)\\(?:u001b\[[0-9;]*m|u00[01][0-9a-f]|[bf])", r"\1", json.dumps(spec)
+        )
+    )
     svg = _without_last_digits(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
     numbers: dict[str, str] = {}
     # Vega counts its ids on from one chart to the next. Counting afresh makes the same chart the same bytes.

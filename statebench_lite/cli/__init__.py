@@ -31,7 +31,9 @@ for command in (
     notebooks.init,
 ):
     app.command()(command)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(notebooks.lab)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+    notebooks.lab
+)
 
 
 def main() -> None:
@@ -43,7 +45,9 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        sys.exit(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+        sys.exit(
+            f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}"
+        )
     except KeyboardInterrupt:
         sys.exit(130)
     except MemoryError:

@@ -25,10 +25,14 @@ def sample(
     num_variables: int = 8,
     extra_assignments: int = 8,
     num_values: int = 100,
-    resets: Annotated[int | None, Option(help="Default: drawn from 1 to 64, as upstream does.")] = None,
+    resets: Annotated[
+        int | None, Option(help="Default: drawn from 1 to 64, as upstream does.")
+    ] = None,
     filler_proportion: float = 0.0,
     filler_distraction: Annotated[str | None, text_option("easy, medium or hard.", "LEVEL")] = None,
-    format: Annotated[str | None, text_option("Default: integer-code-modular.", "NAME|FILE.yaml")] = None,
+    format: Annotated[
+        str | None, text_option("Default: integer-code-modular.", "NAME|FILE.yaml")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print upstream's JSON shape.")] = False,
 ) -> None:
     """Print one trace and its answer."""
@@ -38,7 +42,9 @@ def sample(
     named_format, _, family = config.rpartition("--")
     loaded = formatting.load_format(format or named_format or formatting.DEFAULT_FORMAT)
     if named_format and format and named_format != loaded.name:
-        raise InputError(f"{config} names the format {named_format}, but --format gives {loaded.name}")
+        raise InputError(
+            f"{config} names the format {named_format}, but --format gives {loaded.name}"
+        )
     options = given(num_values=num_values, resets=resets)
     chosen = trace.traces(seed, num_variables, extra_assignments, **options)[trace_family(family)]
     rendering = chosen.render(loaded, filler_proportion, filler_distraction)
@@ -59,29 +65,53 @@ def generate(
     ] = None,
     format: Annotated[str | None, text_option("Format names or YAML files.")] = None,
     num_variables: Annotated[str | None, text_option("Counts of variables.", "4,8")] = None,
-    lengths: Annotated[str | None, text_option("Extra assignments, events or steps.", "8,64,4k")] = None,
-    tokens: Annotated[str | None, text_option("In place of --lengths: each prompt's size in tokens.", "4k,16k")] = None,
-    tokenizer: Annotated[str | None, text_option("For --tokens: a Hugging Face id, or a tokenizer.json.", "ID")] = None,
+    lengths: Annotated[
+        str | None, text_option("Extra assignments, events or steps.", "8,64,4k")
+    ] = None,
+    tokens: Annotated[
+        str | None, text_option("In place of --lengths: each prompt's size in tokens.", "4k,16k")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, text_option("For --tokens: a Hugging Face id, or a tokenizer.json.", "ID")
+    ] = None,
     samples: Annotated[int | None, Option(help="Sources for each cell of the grid.")] = None,
     num_values: int | None = None,
-    resets: Annotated[str | None, text_option("Counts of resets. Default: drawn from 1 to 64.", "0,4")] = None,
-    filler_proportion: Annotated[str | None, text_option("Shares of lines that are filler.", "0,0.5")] = None,
-    filler_distraction: Annotated[str | None, text_option("Filler levels: easy, medium, hard.")] = None,
-    retire: Annotated[int | None, Option(help="strict: variables that are left alone early.")] = None,
+    resets: Annotated[
+        str | None, text_option("Counts of resets. Default: drawn from 1 to 64.", "0,4")
+    ] = None,
+    filler_proportion: Annotated[
+        str | None, text_option("Shares of lines that are filler.", "0,0.5")
+    ] = None,
+    filler_distraction: Annotated[
+        str | None, text_option("Filler levels: easy, medium, hard.")
+    ] = None,
+    retire: Annotated[
+        int | None, Option(help="strict: variables that are left alone early.")
+    ] = None,
     reveal_on_entry: Annotated[
         bool, Option("--reveal-on-entry", help="stories: entering shows what is where.")
     ] = False,
-    penalty: Annotated[float | None, Option(help="stories: what a wrong answer costs. Default: 1.")] = None,
-    size: Annotated[str | None, text_option("automata: the board, such as 9x9, or 40 for a ring.", "SIZE")] = None,
-    density: Annotated[float | None, Option(help="automata: the share of cells that start live.")] = None,
-    prompts: Annotated[bool, Option(help="Without them, `run` rebuilds each prompt from its recipe.")] = True,
+    penalty: Annotated[
+        float | None, Option(help="stories: what a wrong answer costs. Default: 1.")
+    ] = None,
+    size: Annotated[
+        str | None, text_option("automata: the board, such as 9x9, or 40 for a ring.", "SIZE")
+    ] = None,
+    density: Annotated[
+        float | None, Option(help="automata: the share of cells that start live.")
+    ] = None,
+    prompts: Annotated[
+        bool, Option(help="Without them, `run` rebuilds each prompt from its recipe.")
+    ] = True,
     shard: Shard = "0/1",
     jobs: Jobs = None,
 ) -> None:
     """Write a set of items to a file."""
     from statebench_lite.generate import write
 
-    options = given(seed=seed, samples=samples, num_values=num_values, retire=retire, penalty=penalty, size=size)
+    options = given(
+        seed=seed, samples=samples, num_values=num_values, retire=retire, penalty=penalty, size=size
+    )
     options |= given(
         family=split(family),
         format=split(format),
@@ -95,15 +125,24 @@ def generate(
         reveal_on_entry=reveal_on_entry or None,
         density=density,
     )
-    print(f"Wrote {write(item_set, out, prompts, shard_of(shard), cores(jobs), options):,} items to {out}")
+    print(
+        f"Wrote {write(item_set, out, prompts, shard_of(shard), cores(jobs), options):,} items to {out}"
+    )
 
 
-def audit(items: Path, by: Annotated[str, Option(metavar="A,B")] = "family,num_variables", min_length: int = 0) -> None:
+def audit(
+    items: Path,
+    by: Annotated[str, Option(metavar="A,B")] = "family,num_variables",
+    min_length: int = 0,
+) -> None:
     """Score rules that pass trace items without tracking state."""
     from statebench_lite.readers import read_items
     from statebench_lite.stats import audit_table
     from statebench_lite.suites.traces.audit import audit as score
 
     print_table(
-        audit_table(score(item for item in read_items(items) if (item.length or 0) >= min_length), split(by) or [])
+        audit_table(
+            score(item for item in read_items(items) if (item.length or 0) >= min_length),
+            split(by) or [],
+        )
     )

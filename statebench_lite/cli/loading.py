@@ -10,32 +10,64 @@ from statebench_lite.cli.options import Data, given, pairs, text_option
 
 def load(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")],
-    model: Annotated[str | None, Option(help="The model's name, in place of what the files say.")] = None,
-    items: Annotated[Path | None, Option(help="The items that the replies answer.")] = None,
-    column: Annotated[list[str] | None, Option(metavar="OURS=THEIRS", help="Map a header. Repeatable.")] = None,
-    format: Annotated[str | None, Option(help="The format of rows that name none.")] = None,
-    mode: Annotated[str | None, text_option("The mode of rows that name none.", "choice|generate")] = None,
-    suite: Annotated[str | None, Option(help="The benchmark of rows that name none, if it is not ours.")] = None,
-    values: Annotated[
-        list[str] | None, Option("--set", metavar="COLUMN=VALUE", help="For rows that state none. Repeatable.")
+    model: Annotated[
+        str | None, Option(help="The model's name, in place of what the files say.")
     ] = None,
-    match: Annotated[str | None, text_option("How another benchmark's replies are graded.", "exact|contains")] = None,
+    items: Annotated[Path | None, Option(help="The items that the replies answer.")] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="OURS=THEIRS", help="Map a header. Repeatable.")
+    ] = None,
+    format: Annotated[str | None, Option(help="The format of rows that name none.")] = None,
+    mode: Annotated[
+        str | None, text_option("The mode of rows that name none.", "choice|generate")
+    ] = None,
+    suite: Annotated[
+        str | None, Option(help="The benchmark of rows that name none, if it is not ours.")
+    ] = None,
+    values: Annotated[
+        list[str] | None,
+        Option("--set", metavar="COLUMN=VALUE", help="For rows that state none. Repeatable."),
+    ] = None,
+    match: Annotated[
+        str | None, text_option("How another benchmark's replies are graded.", "exact|contains")
+    ] = None,
     encoding: Annotated[
         str | None, text_option("Default: UTF-8, UTF-16 or Windows-1252, whichever fits.", "NAME")
     ] = None,
-    replace: Annotated[bool, Option("--replace", help="These rows correct those of an earlier load.")] = False,
-    keep_both: Annotated[bool, Option("--keep-both", help="These rows add to those of an earlier load.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="These rows correct those of an earlier load.")
+    ] = False,
+    keep_both: Annotated[
+        bool, Option("--keep-both", help="These rows add to those of an earlier load.")
+    ] = False,
     data: Data = None,
 ) -> None:
     """Load result files or items into the store: all of them, or none."""
     from statebench_lite.database import Database
 
-    named = given(model=model, items=items, format=format, mode=mode, suite=suite, match=match, encoding=encoding)
-    named |= {"columns": pairs(column, "--column", "OURS=THEIRS"), "set": pairs(values, "--set", "COLUMN=VALUE")}
-    print(Database(data).load(*paths, replace=replace, keep_both=keep_both, **named).without_warnings())
+    named = given(
+        model=model,
+        items=items,
+        format=format,
+        mode=mode,
+        suite=suite,
+        match=match,
+        encoding=encoding,
+    )
+    named |= {
+        "columns": pairs(column, "--column", "OURS=THEIRS"),
+        "set": pairs(values, "--set", "COLUMN=VALUE"),
+    }
+    print(
+        Database(data)
+        .load(*paths, replace=replace, keep_both=keep_both, **named)
+        .without_warnings()
+    )
 
 
-def remove(run_id: Annotated[str, Argument(help="From the `runs` view.")], data: Data = None) -> None:
+def remove(
+    run_id: Annotated[str, Argument(help="From the `runs` view.")], data: Data = None
+) -> None:
     """Take a run or a load out of the store. Its files are set aside, not deleted."""
     from statebench_lite.store import Store
 

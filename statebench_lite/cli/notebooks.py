@@ -14,10 +14,13 @@ def figures(
         list[str] | None, Argument(metavar="[NAME...]", help="Entries or figures of figures.toml.")
     ] = None,
     parameter: Annotated[list[str] | None, Option("--parameter", "-p", metavar="KEY=VALUE")] = None,
-    each: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Run once for each value. Repeatable.")] = None,
+    each: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Run once for each value. Repeatable.")
+    ] = None,
     out: Annotated[Path | None, text_option("Write here, and leave figures/ alone.", "DIR")] = None,
     style: Annotated[
-        str | None, text_option("For print: no title or caption inside a figure.", "paper|FILE.toml")
+        str | None,
+        text_option("For print: no title or caption inside a figure.", "paper|FILE.toml"),
     ] = None,
     formats: Annotated[str, Option(metavar="svg,png,pdf,tex,html")] = "svg",
     force: Annotated[bool, Option("--force", help="Rebuild even what is up to date.")] = False,
@@ -28,7 +31,9 @@ def figures(
     from statebench_lite.rebuild import rebuild
 
     overrides, batches = pairs(parameter, "-p", "KEY=VALUE"), pairs(each, "--each", "KEY=A,B")
-    built = rebuild(names or [], overrides, split(formats) or [], force, cores(jobs), data, batches, out, style)
+    built = rebuild(
+        names or [], overrides, split(formats) or [], force, cores(jobs), data, batches, out, style
+    )
     raise typer.Exit(0 if built else 1)
 
 

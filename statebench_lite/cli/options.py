@@ -14,7 +14,9 @@ from statebench_lite.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-Data = Annotated[Path | None, Option(help="The store's folder. Default: $STATEBENCH_LITE_DATA, or ./data.")]
+Data = Annotated[
+    Path | None, Option(help="The store's folder. Default: $STATEBENCH_LITE_DATA, or ./data.")
+]
 Shard = Annotated[str, Option(metavar="I/N", help="Do only part I of N, counted from 0.")]
 Jobs = Annotated[int | None, Option(min=1, help="Processes to use. Default: one for each core.")]
 
@@ -23,7 +25,9 @@ def text_option(help: str, metavar: str = "A,B") -> Any:
     return Option(help=help, metavar=metavar, show_default=False)
 
 
-def split(text: str | None, option: str = "", convert: Callable[[str], Any] = str) -> list[Any] | None:
+def split(
+    text: str | None, option: str = "", convert: Callable[[str], Any] = str
+) -> list[Any] | None:
     if text is None:
         return None
     try:
@@ -52,7 +56,9 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def cores(jobs: int | None) -> int:
-    return jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return jobs or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
 
 
 def print_table(frame: "pl.DataFrame") -> None:
@@ -63,7 +69,20 @@ def print_table(frame: "pl.DataFrame") -> None:
     if not sys.stdout.isatty():
         sys.stdout.write(csv_text(frame))
         return
-    readable = frame.with_columns(pl.col(pl.String).str.replace_all(r"\p{Cc}", " "))  # no terminal escapes
-    style: Any = {"tbl_hide_column_data_types": True, "tbl_hide_dataframe_shape": True, "tbl_formatting": "NOTHING"}
-    with pl.Config(tbl_rows=200, tbl_cols=-1, tbl_width_chars=-1, fmt_str_lengths=60, float_precision=3, **style):
+    readable = frame.with_columns(
+        pl.col(pl.String).str.replace_all(r"\p{Cc}", " ")
+    )  # no terminal escapes
+    style: Any = {
+        "tbl_hide_column_data_types": True,
+        "tbl_hide_dataframe_shape": True,
+        "tbl_formatting": "NOTHING",
+    }
+    with pl.Config(
+        tbl_rows=200,
+        tbl_cols=-1,
+        tbl_width_chars=-1,
+        fmt_str_lengths=60,
+        float_precision=3,
+        **style,
+    ):
         print(readable)

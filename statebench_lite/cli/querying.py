@@ -18,8 +18,12 @@ def sql(query: str, data: Data = None) -> None:
 def summary(
     by: Annotated[str, Option(metavar="A,B", help="Columns to group by.")] = "model,family",
     where: Annotated[str | None, Option(metavar="SQL", help="A condition on the rows.")] = None,
-    leave_out: Annotated[str, Option(metavar="A,B", help="Every status that should not count.")] = "too_long,error",
-    pool: Annotated[str | None, text_option("Add up what is otherwise kept apart, such as variant.")] = None,
+    leave_out: Annotated[
+        str, Option(metavar="A,B", help="Every status that should not count.")
+    ] = "too_long,error",
+    pool: Annotated[
+        str | None, text_option("Add up what is otherwise kept apart, such as variant.")
+    ] = None,
     data: Data = None,
 ) -> None:
     """Accuracy and x50, with 95% intervals and a count of each status."""
@@ -29,8 +33,12 @@ def summary(
     table = Database(data).summary(groups, where, leave_out=statuses, pool=split(pool))
     print_table(table)
     if table.is_empty():
-        no_match = "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
-        print(no_match if where else "The store has no results. Use `run` or `load`.", file=sys.stderr)
+        no_match = (
+            "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
+        )
+        print(
+            no_match if where else "The store has no results. Use `run` or `load`.", file=sys.stderr
+        )
 
 
 def regrade(data: Data = None) -> None:

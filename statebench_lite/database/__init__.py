@@ -10,7 +10,14 @@ import polars as pl
 from statebench_lite import stats, store
 from statebench_lite.database import selection
 from statebench_lite.database.estimates import Estimates, estimate
-from statebench_lite.database.selection import APART, RECORDS_LOST_AT, Names, Selection, as_list, listing
+from statebench_lite.database.selection import (
+    APART,
+    RECORDS_LOST_AT,
+    Names,
+    Selection,
+    as_list,
+    listing,
+)
 from statebench_lite.errors import InputError, unknown, warn
 from statebench_lite.records import LEFT_OUT, STATUSES, Item, Reply, Row, short_name
 from statebench_lite.suites import completed, grading, suite_named
@@ -19,7 +26,17 @@ if TYPE_CHECKING:
     from statebench_lite.loading.outcome import LoadReport
 
 _HORIZON = ("x50", "x50_low", "x50_high", "x50_bound", "poor_fit")
-_ESTIMATES = ("n", "correct", "accuracy", "low", "high", *_HORIZON, "chance", "sources", *STATUSES[1:])
+_ESTIMATES = (
+    "n",
+    "correct",
+    "accuracy",
+    "low",
+    "high",
+    *_HORIZON,
+    "chance",
+    "sources",
+    *STATUSES[1:],
+)
 
 
 class Database(store.Store):
@@ -51,11 +68,16 @@ class Database(store.Store):
         if replace and keep_both:
             raise InputError("--replace and --keep-both say opposite things. Give one of them")
         named = {"model": model, "format": format, "mode": mode, "suite": suite}
-        values = {name: str(value) for name, value in ({**(set or {})} | {k: v for k, v in named.items() if v}).items()}
+        values = {
+            name: str(value)
+            for name, value in ({**(set or {})} | {k: v for k, v in named.items() if v}).items()
+        }
         flat = [one for path in paths for one in ([path] if isinstance(path, str | Path) else path)]
         self.refresh()
         settle = "replace" if replace else "keep-both" if keep_both else None
-        report = load(self, flat, items, Options(dict(columns or {}), values, match, encoding), settle)
+        report = load(
+            self, flat, items, Options(dict(columns or {}), values, match, encoding), settle
+        )
         for warning in report.warnings:
             warn(warning)
         return report
@@ -78,7 +100,12 @@ class Database(store.Store):
 
             db.select("pythia-160m", mode="choice").rows
         """
-        filters = {"suite": suite, "mode": mode, "family": family, "stored_as": "results" if replies_only else None}
+        filters = {
+            "suite": suite,
+            "mode": mode,
+            "family": family,
+            "stored_as": "results" if replies_only else None,
+        }
         columns = {"tokens": "coalesce(input_tokens, token_length)", **(define or {})}
         return selection.choose(self, models, filters, where, columns, leave_out)
 
@@ -106,14 +133,22 @@ class Database(store.Store):
         chosen = models if isinstance(models, Selection) else self.select(models, **choice)  # type: ignore[arg-type]
         return estimate(chosen, axis, series, as_list(by), value, formats, as_list(pool), fewest)
 
-    def compare(self, first: str, second: str, by: Names = ("family", "format"), **choice: object) -> Estimates:
+    def compare(
+        self, first: str, second: str, by: Names = ("family", "format"), **choice: object
+    ) -> Estimates:
         """The first model's accuracy less the second's, on the sources that both answered.
 
         db.compare("SmolLM2-135M", "pythia-160m").table
         """
         from statebench_lite.database.comparison import compare
 
-        return compare(self.select([first, second], replies_only=True, **choice), self, first, second, as_list(by))  # type: ignore[arg-type]
+        return compare(
+            self.select([first, second], replies_only=True, **choice),
+            self,
+            first,
+            second,
+            as_list(by),
+        )  # type: ignore[arg-type]
 
     def own_models(self) -> list[str]:
         """The models to look at first: the loaded ones, or else those that were run in the commonest way."""
@@ -125,9 +160,13 @@ class Database(store.Store):
             limit 1"""
         return next(iter(self.sql(query).to_series().to_list()), [])
 
-    def graded(self, where: str | None = None, columns: str = "*", leave_out: Sequence[str] = LEFT_OUT) -> pl.DataFrame:
+    def graded(
+        self, where: str | None = None, columns: str = "*", leave_out: Sequence[str] = LEFT_OUT
+    ) -> pl.DataFrame:
         """Results and counts together, as `stats` takes them: `n` replies of which `correct` were right."""
-        return self.sql(f"select {columns} from {selection.graded(leave_out)} where n > 0 and ({where or 'true'})")
+        return self.sql(
+            f"select {columns} from {selection.graded(leave_out)} where n > 0 and ({where or 'true'})"
+        )
 
     def summary(
         self,
@@ -140,25 +179,39 @@ class Database(store.Store):
 
         db.summary("model,length", where="family = 'periodic'")
         """
-        given = list(dict.fromkeys(part.strip() for part in (by.split(",") if isinstance(by, str) else by)))
+        given = list(
+            dict.fromkeys(part.strip() for part in (by.split(",") if isinstance(by, str) else by))
+        )
         if unknown_names := [name for name in as_list(pool) if name not in APART]:
             raise unknown("column to pool", unknown_names[0], APART)
         apart = [name for name in APART if name not in (*given, *as_list(pool))]
         keys = {f"key{index}": group for index, group in enumerate([*given, *apart])}
-        plain = {name: name for name in ("model", "format", "source_id", "length", "chance", "status")}
+        plain = {
+            name: name for name in ("model", "format", "source_id", "length", "chance", "status")
+        }
         cells = selection.choose(self, None, {}, where, keys | plain, leave_out, added_up=True).rows
         counted = cells.filter(pl.col("n") > 0)
-        table = cells.group_by(list(keys)).agg(pl.col("replies").filter(status=x).sum().alias(x) for x in STATUSES[1:])
+        table = cells.group_by(list(keys)).agg(
+            pl.col("replies").filter(status=x).sum().alias(x) for x in STATUSES[1:]
+        )
         for found in (stats.accuracy(counted, list(keys)), stats.x50(counted, list(keys))):
             table = table.join(found, list(keys), "left", nulls_equal=True)
         _warn_of_x50(table, counted, list(keys))
-        table = table.sort(list(keys), nulls_last=True).with_columns(pl.col("n", "correct").fill_null(0))
-        names = {key: f"by {group}" if group in _ESTIMATES else group for key, group in keys.items()}
-        return table.select(*list(keys)[: len(given)], *_ESTIMATES, *list(keys)[len(given) :]).rename(names)
+        table = table.sort(list(keys), nulls_last=True).with_columns(
+            pl.col("n", "correct").fill_null(0)
+        )
+        names = {
+            key: f"by {group}" if group in _ESTIMATES else group for key, group in keys.items()
+        }
+        return table.select(
+            *list(keys)[: len(given)], *_ESTIMATES, *list(keys)[len(given) :]
+        ).rename(names)
 
     def check_models(self, names: Names) -> None:
         """Refuses a name that the store does not have, which would otherwise give an empty figure."""
-        known = self.sql("select distinct model from runs where model is not null order by model")["model"]
+        known = self.sql("select distinct model from runs where model is not null order by model")[
+            "model"
+        ]
         for name in as_list(names):
             if name not in known:
                 raise unknown("model", name, known)
@@ -166,7 +219,9 @@ class Database(store.Store):
     def item(self, item_id: str) -> Item:
         """A stored item, with its prompt and answer rebuilt."""
         for view in ("loaded_items", "results"):
-            for row in self.sql(f"select * from {view} where item_id = ? limit 1", [item_id]).to_dicts():
+            for row in self.sql(
+                f"select * from {view} where item_id = ? limit 1", [item_id]
+            ).to_dicts():
                 return completed(Item.from_row(row))
         raise InputError(f"the store has no item {item_id!r}")
 
@@ -178,7 +233,9 @@ class Database(store.Store):
         among = where.rows.filter(correct=0) if isinstance(where, Selection) else None
         if among is not None:
             where = "run_id in (select unnest(?::varchar[])) and item_id in (select unnest(?::varchar[]))"
-            parameters = [among[name].drop_nulls().unique().to_list() for name in ("run_id", "item_id")]
+            parameters = [
+                among[name].drop_nulls().unique().to_list() for name in ("run_id", "item_id")
+            ]
         query = f"""select * from results where status = 'ok' and not correct and recipe is not null and ({where})
             order by model, item_id, mode, attempt"""
         wrong = self.sql(query, parameters)
@@ -194,7 +251,9 @@ class Database(store.Store):
             )
             prediction = row["prediction"] or grading.grade(item, reply).prediction
             kinds.append(
-                (suite.diagnose(item, prediction) or ["unexplained"]) if suite and prediction else ["no answer stored"]
+                (suite.diagnose(item, prediction) or ["unexplained"])
+                if suite and prediction
+                else ["no answer stored"]
             )
         return wrong.with_columns(mistakes=pl.Series(kinds, dtype=pl.List(pl.String)))
 
@@ -203,14 +262,30 @@ class Database(store.Store):
         key = ["run_id", "item_id", "mode", "attempt"]
         query = """select * from results where run_id in (select unnest(?::varchar[])) and recipe is not null
             and trained_on is null and regexp_matches(concat(reasoning, response), '\\n.*\\n|.{200}')"""
-        written = self.sql(query, [chosen.rows["run_id"].unique().to_list()]).join(chosen.rows.select(key), key, "semi")
+        written = self.sql(query, [chosen.rows["run_id"].unique().to_list()]).join(
+            chosen.rows.select(key), key, "semi"
+        )
         followed = [_followed(row) for row in written.iter_rows(named=True)]
-        verdicts = pl.DataFrame(followed, {"working": pl.String, "found_at": pl.Int64}, orient="row")
+        verdicts = pl.DataFrame(
+            followed, {"working": pl.String, "found_at": pl.Int64}, orient="row"
+        )
         text = pl.concat_str("reasoning", "response", separator="\n", ignore_nulls=True)
-        rows = chosen.rows.join(written.select(*key, *verdicts, text=text), key, "left", maintain_order="left")
-        recorded = pl.when(pl.col("lost_at").is_null()).then(pl.lit("tracked rightly")).otherwise(pl.lit("lost track"))
-        verdict = pl.when(RECORDS_LOST_AT).then(recorded).otherwise(pl.col("working").fill_null("no working"))
-        rows = rows.with_columns(working=verdict, lost_at=pl.coalesce("lost_at", "found_at")).drop("found_at")
+        rows = chosen.rows.join(
+            written.select(*key, *verdicts, text=text), key, "left", maintain_order="left"
+        )
+        recorded = (
+            pl.when(pl.col("lost_at").is_null())
+            .then(pl.lit("tracked rightly"))
+            .otherwise(pl.lit("lost track"))
+        )
+        verdict = (
+            pl.when(RECORDS_LOST_AT)
+            .then(recorded)
+            .otherwise(pl.col("working").fill_null("no working"))
+        )
+        rows = rows.with_columns(working=verdict, lost_at=pl.coalesce("lost_at", "found_at")).drop(
+            "found_at"
+        )
         return dataclasses.replace(chosen, rows=rows)
 
     def regrade(self) -> int:
@@ -221,19 +296,27 @@ class Database(store.Store):
 
 
 def _followed(row: Row) -> tuple[str | None, int | None]:
-    suite, text = suite_named(row["suite"]), "\n".join(filter(None, (row["reasoning"], row["response"])))
+    suite, text = (
+        suite_named(row["suite"]),
+        "\n".join(filter(None, (row["reasoning"], row["response"]))),
+    )
     return suite.follow(Item.from_row(row), text) if suite and suite.follow else (None, None)
 
 
 def _warn_of_x50(table: pl.DataFrame, counted: pl.DataFrame, keys: list[str]) -> None:
     fitted = counted.join(table.drop_nulls("x50"), keys, "semi", nulls_equal=True)
-    uneven = pl.col("length").n_unique().over(*keys, "format") < pl.col("length").n_unique().over(keys)
+    uneven = pl.col("length").n_unique().over(*keys, "format") < pl.col("length").n_unique().over(
+        keys
+    )
     for rows, doubt in (
         (
             fitted.filter(pl.col("chance").is_null()),
             "takes chance as 0, since it is unknown. Load again with --set chance=P",
         ),
-        (fitted.filter(uneven), "pools formats that exist at only some lengths. Add format to --by"),
+        (
+            fitted.filter(uneven),
+            "pools formats that exist at only some lengths. Add format to --by",
+        ),
     ):
         if rows.height:
             warn(f"the x50 of {listing(map(short_name, rows['model'].unique().sort()))} {doubt}")

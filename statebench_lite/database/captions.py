@@ -8,11 +8,17 @@ from statebench_lite.database.selection import listing
 from statebench_lite.records import short_name
 
 _NAMED_MODELS = 4
-_HEADINGS = {"measured": "Measured", "imported": "Imported", "baseline": "Baseline rules, not models"}
+_HEADINGS = {
+    "measured": "Measured",
+    "imported": "Imported",
+    "baseline": "Baseline rules, not models",
+}
 
 
 def _size(parameters: int) -> str:
-    scale, unit = next(pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, "")) if parameters >= pair[0])
+    scale, unit = next(
+        pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, "")) if parameters >= pair[0]
+    )
     return f"{parameters / scale:.3g}{unit}"
 
 
@@ -21,13 +27,20 @@ def _span(values: Iterable[str]) -> str:
 
 
 def _models(rows: pl.DataFrame, origin: str, sizes: Mapping[str, int]) -> str:
-    variants = rows.group_by("model").agg(pl.col("variant").drop_nulls().unique().sort()).sort("model").rows()
+    variants = (
+        rows.group_by("model")
+        .agg(pl.col("variant").drop_nulls().unique().sort())
+        .sort("model")
+        .rows()
+    )
     if len(variants) > _NAMED_MODELS and origin != "baseline":
         known = sorted(sizes[model] for model, _ in variants if model in sizes)
         text = f"{len(variants)} models" + (
             f" of {_span(map(_size, (known[0], known[-1])))} parameters" if known else ""
         )
-        shared = set.intersection(*(set(variant.split(", ")) for _, own in variants for variant in own or [""])) - {""}
+        shared = set.intersection(
+            *(set(variant.split(", ")) for _, own in variants for variant in own or [""])
+        ) - {""}
         return f"{text} ({', '.join(sorted(shared))})" if shared else text
     names = []
     for model, own in variants:
@@ -43,7 +56,10 @@ def provenance(rows: pl.DataFrame, table: pl.DataFrame | None, sizes: Mapping[st
         rows = rows.join(table.select("model"), "model", "semi")
     rows = rows if "variant" in rows else rows.with_columns(variant=pl.lit(None, pl.String))
     origins = sorted(rows["origin"].unique(), reverse=True)
-    sentences = [f"{_HEADINGS.get(x, x.capitalize())}: {_models(rows.filter(origin=x), x, sizes)}." for x in origins]
+    sentences = [
+        f"{_HEADINGS.get(x, x.capitalize())}: {_models(rows.filter(origin=x), x, sizes)}."
+        for x in origins
+    ]
     if table is None or table.is_empty():
         return " ".join(sentences)
     column, unit = ("n", "replies") if "n" in table else ("sources", "paired sources")
@@ -53,5 +69,7 @@ def provenance(rows: pl.DataFrame, table: pl.DataFrame | None, sizes: Mapping[st
         sentences.append("Intervals are 95%.")
     if "seeds" in table:
         seeds = _span(map(str, table["seeds"].drop_nulls().sort()[[0, -1]]))
-        sentences.append(f"{seeds} seeds are pooled, and a whisker runs from the worst to the best.")
+        sentences.append(
+            f"{seeds} seeds are pooled, and a whisker runs from the worst to the best."
+        )
     return " ".join(sentences)

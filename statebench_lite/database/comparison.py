@@ -17,9 +17,17 @@ def _side(chosen: Selection, db: Store, name: str) -> pl.DataFrame:
     """One model's rows. A name such as `m (temperature=0)`, as a legend has it, picks among its variants."""
     models = find_models(db, name)[name]
     rows = chosen.rows.filter(pl.col("model").is_in(models))
-    details = name.rpartition(" (")[2].rstrip(")").split(", ") if name not in map(short_name, models) else []
+    details = (
+        name.rpartition(" (")[2].rstrip(")").split(", ")
+        if name not in map(short_name, models)
+        else []
+    )
     for fact in (detail for detail in details if detail and name not in models):
-        having = rows.filter((pl.lit(", ") + pl.col("variant") + pl.lit(",")).str.contains(f", {fact},", literal=True))
+        having = rows.filter(
+            (pl.lit(", ") + pl.col("variant") + pl.lit(",")).str.contains(
+                f", {fact},", literal=True
+            )
+        )
         rows = having if having.height else rows
     return rows
 
@@ -33,10 +41,11 @@ def _obstacle(sides: dict[str, pl.DataFrame]) -> str:
     for count in range(1, len(_MATCHED) + 1):
         if first.join(second, list(_MATCHED[:count]), "semi", nulls_equal=True).is_empty():
             column = _MATCHED[count - 1]
-            each = [f"{short_name(x)} has {listing(rows[column].unique().sort())}" for x, rows in sides.items()]
-            return (
-                f"They have no {column} in common: {', and '.join(each)}. Run both on one file of items, in one mode."
-            )
+            each = [
+                f"{short_name(x)} has {listing(rows[column].unique().sort())}"
+                for x, rows in sides.items()
+            ]
+            return f"They have no {column} in common: {', and '.join(each)}. Run both on one file of items, in one mode."
     return "These two models share no sources. Run both on one file of items."
 
 
@@ -49,22 +58,39 @@ def compare(chosen: Selection, db: Store, first: str, second: str, by: list[str]
         return found
     # Each pair of variants is a comparison of its own, and so is each mode.
     parts, used = [], []
-    for own, other in product(*(rows.partition_by("model", "variant", "origin") for rows in sides.values())):
+    for own, other in product(
+        *(rows.partition_by("model", "variant", "origin") for rows in sides.values())
+    ):
         rows = pl.concat([own.with_columns(side=0), other.with_columns(side=1)])
-        table = stats.paired(rows.drop("model"), "side", 0, 1, list(dict.fromkeys(["suite", "mode", *by])))
+        table = stats.paired(
+            rows.drop("model"), "side", 0, 1, list(dict.fromkeys(["suite", "mode", *by]))
+        )
         labels = {
-            name: pl.lit(x[0], pl.String) for name, x in (("first", own["variant"]), ("second", other["variant"]))
+            name: pl.lit(x[0], pl.String)
+            for name, x in (("first", own["variant"]), ("second", other["variant"]))
         }
         parts.append(table.with_columns(**labels))
-        shared = own.join(other, ["source_id", *_MATCHED], "semi", nulls_equal=True).select("source_id", *_MATCHED)
-        used.append(rows.drop("side").join(shared.drop_nulls("source_id"), shared.columns, "semi", nulls_equal=True))
+        shared = own.join(other, ["source_id", *_MATCHED], "semi", nulls_equal=True).select(
+            "source_id", *_MATCHED
+        )
+        used.append(
+            rows.drop("side").join(
+                shared.drop_nulls("source_id"), shared.columns, "semi", nulls_equal=True
+            )
+        )
     found.table = pl.concat(parts).sort("first", "second", "suite", "mode", maintain_order=True)
     if found.table.is_empty():
         found.reason = _obstacle(sides)
         return found
-    differing = [name for name in ("suite", "mode", "first", "second") if found.table[name].n_unique() > 1] or ["mode"]
-    found.table = found.table.with_columns(comparison=pl.concat_str(differing, separator="; ", ignore_nulls=True))
-    found.rows = pl.concat(used).unique(["run_id", "item_id", "mode", "attempt"], maintain_order=True)
+    differing = [
+        name for name in ("suite", "mode", "first", "second") if found.table[name].n_unique() > 1
+    ] or ["mode"]
+    found.table = found.table.with_columns(
+        comparison=pl.concat_str(differing, separator="; ", ignore_nulls=True)
+    )
+    found.rows = pl.concat(used).unique(
+        ["run_id", "item_id", "mode", "attempt"], maintain_order=True
+    )
     if unpaired := sum(rows.height for rows in sides.values()) - found.rows.height:
         found.left_out = [
             *found.left_out,

@@ -41,7 +41,9 @@ class Selection:
     left_out: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # of the runs behind the rows
     reason: str = ""  # why there are no rows, and what to do about it
-    mistyped: dict[str, str] = field(default_factory=dict)  # a name that is no model's -> what is said of it
+    mistyped: dict[str, str] = field(
+        default_factory=dict
+    )  # a name that is no model's -> what is said of it
     sizes: dict[str, int] = field(default_factory=dict)  # models' numbers of parameters
 
     def __bool__(self) -> bool:
@@ -50,8 +52,14 @@ class Selection:
     def _with(self, rows: pl.DataFrame, why: str = "") -> "Selection":
         """With other rows. `why` says what the missing ones were left out for."""
         dropped = int(self.rows["n"].sum()) - int(rows["n"].sum())
-        notes = [*self.left_out, f"Left out: {dropped:,} replies, {why}."] if why and dropped else self.left_out
-        lack = notes[-1] if why and dropped else "None of the results are of the kind that this needs."
+        notes = (
+            [*self.left_out, f"Left out: {dropped:,} replies, {why}."]
+            if why and dropped
+            else self.left_out
+        )
+        lack = (
+            notes[-1] if why and dropped else "None of the results are of the kind that this needs."
+        )
         reason = self.reason or ("" if rows.height else f"{lack} Run or load other items.")
         return Selection(rows, notes, self.warnings, reason, self.mistyped, self.sizes)
 
@@ -78,14 +86,18 @@ class Selection:
 
     def by_training(self) -> "Selection":
         """With the column `training`, which says in a heading's words what a network was trained on."""
-        return self.with_columns(training=pl.format("Trained on {}", pl.col("trained_on").replace(TRAINING_LABELS)))
+        return self.with_columns(
+            training=pl.format("Trained on {}", pl.col("trained_on").replace(TRAINING_LABELS))
+        )
 
     def evened(self) -> "Selection":
         """With each model's lengths thinned to their median size, as for figure T3. Ids serve as the shuffle."""
         cell = ["who", pl.col("length").log(2).floor()]
         size, rank = pl.len().over(cell), pl.int_range(pl.len()).over(cell)
         rows = self.rows.sort("item_id", "run_id").with_columns(size=size, rank=rank)
-        kept = rows.filter(pl.col("rank") < pl.col("size").filter(pl.col("rank") == 0).median().over("who"))
+        kept = rows.filter(
+            pl.col("rank") < pl.col("size").filter(pl.col("rank") == 0).median().over("who")
+        )
         return self._with(kept.drop("size", "rank"), "to even out the lengths")
 
     def commonest(self, column: str, per: str | None = None) -> "Selection":
@@ -93,9 +105,16 @@ class Selection:
         keys = [column] if per is None else [per, column]
         sizes = self.rows.group_by(keys).agg(pl.col("n").sum()).sort("n", *keys, descending=True)
         best = sizes.head(1) if per is None else sizes.unique(per, keep="first")
-        others = self.rows.join(best, keys, "anti", nulls_equal=True)[column].unique().sort().cast(pl.String)
+        others = (
+            self.rows.join(best, keys, "anti", nulls_equal=True)[column]
+            .unique()
+            .sort()
+            .cast(pl.String)
+        )
         kept = self.rows.join(best, keys, "semi", nulls_equal=True, maintain_order="left")
-        return self._with(kept, f"which have another {column} ({listing(others.fill_null('not stated'), 4)})")
+        return self._with(
+            kept, f"which have another {column} ({listing(others.fill_null('not stated'), 4)})"
+        )
 
     def beside(self, baselines: "Selection") -> "Selection":
         """With the baselines' rows for the same kinds of item, at the same lengths."""
@@ -106,7 +125,11 @@ class Selection:
         return self._with(pl.concat([self.rows, rules]))
 
     def __repr__(self) -> str:
-        found = f"{self.rows['n'].sum():,} replies from {listing(self.rows['model'].unique().sort())}." if self else ""
+        found = (
+            f"{self.rows['n'].sum():,} replies from {listing(self.rows['model'].unique().sort())}."
+            if self
+            else ""
+        )
         return " ".join(filter(None, [found, self.reason, *self.left_out]))
 
 
@@ -152,7 +175,12 @@ def find_models(db: Store, names: Names) -> dict[str, list[str]]:
 
 def model_sizes(db: Store) -> dict[str, int]:
     """Each model's number of parameters, where its runs record one and agree on it."""
-    pairs = {(model, run.parameters) for run in db.runs.values() if run.parameters for model in run.models}
+    pairs = {
+        (model, run.parameters)
+        for run in db.runs.values()
+        if run.parameters
+        for model in run.models
+    }
     counts = Counter(model for model, _ in pairs)
     return {model: size for model, size in pairs if counts[model] == 1}
 
@@ -169,7 +197,9 @@ def _is_in(column: str, values: Sequence[object]) -> str:
     return f"{column}::varchar in ({', '.join(quoted(str(value)) for value in values) or 'null'})"
 
 
-def _why_none(db: Store, relation: str, subject: str, conditions: Mapping[str, str], start: str = "true") -> str:
+def _why_none(
+    db: Store, relation: str, subject: str, conditions: Mapping[str, str], start: str = "true"
+) -> str:
     """Names the first condition that leaves no rows, and what there is in its place."""
     so_far = start
     for name, condition in conditions.items():
@@ -179,11 +209,19 @@ def _why_none(db: Store, relation: str, subject: str, conditions: Mapping[str, s
             if name == "stored_as":
                 return f"{subject} only counts, and this needs single replies. Load one row for each reply."
             if name == "n":
-                return f"{subject} only requests that failed or were too long. Run or load them again."
-            present = db.sql(f"select distinct {name}::varchar from {relation} where {so_far} order by all").to_series()
+                return (
+                    f"{subject} only requests that failed or were too long. Run or load them again."
+                )
+            present = db.sql(
+                f"select distinct {name}::varchar from {relation} where {so_far} order by all"
+            ).to_series()
             found = listing(present.fill_null("not stated"))
             unstated = name == "mode" and (present.has_nulls() or "unknown" in present)
-            step = "Load the file again with --mode." if unstated else "Choose from those, or run or load others."
+            step = (
+                "Load the file again with --mode."
+                if unstated
+                else "Choose from those, or run or load others."
+            )
             wanted = condition.partition("(")[2][:-1].replace("'", "")
             return f"{subject} no results with {name} {wanted}, only with {found}. {step}"
         so_far += f" and ({condition})"
@@ -192,9 +230,13 @@ def _why_none(db: Store, relation: str, subject: str, conditions: Mapping[str, s
 
 def run_warnings(db: Store, rows: pl.DataFrame) -> list[str]:
     """What is unsettled about the runs behind the rows."""
-    found = [warning for run_id in rows["run_id"].unique().sort() for warning in db.run_warnings(run_id)]
+    found = [
+        warning for run_id in rows["run_id"].unique().sort() for warning in db.run_warnings(run_id)
+    ]
     if stale := rows.filter("stale")["n"].sum():
-        found.append(f"{stale:,} replies were graded by an older version. Run `statebench-lite regrade`")
+        found.append(
+            f"{stale:,} replies were graded by an older version. Run `statebench-lite regrade`"
+        )
     if cut := rows.filter("cut")["n"].sum():
         found.append(cut_prompts_warning(int(cut)))
     return list(dict.fromkeys(found))
@@ -211,15 +253,26 @@ def choose(
 ) -> Selection:
     """`columns` (name -> SQL) join the usual ones or, with `added_up`, are the only ones that tell rows apart."""
     relation, found = graded(leave_out), find_models(db, models)
-    filters = {**filters, "family": [known_family(name) or name for name in as_list(filters.get("family"))]}
+    filters = {
+        **filters,
+        "family": [known_family(name) or name for name in as_list(filters.get("family"))],
+    }
     conditions = {name: _is_in(name, as_list(values)) for name, values in filters.items() if values}
     replies_only = {"stored_as": conditions.pop("stored_as")} if "stored_as" in conditions else {}
     conditions |= ({"where": where} if where else {}) | replies_only
-    of_models = _is_in("model", [model for names in found.values() for model in names]) if found else "true"
+    of_models = (
+        _is_in("model", [model for names in found.values() for model in names]) if found else "true"
+    )
     chosen = " and ".join([of_models, *(f"({condition})" for condition in conditions.values())])
 
-    short = [name for name, kind in columns_of("results").items() if "[" not in kind and name not in _LONG_TEXTS]
-    selected = {name: f'"{name}"' for name in (["run_id"] if added_up else [*short, "stored_as"])} | dict(columns or {})
+    short = [
+        name
+        for name, kind in columns_of("results").items()
+        if "[" not in kind and name not in _LONG_TEXTS
+    ]
+    selected = {
+        name: f'"{name}"' for name in (["run_id"] if added_up else [*short, "stored_as"])
+    } | dict(columns or {})
     selected["stale"] = (
         f"coalesce(grader_version < {GRADER_VERSION} and graded_by = '{OUR_GRADER}' and response is not null, false)"
     )
@@ -228,10 +281,16 @@ def choose(
     if added_up:
         selected["replies"] = "count(*)"
     listed = ", ".join(f'({value}) as "{name}"' for name, value in selected.items())
-    ending = "group by all" if added_up else "order by run_id, item_id, mode, attempt, family, length, n, correct"
+    ending = (
+        "group by all"
+        if added_up
+        else "order by run_id, item_id, mode, attempt, family, length, n, correct"
+    )
     rows = db.sql(f"select {listed} from {relation} where {chosen} {ending}")
     rows = rows if added_up else _with_who(rows)
-    selection = Selection(rows if added_up else rows.filter(pl.col("n") > 0), warnings=run_warnings(db, rows))
+    selection = Selection(
+        rows if added_up else rows.filter(pl.col("n") > 0), warnings=run_warnings(db, rows)
+    )
     selection.sizes = model_sizes(db)
     for warning in selection.warnings:
         warn(warning)
@@ -240,11 +299,17 @@ def choose(
         selection.reason = "The store has no results. Add some with `statebench-lite run` or `statebench-lite load`."
         return selection
     conditions["n"] = "n > 0"
-    selection.mistyped = {name: _unknown_model(db, name) for name, names in found.items() if not names}
+    selection.mistyped = {
+        name: _unknown_model(db, name) for name, names in found.items() if not names
+    }
     notes = list(selection.mistyped.values())
     for name, names in found.items():
         if names and not selection.rows["model"].is_in(names).any():
-            notes.append(_why_none(db, relation, f"{short_name(name)} has", conditions, _is_in("model", names)))
+            notes.append(
+                _why_none(
+                    db, relation, f"{short_name(name)} has", conditions, _is_in("model", names)
+                )
+            )
     if not selection:
         selection.reason = " ".join(notes) or _why_none(db, relation, "The store has", conditions)
     elif not added_up:
@@ -256,21 +321,39 @@ def _with_who(rows: pl.DataFrame) -> pl.DataFrame:
     """Adds `who`: the model's short name, and whatever tells its kinds of result apart. Grouping by it pools none."""
     kinds = rows.select("model", *APART).unique()
     names = {model: short_name(model) for model in kinds["model"]}
-    name = pl.col("model").replace(names) if len(set(names.values())) == len(names) else pl.col("model")
+    name = (
+        pl.col("model").replace(names)
+        if len(set(names.values())) == len(names)
+        else pl.col("model")
+    )
     details = [pl.when(pl.col(key).n_unique().over("model") > 1).then(key) for key in APART]
     detail = pl.concat_str(details, separator=", ", ignore_nulls=True).replace("", None)
-    kinds = kinds.with_columns(who=pl.concat_str(name, pl.lit(" (") + detail + pl.lit(")"), ignore_nulls=True))
+    kinds = kinds.with_columns(
+        who=pl.concat_str(name, pl.lit(" (") + detail + pl.lit(")"), ignore_nulls=True)
+    )
     return rows.join(kinds, ["model", *APART], "left", nulls_equal=True, maintain_order="left")
 
 
-def _passed_over(db: Store, relation: str, of_models: str, conditions: dict[str, str], rows: pl.DataFrame) -> list[str]:
+def _passed_over(
+    db: Store, relation: str, of_models: str, conditions: dict[str, str], rows: pl.DataFrame
+) -> list[str]:
     """Rows that were asked for in spirit, but cannot be used."""
     notes = []
     if failed := rows.filter(n=0).group_by("status").len().sort("status").rows():
-        notes.append(f"Left out: {listing(f'{count:,} with the status {status}' for status, count in failed)}.")
+        notes.append(
+            f"Left out: {listing(f'{count:,} with the status {status}' for status, count in failed)}."
+        )
     for name, condition, text in (
-        ("stored_as", "stored_as = 'counts'", "The counts of {} are left out, since this needs single replies."),
-        ("mode", "coalesce(mode, 'unknown') = 'unknown'", "Results of {} that name no mode are left out."),
+        (
+            "stored_as",
+            "stored_as = 'counts'",
+            "The counts of {} are left out, since this needs single replies.",
+        ),
+        (
+            "mode",
+            "coalesce(mode, 'unknown') = 'unknown'",
+            "Results of {} that name no mode are left out.",
+        ),
     ):
         if name in conditions and any(run.origin == "imported" for run in db.runs.values()):
             others = " and ".join(f"({value})" for key, value in conditions.items() if key != name)

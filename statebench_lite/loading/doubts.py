@@ -10,29 +10,52 @@ from statebench_lite.readers.source import Source
 from statebench_lite.records import OUR_GRADER, Row
 from statebench_lite.suites import SUITES, declarations
 
-_SERIES = ("model", "variant", "architecture", "trained_on", "mode", "suite", "family", "format", "length")
+_SERIES = (
+    "model",
+    "variant",
+    "architecture",
+    "trained_on",
+    "mode",
+    "suite",
+    "family",
+    "format",
+    "length",
+)
 _MIXED_MODES = 0.1
 
 
 def facts(rows: pl.DataFrame, table: str, given: Row) -> pl.DataFrame:
     """The little that has to be kept of every row in order to judge the file as a whole."""
     series = [name for name in (*_SERIES, "num_variables") if name in rows]
-    modeless = pl.col("suite").is_in(list(SUITES)) & pl.col("mode").fill_null("unknown").eq("unknown")
+    modeless = pl.col("suite").is_in(list(SUITES)) & pl.col("mode").fill_null("unknown").eq(
+        "unknown"
+    )
     shared = {
         "modeless": modeless & pl.col("chance").is_null() if table == "counts" else modeless,
         "foreign_family": pl.when(pl.col("suite") == "other").then("family"),
     }
     if table == "counts":
         return rows.select(
-            "model", "sample", **shared, question=pl.struct(series).hash(), reply=pl.struct("n", "correct").hash()
+            "model",
+            "sample",
+            **shared,
+            question=pl.struct(series).hash(),
+            reply=pl.struct("n", "correct").hash(),
         )
-    guessed_format = pl.col("matched") & pl.col("asked_format").is_null() & (pl.col("key") != pl.col("item_id"))
+    guessed_format = (
+        pl.col("matched") & pl.col("asked_format").is_null() & (pl.col("key") != pl.col("item_id"))
+    )
     return rows.select(
         *("model", "sample", "status", "matched", "near_miss"),
         **shared,
         question=pl.struct(*series, "item_id").hash(),
         reply=pl.struct(
-            "response", "their_correct", "reply_status", "extra", "sample", pl.col("logprobs").list.sum()
+            "response",
+            "their_correct",
+            "reply_status",
+            "extra",
+            "sample",
+            pl.col("logprobs").list.sum(),
         ).hash(),
         has_id=pl.col("source_id").is_not_null(),
         lengthless=pl.col("length").is_null(),
@@ -40,7 +63,9 @@ def facts(rows: pl.DataFrame, table: str, given: Row) -> pl.DataFrame:
         ungraded=pl.col("error").eq_missing(UNGRADABLE),
         theirs=(pl.col("graded_by") != OUR_GRADER) & pl.col("correct").is_not_null(),
         by_files_answer=(pl.col("graded_by") == OUR_GRADER) & ~pl.col("matched"),
-        unread=pl.when(guessed_format & pl.col("response").is_not_null()).then(pl.col("status") == "unparsed"),
+        unread=pl.when(guessed_format & pl.col("response").is_not_null()).then(
+            pl.col("status") == "unparsed"
+        ),
     )
 
 
@@ -69,7 +94,9 @@ def judge(seen: pl.DataFrame, source: Source, lettered: list[float], settled_cel
             )
     if "status" in seen:
         _judge_results(seen, source, lettered)
-    elif (count := seen.group_by("question", "sample").len().filter(pl.col("len") > 1).height) and not settled_cells:
+    elif (
+        count := seen.group_by("question", "sample").len().filter(pl.col("len") > 1).height
+    ) and not settled_cells:
         source.warnings.append(
             f"{count:,} cells appear more than once, and are added up. Use --column variant=HEADER if another column "
             "tells them apart, or --keep-both if they are shards"
@@ -78,7 +105,11 @@ def judge(seen: pl.DataFrame, source: Source, lettered: list[float], settled_cel
 
 def _judge_results(seen: pl.DataFrame, source: Source, lettered: list[float]) -> None:
     ungraded = seen["ungraded"].sum()
-    if source.if_ungraded and not source.options.match and (ungraded or seen["by_files_answer"].any()):
+    if (
+        source.if_ungraded
+        and not source.options.match
+        and (ungraded or seen["by_files_answer"].any())
+    ):
         raise InputError(source.if_ungraded)
     if ungraded and (seen["ungraded"] | (seen["status"] == "too_long")).all():
         format = source.options.values.get("format")

@@ -36,13 +36,19 @@ def frame_of(rows: list[Row], columns: dict[str, str]) -> pl.DataFrame:
 
 def with_columns_of(rows: pl.DataFrame, columns: dict[str, str]) -> pl.DataFrame:
     """The rows, with an empty column for each that they lack."""
-    return rows.with_columns(pl.lit(None, polars_type(kind)).alias(x) for x, kind in columns.items() if x not in rows)
+    return rows.with_columns(
+        pl.lit(None, polars_type(kind)).alias(x) for x, kind in columns.items() if x not in rows
+    )
 
 
 def mapped(column: pl.Series, change: Callable[[Any], Any], kind: Any = pl.String) -> pl.Series:
     """`change` applied once to each distinct value."""
     changed = {value: change(value) for value in column.drop_nulls().unique()}
-    return column.replace_strict(changed, default=None, return_dtype=kind) if changed else column.cast(kind)
+    return (
+        column.replace_strict(changed, default=None, return_dtype=kind)
+        if changed
+        else column.cast(kind)
+    )
 
 
 def _flat(entry: Entry, source: Source, columns: dict[str, str]) -> Row:
@@ -50,7 +56,10 @@ def _flat(entry: Entry, source: Source, columns: dict[str, str]) -> Row:
     files.check_types(row, columns)
     files.check_types(entry.fallback, columns)
     row |= {f"fallback_{name}": value for name, value in entry.fallback.items()}
-    row |= {f"variant_{name}": (variant_text(x=value) or "")[2:] or None for name, value in entry.variant.items()}
+    row |= {
+        f"variant_{name}": (variant_text(x=value) or "")[2:] or None
+        for name, value in entry.variant.items()
+    }
     return row | {
         "key": entry.item.item_id if entry.item else entry.key,
         "place": source.place,
@@ -89,7 +98,12 @@ def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
 
 def typed_values(values: dict[str, str]) -> Row:
     """What --set gives, under the frames' column names and in their types."""
-    parsers = {"BIGINT": cells.whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean, "VARCHAR": clean_name}
+    parsers = {
+        "BIGINT": cells.whole,
+        "DOUBLE": cells.number,
+        "BOOLEAN": cells.boolean,
+        "VARCHAR": clean_name,
+    }
     kinds = columns_of("results")
     typed: Row = {}
     for name, text in values.items():
@@ -108,9 +122,15 @@ def typed_values(values: dict[str, str]) -> Row:
 def tidied(rows: pl.DataFrame) -> pl.DataFrame:
     """Names in one spelling, and errors without secrets."""
     changes: dict[str, Callable[[str], str | None]] = {"error": without_secrets}
-    changes |= dict.fromkeys(("model", "variant", "suite", "format", "architecture"), lambda x: clean_name(x) or None)
-    changes |= dict.fromkeys(("family", "fallback_family", "trained_on"), lambda x: known_family(x) or clean_name(x))
-    return rows.with_columns(mapped(rows[name], change) for name, change in changes.items() if name in rows)
+    changes |= dict.fromkeys(
+        ("model", "variant", "suite", "format", "architecture"), lambda x: clean_name(x) or None
+    )
+    changes |= dict.fromkeys(
+        ("family", "fallback_family", "trained_on"), lambda x: known_family(x) or clean_name(x)
+    )
+    return rows.with_columns(
+        mapped(rows[name], change) for name, change in changes.items() if name in rows
+    )
 
 
 def with_variant(rows: pl.DataFrame) -> pl.DataFrame:

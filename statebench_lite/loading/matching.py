@@ -23,13 +23,24 @@ class Catalogue:
 
     def __init__(self, db: store.Store) -> None:
         self._db, self._columns = db, _ASKED | store.columns_of("items")
-        self._given: dict[str, dict[str, Item]] = defaultdict(dict)  # either kind of id -> item_id -> item
-        self._earlier: dict[str, dict[str, Item]] = defaultdict(dict)  # the same, from earlier loads
+        self._given: dict[str, dict[str, Item]] = defaultdict(
+            dict
+        )  # either kind of id -> item_id -> item
+        self._earlier: dict[str, dict[str, Item]] = defaultdict(
+            dict
+        )  # the same, from earlier loads
         self._found = frame_of([], self._columns)  # in the store or a standard set
         # Regenerating the released set takes many seconds, so what has been built once is kept.
         self._cache = db.path / "cache"
-        self._unread = [part for part in sorted(self._cache.glob("items-*.parquet")) if folders.is_whole(part, True)]
-        self.add((Item.from_row(row) for row in db.sql("from loaded_items").iter_rows(named=True)), self._earlier)
+        self._unread = [
+            part
+            for part in sorted(self._cache.glob("items-*.parquet"))
+            if folders.is_whole(part, True)
+        ]
+        self.add(
+            (Item.from_row(row) for row in db.sql("from loaded_items").iter_rows(named=True)),
+            self._earlier,
+        )
 
     def add(self, items: Iterable[Item], shelf: dict[str, dict[str, Item]] | None = None) -> None:
         for item in items:
@@ -39,20 +50,36 @@ class Catalogue:
 
     def _listed(self, key: str, format: str | None) -> Item | None:
         for listed in (self._given.get(key, {}), self._earlier.get(key, {})):
-            found = [item for item in listed.values() if item.item_id == key or format in (None, item.format)]
+            found = [
+                item
+                for item in listed.values()
+                if item.item_id == key or format in (None, item.format)
+            ]
             if len({(item.format, str(item.answer)) for item in found}) > 1:
                 formats = ", ".join(sorted({str(item.format) for item in found}))
-                raise InputError(f"the id {key} belongs to several items ({formats}). Use item_id, or give --format")
+                raise InputError(
+                    f"the id {key} belongs to several items ({formats}). Use item_id, or give --format"
+                )
             if found:  # if they differ in their choices, a letter cannot be graded
                 agree = all(item.choices == found[0].choices for item in found)
-                return found[0] if agree else replace(found[0], choices=None, correct_choice_index=None)
+                return (
+                    found[0]
+                    if agree
+                    else replace(found[0], choices=None, correct_choice_index=None)
+                )
         return None
 
     def _rows(self, found: Iterable[tuple[str, str | None, Item | None]]) -> list[Row]:
-        return [stored_row(item) | {"key": key, "asked_format": format} for key, format, item in found if item]
+        return [
+            stored_row(item) | {"key": key, "asked_format": format}
+            for key, format, item in found
+            if item
+        ]
 
     def _missing(self, asked: pl.DataFrame) -> pl.DataFrame:
-        return asked.join(self._found, list(_ASKED), "anti", nulls_equal=True, maintain_order="left")
+        return asked.join(
+            self._found, list(_ASKED), "anti", nulls_equal=True, maintain_order="left"
+        )
 
     def _keep(self, rows: pl.DataFrame) -> None:
         rows = with_columns_of(rows, self._columns).select(list(self._columns))
@@ -66,27 +93,43 @@ class Catalogue:
                 from results where item_id in (from wanted) and (recipe is not null or origin <> 'imported')
                 order by item_id, choices is null"""
             wanted = missing.select("key").to_arrow()
-            stored = self._db.with_cursor(lambda cursor: cursor.register("wanted", wanted).sql(query).pl())
-            self._keep(missing.join(stored.drop("extra"), left_on="key", right_on="item_id", coalesce=False))
+            stored = self._db.with_cursor(
+                lambda cursor: cursor.register("wanted", wanted).sql(query).pl()
+            )
+            self._keep(
+                missing.join(
+                    stored.drop("extra"), left_on="key", right_on="item_id", coalesce=False
+                )
+            )
         # Only a hash can be one of our ids, so another benchmark's rows load no suite.
         missing = self._missing(asked).filter(pl.col("key").str.contains("^[0-9a-f]{24}$"))
-        if built := self._rows((key, format, _standard(key, format)) for key, format in missing.rows()):
+        if built := self._rows(
+            (key, format, _standard(key, format)) for key, format in missing.rows()
+        ):
             self._keep(frame_of(built, self._columns))
             self._cache.mkdir(exist_ok=True)
-            folders.write_part(self._cache, "items", [files.arrow_table(built, self._columns)], self._columns)
+            folders.write_part(
+                self._cache, "items", [files.arrow_table(built, self._columns)], self._columns
+            )
 
     def items_for(self, asked: pl.DataFrame, spelled_out: list[Item]) -> pl.DataFrame:
         """A row for each pair of `key` and `asked_format` that names a known item."""
         own = {item.item_id: item for item in spelled_out}
         named = asked.filter(pl.col("key").is_in([*own, *self._given, *self._earlier])).rows()
-        listed = frame_of(self._rows((key, x, own.get(key) or self._listed(key, x)) for key, x in named), self._columns)
+        listed = frame_of(
+            self._rows((key, x, own.get(key) or self._listed(key, x)) for key, x in named),
+            self._columns,
+        )
         others = asked.join(listed, list(_ASKED), "anti", nulls_equal=True, maintain_order="left")
         self._search(others)
         return pl.concat([listed, self._found.join(others, list(_ASKED), "semi", nulls_equal=True)])
 
 
 def _standard(key: str, format: str | None) -> Item | None:
-    return next(filter(None, (suite.find(key, format) for name in SUITES if (suite := suite_named(name)))), None)
+    return next(
+        filter(None, (suite.find(key, format) for name in SUITES if (suite := suite_named(name)))),
+        None,
+    )
 
 
 def joined(
@@ -97,10 +140,16 @@ def joined(
     A known item says what it is. An unknown one is what the file says, or else what the user has `given`.
     """
     names = [name for name in store.columns_of("items") if name != "item_id"]
-    rows = with_columns_of(rows, {"key": "VARCHAR", "format": "VARCHAR", "family": "VARCHAR", "length": "BIGINT"})
-    rows = rows.with_columns(asked_format=pl.col("format").fill_null(pl.lit(given.get("format"), pl.String)))
+    rows = with_columns_of(
+        rows, {"key": "VARCHAR", "format": "VARCHAR", "family": "VARCHAR", "length": "BIGINT"}
+    )
+    rows = rows.with_columns(
+        asked_format=pl.col("format").fill_null(pl.lit(given.get("format"), pl.String))
+    )
     asked = rows.select(list(_ASKED)).drop_nulls("key").unique(maintain_order=True)
-    known = catalogue.items_for(asked, spelled_out).rename({name: f"known_{name}" for name in names})
+    known = catalogue.items_for(asked, spelled_out).rename(
+        {name: f"known_{name}" for name in names}
+    )
     rows = rows.join(known, list(_ASKED), "left", nulls_equal=True, maintain_order="left")
     rows = rows.with_columns(matched=pl.col("item_id").is_not_null(), stated_length="length")
     if (odd := rows.filter(pl.col("family") != pl.col("known_family"))).height:
@@ -128,29 +177,46 @@ def _as_shown(rows: pl.DataFrame) -> pl.DataFrame:
     if not stated:
         return rows
     ids = []
-    for row in rows.select("item_id", *stated, *(f"known_{name}" for name in stated)).iter_rows(named=True):
-        shown = {name: row[name] for name in stated if row[name] not in (None, row[f"known_{name}"])}
-        ids.append(digest(row["item_id"], sorted(shown.items())) if shown and row["item_id"] else row["item_id"])
+    for row in rows.select("item_id", *stated, *(f"known_{name}" for name in stated)).iter_rows(
+        named=True
+    ):
+        shown = {
+            name: row[name] for name in stated if row[name] not in (None, row[f"known_{name}"])
+        }
+        ids.append(
+            digest(row["item_id"], sorted(shown.items()))
+            if shown and row["item_id"]
+            else row["item_id"]
+        )
     return rows.with_columns(item_id=pl.Series(ids, dtype=pl.String))
 
 
 def with_suite(rows: pl.DataFrame) -> pl.DataFrame:
     """Fills in the suite from the family, and the length from the measures that add up to it."""
-    owners = {family: name for name, declared in declarations().items() for family in declared.families}
+    owners = {
+        family: name for name, declared in declarations().items() for family in declared.families
+    }
     by_family = pl.col("family").replace_strict(owners, default="other", return_dtype=pl.String)
     lengths = [
-        pl.sum_horizontal([pl.col(name) * weight for name, weight in terms[0].items()], ignore_nulls=False) + terms[1]
+        pl.sum_horizontal(
+            [pl.col(name) * weight for name, weight in terms[0].items()], ignore_nulls=False
+        )
+        + terms[1]
         for declared in declarations().values()
         if (terms := declared.length_terms) and set(terms[0]) <= set(rows.columns)
     ]
-    return rows.with_columns(pl.coalesce("suite", by_family, pl.lit("other")), pl.coalesce("length", *lengths))
+    return rows.with_columns(
+        pl.coalesce("suite", by_family, pl.lit("other")), pl.coalesce("length", *lengths)
+    )
 
 
 def _with_own_ids(rows: pl.DataFrame) -> pl.DataFrame:
     """An unknown item goes by the file's id, or by its source, or else by its row."""
     if rows["matched"].all():
         return rows
-    long = {key: digest(key) for key in rows.filter(pl.col("key").str.len_chars() > 64)["key"].unique()}
+    long = {
+        key: digest(key) for key in rows.filter(pl.col("key").str.len_chars() > 64)["key"].unique()
+    }
     own = pl.col("key").replace(long) if long else pl.col("key")
     cell = ["family", "format", "length"]
     by_source = pl.when(pl.col("source_id").is_not_null()).then(
@@ -158,5 +224,6 @@ def _with_own_ids(rows: pl.DataFrame) -> pl.DataFrame:
     )
     by_row = pl.concat_str(pl.lit("row"), "attempt", "file_tag", separator="-")
     return rows.with_columns(
-        item_id=pl.coalesce("item_id", own, by_source, by_row), source_id=pl.coalesce("source_id", own)
+        item_id=pl.coalesce("item_id", own, by_source, by_row),
+        source_id=pl.coalesce("source_id", own),
     )

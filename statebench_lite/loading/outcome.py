@@ -28,9 +28,16 @@ class FileReport:
             return "nothing loaded"
         parts = [f"{self.rows:,} rows read"]
         if self.table == "results":
-            statuses = ", ".join(f"{count:,} {status}" for status, count in sorted(self.statuses.items()))
-            parts += [f"{self.matched:,} matched", f"{self.rows - self.matched:,} unmatched ({statuses})"]
-        return ", ".join([*parts, f"{self.added:,} added to {self.table}" if self.added else "already loaded"])
+            statuses = ", ".join(
+                f"{count:,} {status}" for status, count in sorted(self.statuses.items())
+            )
+            parts += [
+                f"{self.matched:,} matched",
+                f"{self.rows - self.matched:,} unmatched ({statuses})",
+            ]
+        return ", ".join(
+            [*parts, f"{self.added:,} added to {self.table}" if self.added else "already loaded"]
+        )
 
     def __str__(self) -> str:
         reading = f". Read as: {'; '.join(self.reading)}" if self.reading else ""
@@ -57,23 +64,41 @@ class LoadReport:
         return f"In all: {rows:,} rows read from {len(self.files):,} files, {self.added:,} added"
 
     def without_warnings(self) -> str:
-        return "\n".join([*map(str, self._shown()), *([self._total()] if len(self.files) > 1 else [])])
+        return "\n".join(
+            [*map(str, self._shown()), *([self._total()] if len(self.files) > 1 else [])]
+        )
 
     def __str__(self) -> str:
-        return "\n".join([self.without_warnings(), *(f"warning: {warning}" for warning in self.warnings)])
+        return "\n".join(
+            [self.without_warnings(), *(f"warning: {warning}" for warning in self.warnings)]
+        )
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
         def line(tag: str, texts: list[str]) -> str:
             return (
-                "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts) + "</tr>"
+                "<tr>"
+                + "".join(
+                    f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts
+                )
+                + "</tr>"
             )
 
         rows = [line("th", ["File", "Read as", "Outcome", "Remarks"])]
         for file in self._shown():
             remarks = [*file.notes, *(f"warning: {warning}" for warning in file.warnings)]
             rows.append(
-                line("td", [file.path.name, "; ".join([file.shape, *file.reading]), file.outcome, ". ".join(remarks)])
+                line(
+                    "td",
+                    [
+                        file.path.name,
+                        "; ".join([file.shape, *file.reading]),
+                        file.outcome,
+                        ". ".join(remarks),
+                    ],
+                )
             )
-        return f"<table>{''.join(rows)}</table>" + (f"<p>{self._total()}</p>" if len(self.files) > 1 else "")
+        return f"<table>{''.join(rows)}</table>" + (
+            f"<p>{self._total()}</p>" if len(self.files) > 1 else ""
+        )

@@ -36,7 +36,9 @@ def expand(paths: Iterable[str | Path], store: Path) -> dict[Path, bool]:
     found: dict[Path, bool] = {}
     for given in paths:
         path = Path(given).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        matches = (
+            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        )
         if not matches:
             raise InputError(f"{given}: no such file or folder")
         for match in matches:
@@ -46,15 +48,26 @@ def expand(paths: Iterable[str | Path], store: Path) -> dict[Path, bool]:
                     for file in sorted(match.rglob("*"))
                     if not any(p[0] == "." for p in file.relative_to(match).parts)
                 )
-                found = {file: False for file in inside if file.is_file() and Source(file).suffix in _SUFFIXES} | found
+                found = {
+                    file: False
+                    for file in inside
+                    if file.is_file() and Source(file).suffix in _SUFFIXES
+                } | found
             elif match.match(_LM_EVAL_SUMMARY):  # it stands for its samples
                 found |= dict.fromkeys(
-                    sorted(match.parent.glob(f"samples_*_{match.stem.removeprefix('results_')}.jsonl*")), True
+                    sorted(
+                        match.parent.glob(f"samples_*_{match.stem.removeprefix('results_')}.jsonl*")
+                    ),
+                    True,
                 )
             else:
                 found[match] = match == path or found.get(match, False)
     return {
         file: named
         for file, named in found.items()
-        if named or not (any(map(Path(str(file).removesuffix(".gz")).match, _COMPANIONS)) or _is_stored(file, store))
+        if named
+        or not (
+            any(map(Path(str(file).removesuffix(".gz")).match, _COMPANIONS))
+            or _is_stored(file, store)
+        )
     }

@@ -5,7 +5,14 @@ import time
 import polars as pl
 
 from statebench_lite.loading.frames import frame_of, with_columns_of
-from statebench_lite.records import GRADE_COLUMNS, GRADER_VERSION, LEFT_OUT, REPLY_COLUMNS, Item, Reply
+from statebench_lite.records import (
+    GRADE_COLUMNS,
+    GRADER_VERSION,
+    LEFT_OUT,
+    REPLY_COLUMNS,
+    Item,
+    Reply,
+)
 from statebench_lite.suites import completed, declarations, replies
 from statebench_lite.suites.grading import can_grade, read_answer, stored_grade
 
@@ -16,8 +23,17 @@ _MODE_SAMPLE = 400
 
 
 def _pairs(rows: pl.DataFrame) -> list[tuple[Item, Reply]]:
-    items = (completed(Item.from_row(row), prompt=False) for row in rows.select(_FOR_GRADING).iter_rows(named=True))
-    return list(zip(items, map(Reply.from_row, rows.select(list(REPLY_COLUMNS)).iter_rows(named=True)), strict=True))
+    items = (
+        completed(Item.from_row(row), prompt=False)
+        for row in rows.select(_FOR_GRADING).iter_rows(named=True)
+    )
+    return list(
+        zip(
+            items,
+            map(Reply.from_row, rows.select(list(REPLY_COLUMNS)).iter_rows(named=True)),
+            strict=True,
+        )
+    )
 
 
 def lettered_share(rows: pl.DataFrame) -> float | None:
@@ -25,7 +41,9 @@ def lettered_share(rows: pl.DataFrame) -> float | None:
     written = rows.filter(pl.col("response") != "")
     letters = 0
     for item, reply in _pairs(
-        sample := written.sort(pl.col("response").hash()).gather_every(written.height // _MODE_SAMPLE + 1)
+        sample := written.sort(pl.col("response").hash()).gather_every(
+            written.height // _MODE_SAMPLE + 1
+        )
     ):
         text = replies.plain(replies.visible(reply.response or "")[0][-2000:])
         if replies.read_letter(text, 26, loose=False) is not None:
@@ -39,16 +57,24 @@ def lettered_share(rows: pl.DataFrame) -> float | None:
 def usual_chance() -> pl.Expr:
     """The chance level that a row's suite and mode imply."""
     known = [
-        (name, mode, x.usual_chance(mode)) for name, x in declarations().items() for mode in ("choice", "generate")
+        (name, mode, x.usual_chance(mode))
+        for name, x in declarations().items()
+        for mode in ("choice", "generate")
     ]
     levels = {f"{name} {mode}": chance for name, mode, chance in known if chance is not None}
-    return pl.concat_str("suite", "mode", separator=" ").replace_strict(levels, default=None, return_dtype=pl.Float64)
+    return pl.concat_str("suite", "mode", separator=" ").replace_strict(
+        levels, default=None, return_dtype=pl.Float64
+    )
 
 
 def graded(rows: pl.DataFrame, their_name: str, match: str | None) -> pl.DataFrame:
     """The rows with their grades. `near_miss` marks a wrong reply to another benchmark that contains its answer."""
     is_reply = pl.col("response").is_not_null() | pl.col("logprobs").is_not_null()
-    parts = [_verdicts(rows.filter(~is_reply), their_name)] if not rows.select(is_reply.all()).item() else []
+    parts = (
+        [_verdicts(rows.filter(~is_reply), their_name)]
+        if not rows.select(is_reply.all()).item()
+        else []
+    )
     if rows.select(is_reply.any()).item():
         parts.append(_replies(rows.filter(is_reply), their_name, match))
     rows = parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal").sort("attempt")
@@ -66,7 +92,9 @@ def _verdicts(rows: pl.DataFrame, their_name: str) -> pl.DataFrame:
         reply_status=status,
         status=status,
         error=pl.when(ungradable).then(pl.lit(UNGRADABLE)).otherwise("error"),
-        correct=pl.when(~status.is_in(LEFT_OUT)).then((status == "ok") & pl.col("their_correct").fill_null(False)),
+        correct=pl.when(~status.is_in(LEFT_OUT)).then(
+            (status == "ok") & pl.col("their_correct").fill_null(False)
+        ),
         chance=pl.coalesce("chance", by_choices, usual_chance()),
         graded_by=pl.lit(their_name),
         grader_version=pl.lit(GRADER_VERSION, pl.Int64),
@@ -78,11 +106,28 @@ def _verdicts(rows: pl.DataFrame, their_name: str) -> pl.DataFrame:
 def _replies(rows: pl.DataFrame, their_name: str, match: str | None) -> pl.DataFrame:
     grades = []
     for item, reply in _pairs(rows):
-        if reply.reply_status == "ok" and reply.their_correct is None and not can_grade(item, reply, match):
+        if (
+            reply.reply_status == "ok"
+            and reply.their_correct is None
+            and not can_grade(item, reply, match)
+        ):
             reply.reply_status, reply.error = "error", UNGRADABLE
         grade = stored_grade(item, reply, their_name, match)
-        doubtful = not (match or item.answer_names or grade["correct"] is not False or grade["graded_by"] == their_name)
+        doubtful = not (
+            match
+            or item.answer_names
+            or grade["correct"] is not False
+            or grade["graded_by"] == their_name
+        )
         near_miss = doubtful and bool(stored_grade(item, reply, their_name, "contains")["correct"])
-        grades.append(grade | {"reply_status": reply.reply_status, "error": reply.error, "near_miss": near_miss})
-    frame = frame_of(grades, GRADE_COLUMNS | {"reply_status": "VARCHAR", "error": "VARCHAR", "near_miss": "BOOLEAN"})
-    return rows.with_columns(*frame.drop("chance"), chance=pl.col("chance").fill_null(frame["chance"]))
+        grades.append(
+            grade
+            | {"reply_status": reply.reply_status, "error": reply.error, "near_miss": near_miss}
+        )
+    frame = frame_of(
+        grades,
+        GRADE_COLUMNS | {"reply_status": "VARCHAR", "error": "VARCHAR", "near_miss": "BOOLEAN"},
+    )
+    return rows.with_columns(
+        *frame.drop("chance"), chance=pl.col("chance").fill_null(frame["chance"])
+    )

@@ -10,7 +10,10 @@ from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites.grading import chat_prompt
 from statebench_lite.tokens import counter, token_range
 
-KINDS = {"baseline": "baselines", "hf": "huggingface"}  # any other prefix is one of Inspect's providers
+KINDS = {
+    "baseline": "baselines",
+    "hf": "huggingface",
+}  # any other prefix is one of Inspect's providers
 _TEMPLATE_TOKENS = 100
 
 
@@ -62,7 +65,11 @@ class Settings:
 
     def token_bound(self, text: str) -> int:
         """What no tokenizer exceeds: a token has at least one byte."""
-        return self.count_tokens(text)[1] if self.tokenizer else len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
+        return (
+            self.count_tokens(text)[1]
+            if self.tokenizer
+            else len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
+        )
 
     def __post_init__(self) -> None:
         for name in ("max_tokens", "batch_size", "concurrency", "timeout"):
@@ -71,7 +78,9 @@ class Settings:
         if self.context is not None:
             check_range("the context", self.context, 2, 10**9)
         if self.prefill and self.mode == "choice":
-            raise InputError("--prefill is for written answers, so it does not go with --mode choice")
+            raise InputError(
+                "--prefill is for written answers, so it does not go with --mode choice"
+            )
 
 
 @dataclass
@@ -87,7 +96,9 @@ class Model:
     reads_prompts: bool = True
     packages: list[str] = field(default_factory=list)
     varies: bool = True  # whether asking again can give another reply
-    prompts: Callable[[Item, str], list[str]] = lambda item, mode: [chat_prompt(item, mode)]  # what is sent for an item
+    prompts: Callable[[Item, str], list[str]] = lambda item, mode: [
+        chat_prompt(item, mode)
+    ]  # what is sent for an item
 
 
 def load_model(name: str | Callable[[str], str], settings: Settings) -> Model:
@@ -95,5 +106,7 @@ def load_model(name: str | Callable[[str], str], settings: Settings) -> Model:
         return import_module(f"{__name__}.function").load(name, settings)
     kind, _, rest = name.partition("/")
     if not rest:
-        raise InputError(f"{name!r} is not a model name. Use baseline/NAME, hf/ID, or PROVIDER/NAME as Inspect has it")
+        raise InputError(
+            f"{name!r} is not a model name. Use baseline/NAME, hf/ID, or PROVIDER/NAME as Inspect has it"
+        )
     return import_module(f"{__name__}.{KINDS.get(kind, 'api')}").load(name, settings)

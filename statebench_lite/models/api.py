@@ -21,14 +21,20 @@ try:
 except ImportError:
     raise missing_extra("api", "running a model behind an API") from None
 
-_GIVE_UP_AFTER = 10  # errors with no reply at all: the key, the address or the model's name is wrong
+_GIVE_UP_AFTER = (
+    10  # errors with no reply at all: the key, the address or the model's name is wrong
+)
 _RANKING_PROVIDER = "vllm-completions/"
 # How servers state their window, and the size of a prompt that they turn down.
 _WINDOW = re.compile(
     r"(?:maximum (?:context|model) length (?:is|of)|context length is only|max_model_len=(?:\w+=)?) ?(\d+)"
 )
-_PROMPT_SIZE = re.compile(r"(\d+) (?:in the messages|in (?:the|your) prompt|input tokens|tokens in the messages)")
-_MENTIONS_OUTPUT = re.compile(r"max_tokens|max_completion_tokens|in the completion|for the completion|output tokens")
+_PROMPT_SIZE = re.compile(
+    r"(\d+) (?:in the messages|in (?:the|your) prompt|input tokens|tokens in the messages)"
+)
+_MENTIONS_OUTPUT = re.compile(
+    r"max_tokens|max_completion_tokens|in the completion|for the completion|output tokens"
+)
 
 
 def _cause(error: Any) -> str:
@@ -36,7 +42,9 @@ def _cause(error: Any) -> str:
         error.__cause__ and not str(error)
     ):  # Inspect's retries
         error = attempt.exception() if attempt else error.__cause__
-    text = re.sub(r"\[/?(?:bold|blue|red)[a-z ]*\]", "", " ".join(without_secrets(str(error)).split()))
+    text = re.sub(
+        r"\[/?(?:bold|blue|red)[a-z ]*\]", "", " ".join(without_secrets(str(error)).split())
+    )
     return f"{type(error).__name__}: {text if len(text) < 700 else f'{text[:100]} … {text[-600:]}'}"
 
 
@@ -50,7 +58,9 @@ def _never_retry_timeouts(client: Any, seconds: int) -> None:
         except Exception as error:
             if "Timeout" not in type(error).__name__:  # every provider has its own kind
                 raise
-        raise RuntimeError(f"timeout: no reply within {seconds} seconds, or within the provider's own limit")
+        raise RuntimeError(
+            f"timeout: no reply within {seconds} seconds, or within the provider's own limit"
+        )
 
     client.api.generate = generate_in_time
 
@@ -63,7 +73,9 @@ def _keep_raw_response(client: Any) -> None:
         result = await generate(*arguments, **options)
         if isinstance(result, tuple) and not isinstance(result[0], Exception):
             choices = (result[1].response or {}).get("choices") or [{}]
-            result[0].metadata = (result[0].metadata or {}) | {"finish_reason": choices[0].get("finish_reason")}
+            result[0].metadata = (result[0].metadata or {}) | {
+                "finish_reason": choices[0].get("finish_reason")
+            }
         return result
 
     client.api.generate = generate_and_keep
@@ -75,7 +87,9 @@ class _Asker:
 
     async def _send(self, text: str, **config: Any) -> tuple[Reply, Any]:
         try:
-            output = await self.client.generate(text, tools=[], cache=False, config=GenerateConfig(**config))
+            output = await self.client.generate(
+                text, tools=[], cache=False, config=GenerateConfig(**config)
+            )
         except Exception as error:  # every provider has its own kinds
             return vendors.failure(_cause(error)), None
         body = output.model_dump()
@@ -92,10 +106,16 @@ class _Asker:
             reply, _ = await self._send(text, max_tokens=budget)
             message = reply.error or ""
             window, size = _WINDOW.search(message), _PROMPT_SIZE.search(message)
-            overflowed = reply.reply_status == "too_long" or (window and _MENTIONS_OUTPUT.search(message))
+            overflowed = reply.reply_status == "too_long" or (
+                window and _MENTIONS_OUTPUT.search(message)
+            )
             if not overflowed:
                 return replace(reply, max_tokens=budget)
-            room = int(window[1]) - int(size[1]) if window and size and "at least" not in message else budget // 2
+            room = (
+                int(window[1]) - int(size[1])
+                if window and size and "at least" not in message
+                else budget // 2
+            )
             if budget == 1 or room < 1 or not _MENTIONS_OUTPUT.search(message):
                 return replace(reply, reply_status="too_long", max_tokens=budget)
             budget = min(room, budget - 1) if room < budget else budget // 2
@@ -108,7 +128,9 @@ class _Asker:
             if reply.reply_status in ("error", "too_long"):
                 return reply
             if not (found := output.choices[0].prompt_logprobs):
-                return vendors.failure("the server gave no prompt_logprobs, which ranking by likelihood needs")
+                return vendors.failure(
+                    "the server gave no prompt_logprobs, which ranking by likelihood needs"
+                )
             scored.append(found.content)
             self.settings.meter.spent += self.settings.meter.dollars(reply.input_tokens or 0, 1)
         prompt, *wholes = scored
@@ -118,23 +140,32 @@ class _Asker:
             return vendors.failure("the server's scores are not finite numbers")
         # The first token has no log-probability, so it is not among these.
         return Reply(
-            logprobs=sums, choice_tokens=[len(whole) - start for whole in wholes], input_tokens=len(prompt) + 1
+            logprobs=sums,
+            choice_tokens=[len(whole) - start for whole in wholes],
+            input_tokens=len(prompt) + 1,
         )
 
 
 def _ranking_prompts(item: Item, mode: str = "choice") -> list[str]:
     """The prompt alone, which tells where the choices begin, and then with each choice."""
-    return [(item.prompt or "").rstrip(), *(f"{item.prompt} {choice}" for choice in item.choices or [])]
+    return [
+        (item.prompt or "").rstrip(),
+        *(f"{item.prompt} {choice}" for choice in item.choices or []),
+    ]
 
 
-async def _ask_all(client: Any, ranks: bool, settings: Settings, requests: Iterable[Request], deliver: Deliver) -> None:
+async def _ask_all(
+    client: Any, ranks: bool, settings: Settings, requests: Iterable[Request], deliver: Deliver
+) -> None:
     asker, meter, waiting = _Asker(client, settings), settings.meter, iter(requests)
     flying: set[asyncio.Task[None]] = set()
     errors = answered = 0
 
     async def ask(request: Request, most: float) -> None:
         nonlocal errors, answered
-        reply = replace(await (asker.rank if ranks else asker.write)(request.item), mode=settings.mode)
+        reply = replace(
+            await (asker.rank if ranks else asker.write)(request.item), mode=settings.mode
+        )
         if ranks:  # each of its requests is charged as it comes back
             meter.reserved -= most
         else:
@@ -151,7 +182,11 @@ async def _ask_all(client: Any, ranks: bool, settings: Settings, requests: Itera
 
     try:
         for request in waiting:
-            texts = _ranking_prompts(request.item) if ranks else [chat_prompt(request.item, settings.mode)]
+            texts = (
+                _ranking_prompts(request.item)
+                if ranks
+                else [chat_prompt(request.item, settings.mode)]
+            )
             most = sum(
                 meter.dollars(settings.token_bound(text), 1 if ranks else settings.max_tokens)
                 for text in texts
@@ -177,7 +212,9 @@ def load(name: str, settings: Settings) -> Model:
     if settings.prefill or not settings.bos:
         raise InputError("--prefill and --no-bos are for hf/ models")
     ranks = name.startswith(_RANKING_PROVIDER) and settings.mode == "choice"
-    chosen: Row = {key: getattr(settings, key) for key in ("max_tokens", "reasoning_effort", "temperature")}
+    chosen: Row = {
+        key: getattr(settings, key) for key in ("max_tokens", "reasoning_effort", "temperature")
+    }
     limits = {
         "max_retries": settings.retries,
         "attempt_timeout": None if settings.meter.price else settings.timeout,
@@ -190,7 +227,9 @@ def load(name: str, settings: Settings) -> Model:
 
     def connect(api_key: str | None = None) -> Any:
         try:
-            return get_model(name, config=config, base_url=settings.base_url, api_key=api_key, memoize=False)
+            return get_model(
+                name, config=config, base_url=settings.base_url, api_key=api_key, memoize=False
+            )
         except Exception as error:
             raise InputError(f"cannot use the model {name}: {_cause(error)}") from None
 
@@ -207,7 +246,9 @@ def load(name: str, settings: Settings) -> Model:
         if "BASE_URL" not in str(error):
             raise
         address = None
-    if name.startswith(_RANKING_PROVIDER):  # its client learns the address only with the first request
+    if name.startswith(
+        _RANKING_PROVIDER
+    ):  # its client learns the address only with the first request
         address = address or settings.base_url or os.environ.get("VLLM_BASE_URL")
     identity = ({} if ranks else chosen) | {"base_url": address and without_secrets(address)}
     identity |= {"context": settings.context} if settings.context and not ranks else {}

@@ -25,14 +25,21 @@ def load(name: str, settings: Settings) -> Model:
 
     def reply(request: Request) -> Reply:
         item, again = request.item, [request.sample] if request.sample > 1 else []
-        rng, suite = random.Random(derive_seed(settings.seed, name, item.item_id, *again)), suite_named(item.suite)
+        rng, suite = (
+            random.Random(derive_seed(settings.seed, name, item.item_id, *again)),
+            suite_named(item.suite),
+        )
         if rule == "chance" and settings.mode == "choice":
             return Reply("choice", response=rng.choice(ascii_uppercase[: len(item.choices or ())]))
         if suite is None:
-            raise InputError(f"{name} needs an item of one of our suites ({', '.join(SUITES)}), not {item.suite!r}")
+            raise InputError(
+                f"{name} needs an item of one of our suites ({', '.join(SUITES)}), not {item.suite!r}"
+            )
         offered = {"chance": suite.guess, **suite.baselines}
         if (answer_with := offered.get(rule)) is None:
-            raise unknown(f"baseline for {item.suite} (P is a probability, as in slip-0.01)", rule, offered)
+            raise unknown(
+                f"baseline for {item.suite} (P is a probability, as in slip-0.01)", rule, offered
+            )
         answer = answer_with(item, rng, *arguments)
         if settings.mode == "generate":
             return Reply(response=answer if isinstance(answer, str) else suite.write(item, answer))
@@ -40,8 +47,13 @@ def load(name: str, settings: Settings) -> Model:
             raise InputError(f"{name} writes its working, so it needs --mode generate")
         stated = [suite.read(item, replies.plain(choice)) or [] for choice in item.choices or []]
         # A slipping executor knows only its own result. A shortcut rule takes the nearest choice.
-        scores = [parts == answer if arguments else sum(map(str.__eq__, map(str, parts), answer)) for parts in stated]
-        best = [ascii_uppercase[index] for index, score in enumerate(scores) if score == max(scores)]
+        scores = [
+            parts == answer if arguments else sum(map(str.__eq__, map(str, parts), answer))
+            for parts in stated
+        ]
+        best = [
+            ascii_uppercase[index] for index, score in enumerate(scores) if score == max(scores)
+        ]
         return Reply("choice", response=rng.choice(best))
 
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:

@@ -25,7 +25,10 @@ def _anthropic(model: str, messages: list[Row], settings: Settings) -> Row:
     if settings.temperature is not None:
         params["temperature"] = settings.temperature
     if settings.reasoning_effort:
-        params |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": settings.reasoning_effort}}
+        params |= {
+            "thinking": {"type": "adaptive"},
+            "output_config": {"effort": settings.reasoning_effort},
+        }
     return {"params": params}
 
 
@@ -34,7 +37,9 @@ _SHAPES = {"openai": _openai, "openai-api": _openai, "vllm": _openai, "anthropic
 
 def check(name: object, path: Path) -> None:
     if str(name).partition("/")[0] not in _SHAPES:
-        raise InputError(f"--batch-file is for models named {', '.join(f'{kind}/…' for kind in _SHAPES)}, not {name}")
+        raise InputError(
+            f"--batch-file is for models named {', '.join(f'{kind}/…' for kind in _SHAPES)}, not {name}"
+        )
     if path.suffix != ".jsonl":
         raise InputError(f"{path}: a batch file's name must end in .jsonl")
 
@@ -42,7 +47,10 @@ def check(name: object, path: Path) -> None:
 def write(path: Path, name: str, requests: Iterable[Request], settings: Settings, tag: str) -> None:
     provider, _, model = name.partition("/")
     model = model.partition("/")[2] if provider == "openai-api" else model
-    with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
+    with (
+        files.replacing(path) as temporary,
+        temporary.open("w", encoding="utf-8", newline="\n") as file,
+    ):
         for request in requests:
             custom_id = f"{request.item.item_id}-s{request.sample}-{tag}"
             if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", custom_id):

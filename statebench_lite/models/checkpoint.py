@@ -15,7 +15,12 @@ from statebench_lite.records import digest
 
 CHUNK = 2_048  # tokens in one pass, which bounds the memory for activations
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len")
-_CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")  # it goes by the architecture and version
+_CACHE_ARGUMENTS = (
+    "cache",
+    "past_key_values",
+    "cache_params",
+    "state",
+)  # it goes by the architecture and version
 _NAMED_WEIGHTS = 6
 
 
@@ -29,13 +34,18 @@ class Checkpoint:
         self.config = self._load(transformers.AutoConfig)
         self.tokenizer = self._load(transformers.AutoTokenizer)
         sizes = [getattr(self.config.get_text_config(), name, None) for name in _CONTEXT_FIELDS]
-        self.configured_context = next((size for size in sizes if size), self.tokenizer.model_max_length)
+        self.configured_context = next(
+            (size for size in sizes if size), self.tokenizer.model_max_length
+        )
         self.context = settings.context or self.configured_context
         self.adds_bos = self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id
         self._start = [self.tokenizer.bos_token_id] if self.adds_bos and settings.bos else []
 
     def _load(self, kind: Any, **options: Any) -> Any:
-        options |= {"revision": self.settings.revision or "main", "trust_remote_code": self.settings.trust_remote_code}
+        options |= {
+            "revision": self.settings.revision or "main",
+            "trust_remote_code": self.settings.trust_remote_code,
+        }
         try:
             return kind.from_pretrained(self.model_id, **options)
         except (OSError, ValueError) as error:
@@ -53,14 +63,22 @@ class Checkpoint:
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # they are refused below, by name
         )
-        if lacking := sorted({*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}):
-            more = f" and {len(lacking) - _NAMED_WEIGHTS} more" if len(lacking) > _NAMED_WEIGHTS else ""
+        if lacking := sorted(
+            {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
+        ):
+            more = (
+                f" and {len(lacking) - _NAMED_WEIGHTS} more"
+                if len(lacking) > _NAMED_WEIGHTS
+                else ""
+            )
             raise InputError(
                 f"hf/{self.model_id} lacks these weights, or has them in another shape, so they would be random: "
                 f"{', '.join(lacking[:_NAMED_WEIGHTS])}{more}"
             )
         tables = [part for part in network.modules() if isinstance(part, torch.nn.Embedding)]
-        sizes = [table.num_embeddings for table in tables if table is not network.get_input_embeddings()]
+        sizes = [
+            table.num_embeddings for table in tables if table is not network.get_input_embeddings()
+        ]
         if any(self.configured_context <= size < self.context for size in sizes):
             raise InputError(
                 f"hf/{self.model_id} has a learned table of {self.configured_context:,} positions, "
@@ -71,9 +89,14 @@ class Checkpoint:
     def revision(self) -> str:
         folder = Path(self.model_id)
         if folder.is_dir():
-            found = sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.iterdir())
+            found = sorted(
+                (file.name, file.stat().st_size, file.stat().st_mtime_ns)
+                for file in folder.iterdir()
+            )
             return f"local-{digest(found, size=12)}"
-        config = transformers.utils.cached_file(self.model_id, "config.json", revision=self.settings.revision)
+        config = transformers.utils.cached_file(
+            self.model_id, "config.json", revision=self.settings.revision
+        )
         return Path(config).parent.name
 
     def encode(self, text: str) -> list[int]:
@@ -87,7 +110,9 @@ class Checkpoint:
     def forward(self, rows: list[list[int]], cache: Any, keep: int) -> tuple[torch.Tensor, Any]:
         """The logits at the last `keep` positions, and the cache after the rows. `cache` is used up."""
         tokens = torch.tensor(rows, device=self.device)
-        output = self.network(tokens, use_cache=True, logits_to_keep=keep, **{self._cache_name: cache})
+        output = self.network(
+            tokens, use_cache=True, logits_to_keep=keep, **{self._cache_name: cache}
+        )
         return output.logits[:, -keep:], getattr(output, self._cache_name, None)
 
     def read(self, tokens: list[int], cache: Any = None) -> Any:
@@ -100,7 +125,9 @@ class Checkpoint:
     def has_plain_cache(self) -> bool:
         """Whether every layer keeps only attention's keys and values."""
         layers = getattr(self.read([0]), "layers", [])
-        return bool(layers) and all(type(x).__name__ in ("DynamicLayer", "DynamicSlidingWindowLayer") for x in layers)
+        return bool(layers) and all(
+            type(x).__name__ in ("DynamicLayer", "DynamicSlidingWindowLayer") for x in layers
+        )
 
     @cached_property
     @torch.inference_mode()

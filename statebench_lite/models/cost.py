@@ -17,7 +17,9 @@ class Meter:
     stopped: bool = False
 
     def __post_init__(self) -> None:
-        if self.price is not None and (len(self.price) != 2 or not all(0 <= x < math.inf for x in self.price)):
+        if self.price is not None and (
+            len(self.price) != 2 or not all(0 <= x < math.inf for x in self.price)
+        ):
             raise InputError("--price takes IN,OUT in dollars per million tokens, such as 3,15")
         if self.budget is not None:
             check_range("the budget", self.budget, 0, 10**9)
@@ -25,7 +27,11 @@ class Meter:
                 raise InputError("--budget needs --price IN,OUT, in dollars per million tokens")
 
     def dollars(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6 if self.price else 0.0
+        return (
+            (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
+            if self.price
+            else 0.0
+        )
 
     def reserve(self, most: float) -> bool:
         """Sets aside a request's highest possible cost, if the budget has room for it."""

@@ -33,7 +33,9 @@ def run_to_end(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 def load(function: Callable[[str], str], settings: Settings) -> Model:
     if settings.meter.price:
-        raise InputError("a function reports no token counts, so it cannot have a price or a budget")
+        raise InputError(
+            "a function reports no token counts, so it cannot have a price or a budget"
+        )
 
     def reply(request: Request) -> Reply:
         try:
@@ -42,7 +44,11 @@ def load(function: Callable[[str], str], settings: Settings) -> Model:
             if not isinstance(text, str):
                 raise TypeError(f"the function must return a str, not {type(text).__name__}")
         except Exception as error:
-            return Reply(settings.mode, reply_status="error", error=without_secrets(f"{type(error).__name__}: {error}"))
+            return Reply(
+                settings.mode,
+                reply_status="error",
+                error=without_secrets(f"{type(error).__name__}: {error}"),
+            )
         return Reply(settings.mode, response=text)
 
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:
@@ -50,4 +56,6 @@ def load(function: Callable[[str], str], settings: Settings) -> Model:
             deliver([(request, reply(request))])
 
     identity = {"scoring": "letter"} if settings.mode == "choice" else {}
-    return Model(getattr(function, "__name__", type(function).__name__), "measured", identity, answer)
+    return Model(
+        getattr(function, "__name__", type(function).__name__), "measured", identity, answer
+    )

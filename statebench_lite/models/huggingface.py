@@ -21,14 +21,19 @@ except ImportError:
 from statebench_lite.models.checkpoint import CHUNK, Checkpoint
 from statebench_lite.models.prefill import Form, Steering, most_tokens
 
-_SHARED_HEAD, _SHORTEST_TAIL = 96, 12  # tokens: a beginning that is worth a pass of its own, and what must follow it
+_SHARED_HEAD, _SHORTEST_TAIL = (
+    96,
+    12,
+)  # tokens: a beginning that is worth a pass of its own, and what must follow it
 _NOT_FINITE = "the model's scores are not finite numbers. Try --dtype float32 or bfloat16"
 
 
 class Runner(Checkpoint):
     def __init__(self, model_id: str, settings: Settings) -> None:
         super().__init__(model_id, settings)
-        self._heads: dict[tuple[int, ...], Any] = {}  # how the last prompt began -> the cache after that
+        self._heads: dict[
+            tuple[int, ...], Any
+        ] = {}  # how the last prompt began -> the cache after that
 
     def _read_head(self, prompt: str, tokens: list[int]) -> tuple[Any, int]:
         """A cache of the prompt's beginning, and its size. Stories share their rules, and questions their story."""
@@ -39,7 +44,9 @@ class Runner(Checkpoint):
             if split - done >= _SHARED_HEAD and len(tokens) - split >= _SHORTEST_TAIL:
                 head = tuple(tokens[:split])
                 cache = (
-                    self._heads[head] if head in self._heads else self.read(tokens[done:split], copy.deepcopy(cache))
+                    self._heads[head]
+                    if head in self._heads
+                    else self.read(tokens[done:split], copy.deepcopy(cache))
                 )
                 heads[head], done = cache, split
         self._heads = heads
@@ -48,10 +55,14 @@ class Runner(Checkpoint):
     def _logprobs(self, rows: list[list[int]], cache: Any, cached: int, start: int) -> list[float]:
         """Each row's summed log-probability from token `start` on, given a cache of its first `cached` tokens."""
         width = max(map(len, rows))
-        padded = [row + [0] * (width - len(row)) for row in rows]  # on the right, where nothing looks
+        padded = [
+            row + [0] * (width - len(row)) for row in rows
+        ]  # on the right, where nothing looks
         logits, _ = self.forward([row[cached:-1] for row in padded], cache, width - start)
         targets = torch.tensor([row[start:] for row in padded], device=self.device)
-        scores = logits.float().log_softmax(-1).gather(-1, targets[..., None])[..., 0].cpu().double()
+        scores = (
+            logits.float().log_softmax(-1).gather(-1, targets[..., None])[..., 0].cpu().double()
+        )
         return [own[: len(row) - start].sum().item() for own, row in zip(scores, rows, strict=True)]
 
     @torch.inference_mode()
@@ -68,7 +79,9 @@ class Runner(Checkpoint):
         else:
             sums = self._score_from_cache(prompt, wholes, start)
         if not all(map(math.isfinite, sums)):
-            return Reply("choice", input_tokens=len(prompt_tokens), reply_status="error", error=_NOT_FINITE)
+            return Reply(
+                "choice", input_tokens=len(prompt_tokens), reply_status="error", error=_NOT_FINITE
+            )
         counts = [len(whole) - start for whole in wholes]
         return Reply("choice", logprobs=sums, choice_tokens=counts, input_tokens=len(prompt_tokens))
 
@@ -78,15 +91,25 @@ class Runner(Checkpoint):
         shared = wholes[0][:fork]
         cache, done = self._read_head(prompt, shared[:start])
         last_chunk = done + (start - 1 - done) // CHUNK * CHUNK
-        logits, cache = self.forward([shared[last_chunk:]], self.read(shared[done:last_chunk], cache), fork - start + 1)
+        logits, cache = self.forward(
+            [shared[last_chunk:]], self.read(shared[done:last_chunk], cache), fork - start + 1
+        )
         logprobs = logits[0].float().log_softmax(-1).cpu()
-        sums = [logprobs[range(len(logprobs)), whole[start : fork + 1]].double().sum().item() for whole in wholes]
+        sums = [
+            logprobs[range(len(logprobs)), whole[start : fork + 1]].double().sum().item()
+            for whole in wholes
+        ]
         longer = [at for at, whole in enumerate(wholes) if len(whole) > fork + 1]
-        if longer and fork <= CHUNK and hasattr(cache, "reorder_cache"):  # copies of a long cache would not be bounded
+        if (
+            longer and fork <= CHUNK and hasattr(cache, "reorder_cache")
+        ):  # copies of a long cache would not be bounded
             cache.reorder_cache(torch.zeros(len(longer), dtype=torch.long, device=self.device))
             rests = self._logprobs([wholes[at] for at in longer], cache, fork, fork + 1)
         else:
-            rests = [self._logprobs([wholes[at]], copy.deepcopy(cache), fork, fork + 1)[0] for at in longer]
+            rests = [
+                self._logprobs([wholes[at]], copy.deepcopy(cache), fork, fork + 1)[0]
+                for at in longer
+            ]
         for at, rest in zip(longer, rests, strict=True):
             sums[at] += rest
         return sums
@@ -101,17 +124,27 @@ class Runner(Checkpoint):
         if not self.tokenizer.chat_template:
             return self.encode(f"{text}\n{opening}")
         messages = [{"role": "user", "content": text}]
-        text = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        return self.tokenizer(text + opening, add_special_tokens=False)["input_ids"]  # the template has its own BOS
+        text = self.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=False
+        )
+        return self.tokenizer(text + opening, add_special_tokens=False)[
+            "input_ids"
+        ]  # the template has its own BOS
 
     @torch.inference_mode()
     def _generate(self, items: list[Item], requests: list[list[int]], budget: int) -> list[Reply]:
         own = self.network.generation_config.eos_token_id
         ends = {*(own if isinstance(own, list) else [own]), self.tokenizer.eos_token_id} - {None}
         width, pad = max(map(len, requests)), min(ends, default=0)
-        tokens = torch.tensor([[pad] * (width - len(row)) + row for row in requests], device=self.device)
-        mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in requests], device=self.device)
-        forms = [Form(item, self.tokenizer, ends) for item in items] if self.settings.prefill else []
+        tokens = torch.tensor(
+            [[pad] * (width - len(row)) + row for row in requests], device=self.device
+        )
+        mask = torch.tensor(
+            [[0] * (width - len(row)) + [1] * len(row) for row in requests], device=self.device
+        )
+        forms = (
+            [Form(item, self.tokenizer, ends) for item in items] if self.settings.prefill else []
+        )
         steering = Steering(forms)
         written = self.network.generate(
             tokens,
@@ -126,10 +159,15 @@ class Runner(Checkpoint):
             repetition_penalty=1.0,
         )
         answers = []
-        for index, (request, row) in enumerate(zip(requests, written[:, width:].tolist(), strict=True)):
+        for index, (request, row) in enumerate(
+            zip(requests, written[:, width:].tolist(), strict=True)
+        ):
             end = next((i for i, token in enumerate(row) if token in ends), None)
             reply = Reply(response=forms[index].text if forms else self.tokenizer.decode(row[:end]))
-            reply.input_tokens, reply.output_tokens = len(request), len(row) if end is None else end + 1
+            reply.input_tokens, reply.output_tokens = (
+                len(request),
+                len(row) if end is None else end + 1,
+            )
             reply.reply_status = "truncated" if end is None else "ok"
             if steering.first_not_finite.get(index, math.inf) < reply.output_tokens:
                 reply.reply_status, reply.error = "error", _NOT_FINITE
@@ -143,7 +181,9 @@ class Runner(Checkpoint):
             return
         waiting = iter(requests)
         # Some recurrent layers read padding as text, or mix up the rows of a batch.
-        while batch := list(islice(waiting, self.settings.batch_size if self.has_plain_cache else 1)):
+        while batch := list(
+            islice(waiting, self.settings.batch_size if self.has_plain_cache else 1)
+        ):
             # So that the batch never changes a reply, prompts share a pass only if they have the same room to answer.
             groups: dict[int, list[tuple[Request, list[int]]]] = {}
             for request in batch:

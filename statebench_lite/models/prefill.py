@@ -15,13 +15,17 @@ _NUMBER = re.compile(r" ?\d*")
 _WORDS = re.compile(r" ?(?:\w[\w '-]*)?")
 _VALUE_END = re.compile(r"[;,.\n]")
 _CANDIDATES = 200  # likeliest tokens, among which one that can stand in a value is sought
-_SPARE_TOKENS = 12  # a value may run this far beyond one token for each character of the longest right one
+_SPARE_TOKENS = (
+    12  # a value may run this far beyond one token for each character of the longest right one
+)
 
 
 def most_tokens(item: Item) -> int:
     """A bound on a filled-in form. It is rounded up to a power of two, so that items of one kind share a batch."""
     answer = item.answer or [""]
-    longest = len("".join(answer_template(item)).encode()) + len(answer) * (_SPARE_TOKENS + max(map(len, answer)))
+    longest = len("".join(answer_template(item)).encode()) + len(answer) * (
+        _SPARE_TOKENS + max(map(len, answer))
+    )
     return 2 ** longest.bit_length()
 
 
@@ -58,12 +62,19 @@ class Form:
     def next_token(self, candidates: list[int]) -> int:
         """The model's own token while it is writing a value, and otherwise the template's."""
         if not self._forced and self._pieces:
-            if len(self._value) < self._longest and (token := self._continuation(candidates)) is not None:
+            if (
+                len(self._value) < self._longest
+                and (token := self._continuation(candidates)) is not None
+            ):
                 self._value.append(token)
                 return token
             piece = self._pieces.pop(0)
             self._done, self._value = self.text + piece, []
-            self._forced = self._tokenizer(piece, add_special_tokens=False)["input_ids"] if self._pieces else []
+            self._forced = (
+                self._tokenizer(piece, add_special_tokens=False)["input_ids"]
+                if self._pieces
+                else []
+            )
         return self._forced.pop(0) if self._forced else min(self._ends, default=0)
 
 
@@ -81,7 +92,10 @@ class Steering:
         if not self._forms:
             return scores
         ranked = scores.topk(min(_CANDIDATES, scores.shape[-1])).indices.tolist()
-        chosen = [form.next_token(candidates) for form, candidates in zip(self._forms, ranked, strict=True)]
+        chosen = [
+            form.next_token(candidates)
+            for form, candidates in zip(self._forms, ranked, strict=True)
+        ]
         forced = torch.full_like(scores, -torch.inf)
         forced[range(len(chosen)), chosen] = 0
         return forced

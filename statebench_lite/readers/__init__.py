@@ -10,7 +10,16 @@ from statebench_lite.readers.source import Batch, Entry, Source
 from statebench_lite.records import Item
 
 # Tried in this order. Plain tables come last, because they recognise the most.
-READERS = ("inspect_log", "lm_eval", "olmo_eval", "authors_api", "batches", "items", "upstream_items", "tables")
+READERS = (
+    "inspect_log",
+    "lm_eval",
+    "olmo_eval",
+    "authors_api",
+    "batches",
+    "items",
+    "upstream_items",
+    "tables",
+)
 
 
 class Reader(Protocol):
@@ -38,8 +47,14 @@ def read_items(path: str | Path) -> Iterator[Item]:
         raise InputError(f"{path} is not a file. Make one with `statebench-lite generate`")
     source = Source(path)
     with source.located():
-        if not (source.kind == "parquet" and not source.first) and source.head.strip():  # a shard may be empty
+        if (
+            not (source.kind == "parquet" and not source.first) and source.head.strip()
+        ):  # a shard may be empty
             reader = reader_for(source)
             if not reader or reader.NAME != "items":
                 raise InputError("not a file of items. Make one with `statebench-lite generate`")
-            yield from (entry.item for entry in reader.read(source) if isinstance(entry, Entry) and entry.item)
+            yield from (
+                entry.item
+                for entry in reader.read(source)
+                if isinstance(entry, Entry) and entry.item
+            )

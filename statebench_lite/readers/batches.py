@@ -17,7 +17,9 @@ _OUR_ID = re.compile(r"(?P<item>.+)-s(?P<sample>\d{1,9})-(?P<tag>[0-9a-f]{8})")
 
 def _key(row: Row) -> object:
     metadata = row.get("metadata")
-    return row.get("custom_id", row.get("key", metadata.get("key") if isinstance(metadata, dict) else None))
+    return row.get(
+        "custom_id", row.get("key", metadata.get("key") if isinstance(metadata, dict) else None)
+    )
 
 
 def recognises(source: Source) -> bool:
@@ -40,7 +42,11 @@ def read(source: Source) -> Iterator[Entry]:
             columns = {"sample": sample, "request_tag": ours and ours["tag"]}
             variant = {} if ours else {"reasoning_effort": _effort(row)}
             yield Entry(
-                named or model, ours["item"] if ours else str(key), reply=reply, columns=columns, variant=variant
+                named or model,
+                ours["item"] if ours else str(key),
+                reply=reply,
+                columns=columns,
+                variant=variant,
             )
 
 
@@ -59,5 +65,9 @@ def _replies(row: Row) -> tuple[str | None, list[Reply]]:
     else:
         body = response.get("body", response) or {}
         if row.get("error") or not body or response.get("status_code", 200) != 200:
-            return None, [vendors.failure(row.get("error") or body or row.get("status") or "no response")]
-    return body.get("model") or body.get("modelVersion") or body.get("model_version"), vendors.replies(body)
+            return None, [
+                vendors.failure(row.get("error") or body or row.get("status") or "no response")
+            ]
+    return body.get("model") or body.get("modelVersion") or body.get(
+        "model_version"
+    ), vendors.replies(body)

@@ -21,7 +21,11 @@ def text(value: Any) -> str:
     """Ids keep their spelling. A spreadsheet's 12.0 is the 12 that was typed."""
     if isinstance(value, list | dict):
         raise InputError("expected one value, found a list or object")
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip("\0").strip()
+    return (
+        str(int(value))
+        if isinstance(value, float) and value.is_integer()
+        else str(value).strip("\0").strip()
+    )
 
 
 def is_missing(value: Any) -> bool:
@@ -45,8 +49,15 @@ def whole(value: Any, decimal_comma: bool = False) -> int:
     match = _WHOLE.fullmatch(re.sub(r"[\s'’_]", "", written.lower())) if len(written) < 40 else None
     if match:
         digits, scale = match[1], _SCALES[match[2]]
-        if grouped := re.fullmatch(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", digits):
-            is_decimal_too = grouped[2] == "." and digits.count(".") == 1 and "," not in digits and not decimal_comma
+        if grouped := re.fullmatch(
+            r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", digits
+        ):
+            is_decimal_too = (
+                grouped[2] == "."
+                and digits.count(".") == 1
+                and "," not in digits
+                and not decimal_comma
+            )
             if is_decimal_too and (scale > 1 or not isinstance(value, str)):
                 grouped = None
             elif is_decimal_too:
@@ -54,9 +65,15 @@ def whole(value: Any, decimal_comma: bool = False) -> int:
                     f"{written!r} could be {float(digits):g} or {digits.replace('.', '')}. Write it without a dot"
                 )
         digits = re.sub("[.,]", "", grouped[1]) if grouped else digits.replace(",", ".")
-        if digits.count(".") < 2 and (number := Decimal(digits) * scale) == int(number) and number < 2**62:
+        if (
+            digits.count(".") < 2
+            and (number := Decimal(digits) * scale) == int(number)
+            and number < 2**62
+        ):
             return int(number)
-    raise InputError(f"{written[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k")
+    raise InputError(
+        f"{written[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k"
+    )
 
 
 def sample(value: Any) -> int:
@@ -69,7 +86,9 @@ def number(value: Any) -> float:
     """0.25, 0,25 and 25%. A margin, as in 0.25 ± 0.03, is passed over."""
     written = re.sub(r"±[\d.,]+(?=%?$)", "", re.sub(r"\s", "", text(value))).replace("%%", "%")
     try:
-        parsed = float(written.removesuffix("%").replace(",", ".")) / (100 if written.endswith("%") else 1)
+        parsed = float(written.removesuffix("%").replace(",", ".")) / (
+            100 if written.endswith("%") else 1
+        )
     except ValueError:
         parsed = math.nan
     if not math.isfinite(parsed):
@@ -90,5 +109,7 @@ def measure(value: Any, decimal_comma: bool = False) -> float:
 
 def share(value: Any) -> float:
     if not 0 <= (parsed := number(value)) <= 1:
-        raise InputError(f"{text(value)!r} is not between 0 and 1. Write a percentage with its % sign")
+        raise InputError(
+            f"{text(value)!r} is not between 0 and 1. Write a percentage with its % sign"
+        )
     return parsed

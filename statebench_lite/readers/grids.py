@@ -19,7 +19,13 @@ from statebench_lite.records import Row
 
 LINE = "\0line"  # the column of row numbers, under a name that no header has
 _SEPARATORS = [";", "\t", "|", ","]  # a header may hold a comma without being separated by commas
-_SHARED = ("model", "suite", "format", "variant", "mode")  # what a JSON document may say once for all its rows
+_SHARED = (
+    "model",
+    "suite",
+    "format",
+    "variant",
+    "mode",
+)  # what a JSON document may say once for all its rows
 _PER_SAMPLE = ("response", "reasoning", "correct", "status", "output_tokens")
 _TITLE_ROWS = 50
 _ROWS, _CHARACTERS = 200_000, 2**24  # in one frame
@@ -44,14 +50,20 @@ def _frame(headers: Iterable[str], rows: list[Any], lines: list[int]) -> pl.Data
     return frame.select(pl.all().str.strip_chars("\0").str.strip_chars(), pl.Series(LINE, lines))
 
 
-def _under_header(rows: Iterator[tuple[int, list[str]]], source: Source, padded: bool) -> Iterator[pl.DataFrame]:
+def _under_header(
+    rows: Iterator[tuple[int, list[str]]], source: Source, padded: bool
+) -> Iterator[pl.DataFrame]:
     """The rows under the header, which may have a title above it. `padded` rows may leave out empty cells."""
     top = list(islice(rows, _TITLE_ROWS))
-    start = max(range(len(top)), key=lambda index: recognised(top[index][1], source.options), default=0)
+    start = max(
+        range(len(top)), key=lambda index: recognised(top[index][1], source.options), default=0
+    )
     if not top or recognised(top[start][1], source.options) < 2:
         return
     width = max(at for at, cell in enumerate(top[start][1], 1) if cell.strip())
-    headers = [cells.text(cell) or f"column {at}" for at, cell in enumerate(top[start][1][:width], 1)]
+    headers = [
+        cells.text(cell) or f"column {at}" for at, cell in enumerate(top[start][1][:width], 1)
+    ]
     if repeated := [header for header in headers if headers.count(header) > 1]:
         raise InputError(f"the header {repeated[0]!r} appears twice")
     empty_or_header = pl.all_horizontal(pl.exclude(LINE) == "") | pl.all_horizontal(
@@ -79,14 +91,21 @@ def _under_header(rows: Iterator[tuple[int, list[str]]], source: Source, padded:
 def _fitted(row: list[str], width: int, padded: bool, source: Source, line: int) -> list[str]:
     if "".join(row[width:]).strip() or (len(row) < width and not padded):
         source.place = f"{source.place.partition(', row')[0]}, row {line}"
-        hint = " Put quotes around text or numbers that hold the separator" if len(row) > width and not padded else ""
+        hint = (
+            " Put quotes around text or numbers that hold the separator"
+            if len(row) > width and not padded
+            else ""
+        )
         raise InputError(f"it has {len(row)} cells, and the header has {width}.{hint}")
     return [*row, *[""] * width][:width]
 
 
 def _csv_rows(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_DOCUMENT_BYTES)
-    reader, line = csv.reader(source.lines(), delimiter=separator, skipinitialspace=True, strict=True), 0
+    reader, line = (
+        csv.reader(source.lines(), delimiter=separator, skipinitialspace=True, strict=True),
+        0,
+    )
     try:
         for row in reader:
             yield line + 1, row
@@ -105,8 +124,12 @@ def _markdown_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
 
 def _text_grids(source: Source) -> Iterator[Grid]:
     top = [line[:10_000] for line in islice(source.lines(), _TITLE_ROWS)]
-    header = max(top, key=lambda line: recognised(re.split("[,;\t|]", line), source.options), default="")
-    if source.suffix in (".md", ".markdown") or any(re.fullmatch(r"[\s|:]*-+[\s:-]*\|[\s|:-]*", line) for line in top):
+    header = max(
+        top, key=lambda line: recognised(re.split("[,;\t|]", line), source.options), default=""
+    )
+    if source.suffix in (".md", ".markdown") or any(
+        re.fullmatch(r"[\s|:]*-+[\s:-]*\|[\s|:-]*", line) for line in top
+    ):
         return map(Grid, _under_header(_markdown_rows(source), source, padded=False))
     sniffer = csv.Sniffer()
     sniffer.preferred = _SEPARATORS
@@ -132,8 +155,13 @@ def _sheet_grids(source: Source) -> Iterator[Grid]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
             source.place = f", sheet {sheet.title}"
-            rows = ((line, list(map(_text, row))) for line, row in enumerate(sheet.iter_rows(values_only=True), 1))
-            found += [Grid(frame, sheet.title) for frame in _under_header(rows, source, padded=True)]
+            rows = (
+                (line, list(map(_text, row)))
+                for line, row in enumerate(sheet.iter_rows(values_only=True), 1)
+            )
+            found += [
+                Grid(frame, sheet.title) for frame in _under_header(rows, source, padded=True)
+            ]
     for grid in found:
         if len({other.sheet for other in found}) > 1 and "sheet" not in grid.cells.columns:
             grid.cells = grid.cells.with_columns(sheet=pl.lit(grid.sheet))
@@ -142,8 +170,14 @@ def _sheet_grids(source: Source) -> Iterator[Grid]:
 
 def _records(source: Source) -> Iterator[Row]:
     for record in source.records():
-        lists = [value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-        if len(lists) == 1 and not {"correct", "response", "item_id", "example_id"} & set(map(ours_for, record)):
+        lists = [
+            value
+            for value in record.values()
+            if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        if len(lists) == 1 and not {"correct", "response", "item_id", "example_id"} & set(
+            map(ours_for, record)
+        ):
             shared = {
                 key: value for key, value in record.items() if ours_for(key) in _SHARED
             }  # {"model": ..., "rows": [...]}
@@ -156,14 +190,22 @@ def _records(source: Source) -> Iterator[Row]:
 
 def _one_reply_each(record: Row) -> Iterator[Row]:
     """A list of texts in place of the reply holds several samples, and a list beside it has a value for each."""
-    lists = {key: value for key, value in record.items() if isinstance(value, list) and ours_for(key) in _PER_SAMPLE}
+    lists = {
+        key: value
+        for key, value in record.items()
+        if isinstance(value, list) and ours_for(key) in _PER_SAMPLE
+    }
     texts = next((value for key, value in lists.items() if ours_for(key) == "response"), [])
     if not texts or not all(isinstance(text, str) for text in texts):
         yield record
         return
     verdicts = [value for key, value in record.items() if ours_for(key) == "correct"]
-    if len(texts) > 1 and any(not isinstance(value, list) or len(value) != len(texts) for value in verdicts):
-        raise InputError(f"it has {len(texts)} replies, but not as many verdicts. Give one row for each reply")
+    if len(texts) > 1 and any(
+        not isinstance(value, list) or len(value) != len(texts) for value in verdicts
+    ):
+        raise InputError(
+            f"it has {len(texts)} replies, but not as many verdicts. Give one row for each reply"
+        )
     for at in range(len(texts)):
         yield record | {key: value[at] for key, value in lists.items() if len(value) == len(texts)}
 
@@ -186,7 +228,9 @@ def _record_grids(source: Source) -> Iterator[Grid]:
         if not groups:
             return
         for keys, (rows, lines, spelled) in groups.items():
-            yield Grid(_frame(keys, rows, lines), records=spelled if len(spelled) == len(rows) else [])
+            yield Grid(
+                _frame(keys, rows, lines), records=spelled if len(spelled) == len(rows) else []
+            )
 
 
 def _parquet_grids(source: Source) -> Iterator[Grid]:
@@ -206,6 +250,9 @@ def _parquet_grids(source: Source) -> Iterator[Grid]:
 
 
 def grids(source: Source) -> Iterator[Grid]:
-    return {"text": _text_grids, "zip": _sheet_grids, "json": _record_grids, "parquet": _parquet_grids}[source.kind](
-        source
-    )
+    return {
+        "text": _text_grids,
+        "zip": _sheet_grids,
+        "json": _record_grids,
+        "parquet": _parquet_grids,
+    }[source.kind](source)

@@ -10,7 +10,16 @@ from statebench_lite.suites import measure_columns
 from statebench_lite.variants import SAMPLE_HEADERS, VARIANT_HEADERS
 
 # Other names for the right answer. `answer` itself may also be the model's.
-TRUTHS = ("target", "gold", "expected", "expected_answer", "gold_answer", "correct_answer", "ground_truth", "truth")
+TRUTHS = (
+    "target",
+    "gold",
+    "expected",
+    "expected_answer",
+    "gold_answer",
+    "correct_answer",
+    "ground_truth",
+    "truth",
+)
 # Our column, then other headers that mean it. Our own name wins where a table has both.
 _SYNONYMS = {
     "model": ("model_name", "model_id"),
@@ -31,7 +40,18 @@ _SYNONYMS = {
     "error": ("error_message",),
     "input_tokens": ("prompt_tokens",),
     "output_tokens": ("completion_tokens",),
-    **dict.fromkeys(("chance", "num_choices", "mode", "architecture", "trained_on", "reasoning_tokens", "lost_at"), ()),
+    **dict.fromkeys(
+        (
+            "chance",
+            "num_choices",
+            "mode",
+            "architecture",
+            "trained_on",
+            "reasoning_tokens",
+            "lost_at",
+        ),
+        (),
+    ),
     "variant": (),
 }
 _OURS = {other: name for name, others in _SYNONYMS.items() for other in (name, *others)}
@@ -45,7 +65,9 @@ def plain(header: str) -> str:
 
 
 def known_columns() -> list[str]:
-    measures = [name for name, kind in measure_columns().items() if "[" not in kind and name not in _OURS]
+    measures = [
+        name for name, kind in measure_columns().items() if "[" not in kind and name not in _OURS
+    ]
     return [*_SYNONYMS, *(name for name in measures if name != "extra"), *KEPT_IN_EXTRA]
 
 
@@ -62,7 +84,9 @@ def recognised(row: Iterable[str], options: Options) -> int:
     """How many of a row's cells look like headers. Columns that are lengths count as one."""
     row, named = list(row), {plain(header) for header in options.columns.values()}
     known = len({plain(cell[:100]) for cell in row if ours_for(cell) or plain(cell[:100]) in named})
-    return known + (known > 0 and sum(map(is_length, row)) > 1) + (known > 0 and bool(options.values))
+    return (
+        known + (known > 0 and sum(map(is_length, row)) > 1) + (known > 0 and bool(options.values))
+    )
 
 
 def mapping(headers: Sequence[str], overrides: dict[str, str]) -> dict[str, str]:
@@ -70,7 +94,9 @@ def mapping(headers: Sequence[str], overrides: dict[str, str]) -> dict[str, str]
     mapped = {}
     for ours, theirs in overrides.items():
         check_choice("column", ours, known_columns())
-        found = [x for x in headers if x == theirs] or [x for x in headers if plain(x) == plain(theirs)]
+        found = [x for x in headers if x == theirs] or [
+            x for x in headers if plain(x) == plain(theirs)
+        ]
         if not found:
             raise InputError(
                 f"--column {ours}={theirs}: there is no such header. There are: {', '.join(headers)[:300]}"
@@ -79,15 +105,21 @@ def mapping(headers: Sequence[str], overrides: dict[str, str]) -> dict[str, str]
     free = [header for header in headers if header not in mapped.values()]
     for ours in (name for name in known_columns() if name not in mapped):
         if ours in KEPT_IN_EXTRA:
-            found = [header for name in KEPT_IN_EXTRA[ours] for header in free if plain(header) == name][:1]
+            found = [
+                header for name in KEPT_IN_EXTRA[ours] for header in free if plain(header) == name
+            ][:1]
         else:
             own = [header for header in free if plain(header) == ours]
             others = [header for header in free if _OURS.get(plain(header)) == ours]
             found = own or others
             if ours == "answer" and not own[1:]:
-                found = [header for name in TRUTHS for header in others if plain(header) == name][:1] or own
+                found = [header for name in TRUTHS for header in others if plain(header) == name][
+                    :1
+                ] or own
         if len(found) > 1:
-            raise InputError(f"both {found[0]!r} and {found[1]!r} could be {ours}. Choose with --column {ours}=HEADER")
+            raise InputError(
+                f"both {found[0]!r} and {found[1]!r} could be {ours}. Choose with --column {ours}=HEADER"
+            )
         mapped |= {ours: found[0]} if found else {}
     if "example_id" in mapped and plain(mapped.get("item_id", "")) == "id":
         del mapped["item_id"]

@@ -24,7 +24,15 @@ else:
 
 NAME = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
-_SETTINGS = ("reasoning_effort", "reasoning_tokens", "effort", "temperature", "top_p", "top_k", "max_tokens")
+_SETTINGS = (
+    "reasoning_effort",
+    "reasoning_tokens",
+    "effort",
+    "temperature",
+    "top_p",
+    "top_k",
+    "max_tokens",
+)
 
 
 def recognises(source: Source) -> bool:
@@ -48,7 +56,11 @@ def _members(source: Source, prefixes: tuple[str, ...]) -> Iterator[Row]:
 def _samples(source: Source) -> Iterator[Row]:
     if source.kind == "zip":
         return _members(source, ("samples/",))
-    return iter(sorted(source.first.get("samples") or [], key=lambda x: f"{x['id']}_epoch_{x['epoch']}.json"))
+    return iter(
+        sorted(
+            source.first.get("samples") or [], key=lambda x: f"{x['id']}_epoch_{x['epoch']}.json"
+        )
+    )
 
 
 def _scores(sample: Row) -> Row:
@@ -56,7 +68,11 @@ def _scores(sample: Row) -> Row:
     found: Row = {}
     for name, scored in (sample.get("scores") or {}).items():
         value = scored.get("value")
-        found |= {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
+        found |= (
+            {f"{name}.{key}": part for key, part in value.items()}
+            if isinstance(value, dict)
+            else {name: value}
+        )
     return found
 
 
@@ -64,13 +80,25 @@ def _variant(header: Row) -> Row:
     run, plan = header["eval"], header.get("plan") or {}
     config = (run.get("model_generate_config") or {}) | (plan.get("config") or {})
     steps = [(step.get("solver"), step.get("params_passed")) for step in plan.get("steps") or []]
-    prompting = [step for step in steps if step[0] not in ("generate", "multiple_choice") or step[1]]
+    prompting = [
+        step for step in steps if step[0] not in ("generate", "multiple_choice") or step[1]
+    ]
     if config.get("system_message"):
         prompting.append(("system", config["system_message"]))
-    facts = {name: config.get(name) for name in _SETTINGS} | {"revision": (run.get("model_args") or {}).get("revision")}
-    passed = {name: value for name, value in (run.get("task_args") or {}).items() if names_a_setting(name.lower())}
-    facts |= {f"task_{name}": x if len(str(x)) <= 40 else digest(x, size=6) for name, x in passed.items()}
-    return facts | {"prompt": f"{prompting[0][0]}-{digest(prompting, size=6)}" if prompting else None}
+    facts = {name: config.get(name) for name in _SETTINGS} | {
+        "revision": (run.get("model_args") or {}).get("revision")
+    }
+    passed = {
+        name: value
+        for name, value in (run.get("task_args") or {}).items()
+        if names_a_setting(name.lower())
+    }
+    facts |= {
+        f"task_{name}": x if len(str(x)) <= 40 else digest(x, size=6) for name, x in passed.items()
+    }
+    return facts | {
+        "prompt": f"{prompting[0][0]}-{digest(prompting, size=6)}" if prompting else None
+    }
 
 
 def read(source: Source) -> Iterator[Entry]:
@@ -83,12 +111,17 @@ def read(source: Source) -> Iterator[Entry]:
     variant = _variant(header)
     for sample in _samples(source):
         source.place = f", sample {sample['id']}"
-        entry, output = _entry(source, header["eval"], sample), _attached(sample.get("output") or {}, sample)
+        entry, output = (
+            _entry(source, header["eval"], sample),
+            _attached(sample.get("output") or {}, sample),
+        )
         if sample.get("limit") and not (sample.get("error") or output.get("choices")):
             replies = [Reply(response="", reply_status="truncated", their_correct=False)]
         elif sample.get("error") or not output.get("choices"):
             replies = [
-                vendors.failure((sample.get("error") or {}).get("message") or output.get("error") or "no output")
+                vendors.failure(
+                    (sample.get("error") or {}).get("message") or output.get("error") or "no output"
+                )
             ]
         else:
             replies = vendors.inspect_replies(output)
@@ -114,14 +147,20 @@ def _attached(value: Any, sample: Row) -> Any:
 def _input_digest(sample: Row) -> str:
     """Inspect numbers samples from 1 by default, so one id may stand for other questions in another log."""
     asked = _attached(sample.get("input"), sample)
-    return digest([message.get("content") for message in asked] if isinstance(asked, list) else asked, size=8)
+    return digest(
+        [message.get("content") for message in asked] if isinstance(asked, list) else asked, size=8
+    )
 
 
 def _entry(source: Source, run: Row, sample: Row) -> Entry:
     metadata, target = sample.get("metadata") or {}, sample.get("target")
-    entry = Entry(run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"]))
+    entry = Entry(
+        run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"])
+    )
     entry.described = {"format": metadata.get("formatter") or metadata.get("format")}
-    entry.described["extra"] = json.dumps({"epoch": sample["epoch"], "input": _input_digest(sample)})
+    entry.described["extra"] = json.dumps(
+        {"epoch": sample["epoch"], "input": _input_digest(sample)}
+    )
     entry.fallback = {
         "family": metadata.get("family") or metadata.get("complexity") or run.get("task"),
         "length": metadata.get("length") or metadata.get("num_extra_assignments"),
@@ -130,7 +169,12 @@ def _entry(source: Source, run: Row, sample: Row) -> Entry:
     if isinstance(target, list) and len(target) == 1:
         (target,) = target
     if sample.get("choices") and target in list(ascii_uppercase):
-        entry.described |= {"choices": sample["choices"], "correct_choice_index": ascii_uppercase.index(str(target))}
+        entry.described |= {
+            "choices": sample["choices"],
+            "correct_choice_index": ascii_uppercase.index(str(target)),
+        }
     elif isinstance(target, str):
-        entry.fallback |= stated_values(target) or ({"answer": [target]} if source.options.match else {})
+        entry.fallback |= stated_values(target) or (
+            {"answer": [target]} if source.options.match else {}
+        )
     return entry

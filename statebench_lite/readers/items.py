@@ -24,7 +24,9 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Entry]:
     for row in source.records():
         if not _is_item(row):
-            raise InputError("this row is not an item: it has no item_id with a recipe, or with a prompt and an answer")
+            raise InputError(
+                "this row is not an item: it has no item_id with a recipe, or with a prompt and an answer"
+            )
         yield Entry(item=checked(row))
 
 
@@ -42,6 +44,10 @@ def checked(row: Row) -> Item:
     item = Item.from_row(own)
     if item.recipe and not isinstance(json.loads(item.recipe), dict):
         raise InputError("column 'recipe' is not a JSON object")
-    if item.correct_choice_index is not None and not 0 <= item.correct_choice_index < len(item.choices or ()):
-        raise InputError(f"column 'correct_choice_index': {item.correct_choice_index} is not one of the choices")
+    if item.correct_choice_index is not None and not 0 <= item.correct_choice_index < len(
+        item.choices or ()
+    ):
+        raise InputError(
+            f"column 'correct_choice_index': {item.correct_choice_index} is not one of the choices"
+        )
     return item

@@ -40,8 +40,16 @@ class Scores:
             return
         chosen, self.name = self.name, self.name or next(iter(self._seen))
         check_choice(self._kind, self.name, self._seen)
-        means = {x: sum(s * n for s, n in seen.items()) / seen.total() for x, seen in self._seen.items() if seen}
-        rivals = [f"{name} gives {mean:.3g}" for name, mean in means.items() if mean != means.get(self.name)]
+        means = {
+            x: sum(s * n for s, n in seen.items()) / seen.total()
+            for x, seen in self._seen.items()
+            if seen
+        }
+        rivals = [
+            f"{name} gives {mean:.3g}"
+            for name, mean in means.items()
+            if mean != means.get(self.name)
+        ]
         if len(self._seen) > 1:
             self._source.reading.append(f"{self._kind} {self.name}")
         if rivals and not chosen:

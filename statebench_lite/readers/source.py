@@ -39,7 +39,9 @@ class Entry:
     model: str | None = None
     key: str | None = None  # an item_id or example_id to look up
     item: Item | None = None  # where the file spells the whole item out
-    described: Row = field(default_factory=dict)  # what the file says about the item, under our column names
+    described: Row = field(
+        default_factory=dict
+    )  # what the file says about the item, under our column names
     fallback: Row = field(default_factory=dict)  # the same, but used only if the item is not found
     reply: Reply | None = None
     variant: Row = field(default_factory=dict)  # the facts that make one
@@ -52,7 +54,9 @@ class Batch:
 
     table: str
     rows: "pl.DataFrame"
-    items: list[Item] = field(default_factory=list)  # those that the file spells out; their rows' `key` is their id
+    items: list[Item] = field(
+        default_factory=list
+    )  # those that the file spells out; their rows' `key` is their id
 
 
 class Source:
@@ -68,7 +72,9 @@ class Source:
         self.warnings: list[str] = []  # each names the option that settles it
         self.their_warnings: list[str] = []  # these hold only if the file's verdicts are used
         self.own_warnings: list[str] = []  # and these only if we grade against the file's answers
-        self.if_ungraded: str | None = None  # a refusal that applies if we cannot grade the replies ourselves
+        self.if_ungraded: str | None = (
+            None  # a refusal that applies if we cannot grade the replies ourselves
+        )
         self.job: tuple[str, str] | None = None
 
     @contextmanager
@@ -110,22 +116,33 @@ class Source:
     def encoding(self) -> str:
         if self.options.encoding:
             return self.options.encoding
-        with self.open() as file:  # plain ASCII tells nothing, so the sample is the first block with anything else
-            blocks = iter(lambda: file.read(_BLOCK) + (b"" if b"\0" in self.head else file.readline(_BLOCK)), b"")
-            sample = next((block for block in blocks if not block.isascii() or b"\0" in block[:64]), b"")
+        with (
+            self.open() as file
+        ):  # plain ASCII tells nothing, so the sample is the first block with anything else
+            blocks = iter(
+                lambda: file.read(_BLOCK) + (b"" if b"\0" in self.head else file.readline(_BLOCK)),
+                b"",
+            )
+            sample = next(
+                (block for block in blocks if not block.isascii() or b"\0" in block[:64]), b""
+            )
         as_utf8 = sample.decode(errors="ignore")
         if b"\0" not in sample[:64] and (not sample or not as_utf8.isascii()):
             return "utf-8-sig"
         from charset_normalizer import from_bytes
 
-        found = from_bytes(sample, cp_isolation=_ENCODINGS if b"\0" in sample else ["cp1252"], threshold=1).best()
+        found = from_bytes(
+            sample, cp_isolation=_ENCODINGS if b"\0" in sample else ["cp1252"], threshold=1
+        ).best()
         return found.encoding if found else "utf-8-sig"
 
     def lines(self) -> Iterator[str]:
         with io.TextIOWrapper(self.open(), self.encoding, newline="") as file:
             while line := file.readline(MAX_DOCUMENT_BYTES):
                 if len(line) == MAX_DOCUMENT_BYTES:
-                    raise InputError(f"a line is longer than {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL")
+                    raise InputError(
+                        f"a line is longer than {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL"
+                    )
                 yield line.removeprefix("\ufeff")
 
     @cached_property
@@ -137,7 +154,9 @@ class Source:
             raise InputError("this is an old or encrypted Excel file. Save it as .xlsx or CSV")
         start = self.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
         looks_like_json = start[:1] in (b"{", b"[") and self.suffix not in (".csv", ".tsv")
-        return "json" if looks_like_json or self.suffix in (".json", ".jsonl", ".ndjson") else "text"
+        return (
+            "json" if looks_like_json or self.suffix in (".json", ".jsonl", ".ndjson") else "text"
+        )
 
     @cached_property
     def first(self) -> Row:
@@ -157,15 +176,22 @@ class Source:
         with self.open() as file:
             try:
                 parquet = pq.ParquetFile(file)
-                size = sum(parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups))
-                batch_size = min(most_rows, 1 + 8 * _BLOCK * parquet.metadata.num_rows // max(size, 1))
+                size = sum(
+                    parquet.metadata.row_group(i).total_byte_size
+                    for i in range(parquet.num_row_groups)
+                )
+                batch_size = min(
+                    most_rows, 1 + 8 * _BLOCK * parquet.metadata.num_rows // max(size, 1)
+                )
                 for group in range(parquet.num_row_groups):
                     yield from parquet.iter_batches(batch_size, [group])
             except (OSError, ValueError) as error:
                 raise InputError(f"the Parquet file is damaged or cut off ({error})") from None
 
     def _parquet_rows(self) -> Iterator[Row]:
-        for number, row in enumerate((row for batch in self.parquet_batches(1000) for row in batch.to_pylist()), 1):
+        for number, row in enumerate(
+            (row for batch in self.parquet_batches(1000) for row in batch.to_pylist()), 1
+        ):
             self.place = f", row {number}"
             yield row
 
@@ -178,7 +204,9 @@ class Source:
                 value = json.loads(line)
             except json.JSONDecodeError as error:
                 if position or error.pos < len(line.rstrip()):
-                    raise InputError(f"not valid JSON: {error.msg} at character {error.pos + 1}") from None
+                    raise InputError(
+                        f"not valid JSON: {error.msg} at character {error.pos + 1}"
+                    ) from None
                 value = self._document(number, line, (line for _, line in lines))
             if position == 0 and isinstance(value, list):
                 for number, record in enumerate(value, 1):
@@ -192,11 +220,15 @@ class Source:
         text.write(first)
         for line in rest:
             if text.write(line) and text.tell() > MAX_DOCUMENT_BYTES:
-                raise InputError(f"one JSON document may have {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL")
+                raise InputError(
+                    f"one JSON document may have {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL"
+                )
         try:
             return json.loads(text.getvalue())
         except json.JSONDecodeError as error:
-            raise InputError(f"not valid JSON: {error.msg} near line {number + error.lineno - 1}") from None
+            raise InputError(
+                f"not valid JSON: {error.msg} near line {number + error.lineno - 1}"
+            ) from None
 
 
 def read_json(path: Path) -> list[Row] | None:

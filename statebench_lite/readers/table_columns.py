@@ -20,7 +20,15 @@ from statebench_lite.records import Row
 from statebench_lite.suites import measure_columns
 from statebench_lite.variants import VARIANT_HEADERS, names_a_setting
 
-_WHOLE = ("length", "n", "num_choices", "input_tokens", "output_tokens", "reasoning_tokens", "lost_at")
+_WHOLE = (
+    "length",
+    "n",
+    "num_choices",
+    "input_tokens",
+    "output_tokens",
+    "reasoning_tokens",
+    "lost_at",
+)
 _SHARES = ("chance", "filler_proportion", "sensitivity_coverage")
 IDS = ("item_id", "example_id")
 _MOST_SETTINGS = 12
@@ -44,11 +52,18 @@ class Table:
         self._drop_row_numbers()
         self._drop_summary_rows()
         self._tell_reasoning_from_a_setting()
-        self.wide = not {"length", "correct", "accuracy", "response"} & self.mapping.keys() and self._unpivot()
-        for name in self.given.keys() & {"n", "length", "family", "num_choices"} - self.mapping.keys():
+        self.wide = (
+            not {"length", "correct", "accuracy", "response"} & self.mapping.keys()
+            and self._unpivot()
+        )
+        for name in (
+            self.given.keys() & {"n", "length", "family", "num_choices"} - self.mapping.keys()
+        ):
             if name == "n" or not self.mapping.keys() & set(IDS):
                 self.mapping[name] = f"--set {name}"
-                self.cells = self.cells.with_columns(pl.lit(self.given[name]).alias(self.mapping[name]))
+                self.cells = self.cells.with_columns(
+                    pl.lit(self.given[name]).alias(self.mapping[name])
+                )
         self._tell_counts_from_answers()
 
     def headers(self) -> list[str]:
@@ -65,7 +80,9 @@ class Table:
             return
         for name in ("model", "family", "length"):
             if header := self.mapping.get(name):
-                sums = [x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS]
+                sums = [
+                    x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS
+                ]
                 kept = self.cells.filter(~self.cells[header].is_in(sums))
                 if sums and kept.height:
                     self.tally["summary", header] += self.cells.height - kept.height
@@ -91,13 +108,25 @@ class Table:
         mapping = self.mapping
         if "n" in mapping and "%" in mapping.get("correct", ""):
             mapping["accuracy"] = mapping.pop("correct")
-        if "n" in mapping and "n" not in self.source.options.columns and mapping.keys() & {*IDS, "response"}:
-            verdicts = self.cells[mapping["correct"]].unique().to_list() if "correct" in mapping else []
-            one_each = "accuracy" not in mapping and all(cells.is_missing(x) or _is_verdict(x) for x in verdicts)
+        if (
+            "n" in mapping
+            and "n" not in self.source.options.columns
+            and mapping.keys() & {*IDS, "response"}
+        ):
+            verdicts = (
+                self.cells[mapping["correct"]].unique().to_list() if "correct" in mapping else []
+            )
+            one_each = "accuracy" not in mapping and all(
+                cells.is_missing(x) or _is_verdict(x) for x in verdicts
+            )
             self.tally["answers" if one_each else "counts", mapping["n"]] += 1
             if one_each:
                 del mapping["n"]
-        if {"n", "correct", "accuracy"} <= mapping.keys() and "correct" not in self.source.options.columns:
+        if {
+            "n",
+            "correct",
+            "accuracy",
+        } <= mapping.keys() and "correct" not in self.source.options.columns:
             self.tally["contradicted", mapping["accuracy"]] += self._contradictions()
         if "correct" in mapping or ("n" not in mapping and "response" in mapping):
             mapping.pop("accuracy", None)
@@ -106,9 +135,16 @@ class Table:
 
     def _contradictions(self) -> int:
         """Rows whose accuracy, as a share or a percentage, is far from their count's."""
-        texts = (self.cells[self.mapping[name]].str.strip_suffix("%") for name in ("n", "correct", "accuracy"))
+        texts = (
+            self.cells[self.mapping[name]].str.strip_suffix("%")
+            for name in ("n", "correct", "accuracy")
+        )
         n, correct, stated = (text.cast(pl.Float64, strict=False) for text in texts)
-        return int((((correct / n - stated).abs() > 0.051) & ((100 * correct / n - stated).abs() > 0.51)).sum())
+        return int(
+            (
+                ((correct / n - stated).abs() > 0.051) & ((100 * correct / n - stated).abs() > 0.51)
+            ).sum()
+        )
 
     def _varies_within_a_model(self, header: str) -> bool:
         models = [self.mapping["model"]] if "model" in self.mapping else []
@@ -128,16 +164,24 @@ class Table:
                 "there is no column 'correct' or 'response'. Map another header with --column correct=HEADER"
             )
         kind = (
-            "a column a length" if self.wide else "a row a cell of counts" if "n" in self.mapping else "a row an answer"
+            "a column a length"
+            if self.wide
+            else "a row a cell of counts"
+            if "n" in self.mapping
+            else "a row an answer"
         )
         renamed = [
-            f"{x} as {name}" for name, x in self.mapping.items() if headers.plain(x) != name and x in self.grid.cells
+            f"{x} as {name}"
+            for name, x in self.mapping.items()
+            if headers.plain(x) != name and x in self.grid.cells
         ]
         self.source.reading += [kind, *renamed]
 
     def refuse(self, rows: pl.DataFrame, cause: str) -> InputError:
         """The error for the first of `rows`."""
-        self.source.place = f"{f', sheet {self.grid.sheet}' if self.grid.sheet else ''}, row {rows[LINE][0]}"
+        self.source.place = (
+            f"{f', sheet {self.grid.sheet}' if self.grid.sheet else ''}, row {rows[LINE][0]}"
+        )
         return InputError(cause)
 
     def column(self, name: str, parse: Callable[[str], Any], kind: Any) -> pl.Series:
@@ -161,24 +205,36 @@ class Table:
             "DOUBLE": (measure, pl.Float64),
             "BOOLEAN": (cells.boolean, pl.Boolean),
         }
-        parsers: Row = {name: by_type[kind] for name, kind in measure_columns().items() if kind in by_type}
-        parsers |= dict.fromkeys(_WHOLE, by_type["BIGINT"]) | dict.fromkeys(_SHARES, (cells.share, pl.Float64))
+        parsers: Row = {
+            name: by_type[kind] for name, kind in measure_columns().items() if kind in by_type
+        }
+        parsers |= dict.fromkeys(_WHOLE, by_type["BIGINT"]) | dict.fromkeys(
+            _SHARES, (cells.share, pl.Float64)
+        )
         parsers |= dict.fromkeys(VARIANT_HEADERS, (_setting, pl.String))
         parsers |= {"mode": (_mode, pl.String), "sample": (cells.sample, pl.Int64), **special}
         columns = [
-            self.column(name, *parsers[name]) if name in parsers else self.cells[header].replace("", None).alias(name)
+            self.column(name, *parsers[name])
+            if name in parsers
+            else self.cells[header].replace("", None).alias(name)
             for name, header in self.mapping.items()
         ]
         rows = pl.DataFrame([self.cells[LINE], *columns]).with_columns(extra=self._extra())
         if "num_choices" in rows.columns:
             guessed = 1 / pl.col("num_choices").replace(0, None)
-            rows = rows.with_columns(chance=pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed)
+            rows = rows.with_columns(
+                chance=pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed
+            )
         sheet = f", sheet {self.grid.sheet}" if self.grid.sheet else ""
-        rows = rows.rename({name: f"variant_{name}" for name in VARIANT_HEADERS if name in rows.columns})
+        rows = rows.rename(
+            {name: f"variant_{name}" for name in VARIANT_HEADERS if name in rows.columns}
+        )
         return rows.with_columns(place=pl.lit(f"{sheet}, row ") + pl.col(LINE).cast(pl.String))
 
     def _extra(self) -> pl.Series:
-        taken = [header for name, header in self.mapping.items() if name not in headers.KEPT_IN_EXTRA]
+        taken = [
+            header for name, header in self.mapping.items() if name not in headers.KEPT_IN_EXTRA
+        ]
         others = sorted(header for header in self.headers() if header not in taken)
         if not others or self.grid.records:
             return pl.repeat(None, self.cells.height, dtype=pl.String, eager=True)
@@ -187,14 +243,26 @@ class Table:
             is_few = len(values) <= min(_MOST_SETTINGS, self.cells.height / 2)
             if names_a_setting(headers.plain(header)) and is_few and max(map(len, values)) <= 100:
                 self.tally["setting", header] += self._varies_within_a_model(header)
-            if headers.plain(header) in ("count", "freq", "frequency") and not self.mapping.keys() & {*IDS, "n"}:
+            if headers.plain(header) in (
+                "count",
+                "freq",
+                "frequency",
+            ) and not self.mapping.keys() & {*IDS, "n"}:
                 self.tally["weights", header] += 1
-        shared = Counter(map(headers.plain, others))  # two headers with one plain name keep their own spellings
-        keys = {header: headers.plain(header) if shared[headers.plain(header)] == 1 else header for header in others}
+        shared = Counter(
+            map(headers.plain, others)
+        )  # two headers with one plain name keep their own spellings
+        keys = {
+            header: headers.plain(header) if shared[headers.plain(header)] == 1 else header
+            for header in others
+        }
         pairs = [
             pl.when(self.cells[header] != "").then(
                 pl.lit(f"{json.dumps(key, ensure_ascii=False)}: ")
-                + pl.struct(self.cells[header].alias("x")).struct.json_encode().str.slice(5).str.strip_suffix("}")
+                + pl.struct(self.cells[header].alias("x"))
+                .struct.json_encode()
+                .str.slice(5)
+                .str.strip_suffix("}")
             )
             for header, key in keys.items()
         ]

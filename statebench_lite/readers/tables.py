@@ -54,15 +54,23 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Batch]:
     tally: Counter[tuple[str, str]] = Counter()  # a kind of doubt and its header -> rows
     found = False
-    sheets: dict[tuple, set[str]] = defaultdict(set)  # a model, family and length -> the sheets that have answers to it
+    sheets: dict[tuple, set[str]] = defaultdict(
+        set
+    )  # a model, family and length -> the sheets that have answers to it
     for grid in grids(source):
         table = Table(source, grid, tally)
         if not found:
             table.check_shape()
         found = True
         yield _counts(table) if "n" in table.mapping else _answers(table)
-        if "sheet" in table.cells and not {"sheet", table.mapping.get("n")} & set(table.mapping.values()):
-            naming = [table.mapping[name] for name in ("model", "variant", "family", "length") if name in table.mapping]
+        if "sheet" in table.cells and not {"sheet", table.mapping.get("n")} & set(
+            table.mapping.values()
+        ):
+            naming = [
+                table.mapping[name]
+                for name in ("model", "variant", "family", "length")
+                if name in table.mapping
+            ]
             for cell in table.cells[naming].unique().rows() if naming else [()]:
                 sheets[cell].add(grid.sheet)
         source.place = f", sheet {grid.sheet}" if grid.sheet else ""
@@ -70,7 +78,13 @@ def read(source: Source) -> Iterator[Batch]:
         raise NotATableError(NO_TABLE)
     tally["setting", "sheet"] += any(len(names) > 1 for names in sheets.values())
     for (kind, header), count in (+tally).items():
-        told = source.notes if kind in _NOTES else source.own_warnings if "truth" in kind else source.warnings
+        told = (
+            source.notes
+            if kind in _NOTES
+            else source.own_warnings
+            if "truth" in kind
+            else source.warnings
+        )
         told.append((_NOTES | _WARNINGS)[kind].format(header=header, count=count))
 
 
@@ -79,7 +93,9 @@ def _scale(table: Table) -> str:
     header = table.mapping["accuracy"]
     if scale := table.given.get("scale"):
         return scale
-    bare = table.column("accuracy", lambda text: None if "%" in text else cells.number(text), pl.Float64)
+    bare = table.column(
+        "accuracy", lambda text: None if "%" in text else cells.number(text), pl.Float64
+    )
     largest = max(bare.drop_nulls(), default=0)
     if re.search("%|percent", header, re.I):
         table.tally["small percentages", header] += 0 < largest <= 1
@@ -101,7 +117,10 @@ def _counts(table: Table) -> Batch:
     whole = partial(cells.whole, decimal_comma=table.grid.decimal_comma)
     rows = table.parsed(
         correct=(whole, pl.Int64),
-        accuracy=(lambda text: cells.share(f"{text.rstrip('%')}%" if scale == "percent" else text), pl.Float64),
+        accuracy=(
+            lambda text: cells.share(f"{text.rstrip('%')}%" if scale == "percent" else text),
+            pl.Float64,
+        ),
     )
     if score not in table.mapping:
         table.require(rows, score)
@@ -121,33 +140,47 @@ def _counts(table: Table) -> Batch:
             cause = f"{odd['accuracy'][0]:.1%} of {odd['n'][0]} is not a whole number of answers"
             raise table.refuse(odd, f"column {header!r}: {cause}")
     if (odd := rows.filter((pl.col("n") == 0) | (pl.col("correct") > pl.col("n")))).height:
-        raise table.refuse(odd, f"column {header!r}: {odd['correct'][0]} correct out of {odd['n'][0]} is not possible")
+        raise table.refuse(
+            odd,
+            f"column {header!r}: {odd['correct'][0]} correct out of {odd['n'][0]} is not possible",
+        )
     return Batch("counts", rows.drop(LINE))
 
 
 def _answers(table: Table) -> Batch:
     verdict = partial(_verdict, pass_mark=table.given.get("pass_mark"))
-    rows = table.parsed(correct=(verdict, pl.Boolean), status=(_status, pl.String), error=(_error, pl.String))
-    absent = [name for name in (*IDS, "response", "answer", "status", "error") if name not in rows.columns]
+    rows = table.parsed(
+        correct=(verdict, pl.Boolean), status=(_status, pl.String), error=(_error, pl.String)
+    )
+    absent = [
+        name for name in (*IDS, "response", "answer", "status", "error") if name not in rows.columns
+    ]
     rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
     rows = rows.with_columns(
-        key=pl.coalesce(IDS), their_correct="correct" if "correct" in table.mapping else pl.lit(None, pl.Boolean)
+        key=pl.coalesce(IDS),
+        their_correct="correct" if "correct" in table.mapping else pl.lit(None, pl.Boolean),
     )
     rows = _with_status(table, _with_messages(table, rows))
     if "response" in table.mapping and "correct" not in table.mapping:
         unanswerable = rows.filter(pl.col("key").is_null() & pl.col("answer").is_null())
         table.require(unanswerable, "example_id" if "example_id" in table.mapping else "item_id")
     table.require(rows.filter(pl.col("key").is_null()), "family", "length")
-    if "response" in table.mapping:  # an empty reply is still a reply, unless a verdict stands in for it
+    if (
+        "response" in table.mapping
+    ):  # an empty reply is still a reply, unless a verdict stands in for it
         rows = rows.with_columns(
-            pl.col("response").fill_null(pl.when(pl.col("their_correct").is_null()).then(pl.lit("")))
+            pl.col("response").fill_null(
+                pl.when(pl.col("their_correct").is_null()).then(pl.lit(""))
+            )
         )
     elif "correct" not in table.mapping:
         table.require(rows.filter(reply_status="ok"), "correct")
     else:
         unjudged = pl.col("their_correct").is_null() & (pl.col("reply_status") == "ok")
         table.tally["missing", table.mapping["correct"]] += rows.filter(unjudged).height
-        rows = rows.with_columns(reply_status=pl.when(unjudged).then(pl.lit("error")).otherwise("reply_status"))
+        rows = rows.with_columns(
+            reply_status=pl.when(unjudged).then(pl.lit("error")).otherwise("reply_status")
+        )
     items = [item for record in table.grid.records if (item := item_of(record))]
     rows = rows.drop("answer") if items else _with_truth(table, rows)
     return Batch("results", rows.drop(LINE, "item_id", "status", "correct", strict=False), items)
@@ -155,8 +188,14 @@ def _answers(table: Table) -> Batch:
 
 def _with_messages(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     """A reply that is a chat message or a vendor's whole response is read as such, not as text."""
-    wrapped = pl.col("response").str.contains(r'^\{.*"(content|choices|candidates)": ').fill_null(False)
-    found = {text: reply for text in rows.filter(wrapped)["response"].unique() if (reply := _message(text))}
+    wrapped = (
+        pl.col("response").str.contains(r'^\{.*"(content|choices|candidates)": ').fill_null(False)
+    )
+    found = {
+        text: reply
+        for text in rows.filter(wrapped)["response"].unique()
+        if (reply := _message(text))
+    }
     if not found:
         return rows
     fields = {"response": "response", "reasoning": "reasoning", "status": "reply_status"}
@@ -167,13 +206,17 @@ def _with_messages(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         own = pl.col("response").replace_strict(
             values, default=None, return_dtype=pl.Int64 if "tokens" in name else pl.String
         )
-        order = [own, name] if name == "response" else [name, own] if name in rows.columns else [own]
+        order = (
+            [own, name] if name == "response" else [name, own] if name in rows.columns else [own]
+        )
         columns.append(pl.coalesce(order).alias(name))
     return rows.with_columns(columns)
 
 
 def _with_status(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
-    failures = {text: vendors.failure(text).reply_status for text in rows["error"].drop_nulls().unique()}
+    failures = {
+        text: vendors.failure(text).reply_status for text in rows["error"].drop_nulls().unique()
+    }
     by_error = pl.col("error").replace_strict(failures, default=None, return_dtype=pl.String)
     placeholder = pl.col("error").is_not_null() & pl.col("response").str.contains(
         r"(?i)^(?:n/?a|nan|none|null|error|-)$"
@@ -192,12 +235,18 @@ def _with_status(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         else doubtful | judged & (status == "failed")
     )
     return rows.with_columns(
-        reply_status=pl.when(counted).then(pl.lit("ok")).otherwise(status.replace("failed", "error"))
+        reply_status=pl.when(counted)
+        .then(pl.lit("ok"))
+        .otherwise(status.replace("failed", "error"))
     )
 
 
 def _with_truth(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
-    rivals = [x for x in table.headers() if headers.plain(x) in ("answer", "label", "reference", *headers.TRUTHS)]
+    rivals = [
+        x
+        for x in table.headers()
+        if headers.plain(x) in ("answer", "label", "reference", *headers.TRUTHS)
+    ]
     rivals = [header for header in rivals if header not in table.mapping.values()]
     if rivals and "answer" in table.mapping.keys() - table.source.options.columns.keys():
         table.tally["truth", table.mapping["answer"]] += any(
@@ -205,8 +254,14 @@ def _with_truth(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         )
     has_parts = pl.col("answer").str.contains(r'\?=|^\[".*"\]$')
     stated = {text: _truth(text) for text in rows.filter(has_parts)["answer"].unique()}
-    several = [text for text, truth in stated.items() if len(truth["answer"]) > 1 and "answer_names" not in truth]
-    table.tally["several truths", table.mapping.get("answer", "")] += int(rows["answer"].is_in(several).sum())
+    several = [
+        text
+        for text, truth in stated.items()
+        if len(truth["answer"]) > 1 and "answer_names" not in truth
+    ]
+    table.tally["several truths", table.mapping.get("answer", "")] += int(
+        rows["answer"].is_in(several).sum()
+    )
     lists = {
         name: pl.DataFrame(
             {"answer": list(stated), f"fallback_{name}": [x.get(name) for x in stated.values()]},
@@ -233,7 +288,9 @@ def _verdict(text: str, pass_mark: str | None) -> bool:
     try:
         return cells.boolean(text)
     except InputError as error:
-        hint = ". If these are marks, use --set pass_mark=N" if re.fullmatch(r"[\d.,]+", text) else ""
+        hint = (
+            ". If these are marks, use --set pass_mark=N" if re.fullmatch(r"[\d.,]+", text) else ""
+        )
         raise InputError(f"{error}{hint}") from None
 
 
@@ -262,5 +319,7 @@ def _status(text: str) -> str:
     if word in ("pass", "passed"):
         return "ok"
     if (status := vendors.STOP_STATUSES.get(word, word)) not in STATUSES:
-        raise InputError(f"{unknown('status', text[:40], STATUSES)}. To ignore the column, rename it")
+        raise InputError(
+            f"{unknown('status', text[:40], STATUSES)}. To ignore the column, rename it"
+        )
     return status

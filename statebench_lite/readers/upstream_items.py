@@ -26,7 +26,9 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Entry]:
-    waiting: dict[str, Row] = {}  # the Hub's solvable rows lack their deltas, which the periodic sibling gives
+    waiting: dict[
+        str, Row
+    ] = {}  # the Hub's solvable rows lack their deltas, which the periodic sibling gives
     periodic: Row = {}
     for row in source.records():
         if _shape(row) == "canonical":
@@ -41,7 +43,9 @@ def read(source: Source) -> Iterator[Entry]:
             if row is sibling or row is waiting.get(row.get("source_example_id", "")):
                 continue
         if (item := item_of(row)) is None:
-            raise InputError("this row is not an item: it has no item_id with a recipe, and no prefix or operations")
+            raise InputError(
+                "this row is not an item: it has no item_id with a recipe, and no prefix or operations"
+            )
         yield Entry(item=item)
     for row in waiting.values():
         raise InputError(
@@ -80,17 +84,23 @@ def _program(row: Row, family: str | None = None) -> Row:
     from statebench_lite.suites.traces.trace import Trace
 
     kinds = {name: (kind, argument) for kind, (name, argument) in enumerate(OPERATIONS)}
-    program = [(kinds[op["op"]][0], op["target"], op[kinds[op["op"]][1]]) for op in row["operations"]]
+    program = [
+        (kinds[op["op"]][0], op["target"], op[kinds[op["op"]][1]]) for op in row["operations"]
+    ]
     n, has_temporary = row["num_variables"], row.get("temporary_variable") is not None
     query = row.get("query") or range(n + has_temporary)
-    trace = Trace.checked(trace_family(row["complexity"]), program, n, row["num_values"], query, has_temporary)
+    trace = Trace.checked(
+        trace_family(row["complexity"]), program, n, row["num_values"], query, has_temporary
+    )
     if row.get("final_state") not in (None, trace.final_state):
         raise InputError("column 'final_state' is not what the operations give")
     if family == "solvable":
         from statebench_lite.suites.traces.generator import derive_families
 
         trace = replace(
-            trace, family=family, program=derive_families(trace.program, n + has_temporary, trace.num_values)[2]
+            trace,
+            family=family,
+            program=derive_families(trace.program, n + has_temporary, trace.num_values)[2],
         )
     return program_recipe(trace)
 
@@ -104,7 +114,9 @@ def _built(recipe: Row, row: Row) -> Item:
 
     item = build(recipe, False)
     item.measures |= {
-        name: row[name] for name in ("example_id", "source_example_id", "source_instance_id") if name in row
+        name: row[name]
+        for name in ("example_id", "source_example_id", "source_instance_id")
+        if name in row
     }
     return replace(item, source_id=row.get("source_example_id") or item.source_id)
 
@@ -112,7 +124,11 @@ def _built(recipe: Row, row: Row) -> Item:
 def stated_values(completion: str) -> Row:
     """The names and values of an answer in the code syntax, under our column names."""
     pairs = re.findall(r"(\w{1,64}) \?= (\d{1,18})", completion)
-    return {"answer_names": [name for name, _ in pairs], "answer": [value for _, value in pairs]} if pairs else {}
+    return (
+        {"answer_names": [name for name, _ in pairs], "answer": [value for _, value in pairs]}
+        if pairs
+        else {}
+    )
 
 
 def _parsed(row: Row) -> Row | None:
@@ -121,7 +137,9 @@ def _parsed(row: Row) -> Row | None:
     from statebench_lite.suites.traces.parse import parse
 
     try:
-        trace = parse(row["prefix"], row["formatter"] if row["formatter"].startswith("integer-code") else None)
+        trace = parse(
+            row["prefix"], row["formatter"] if row["formatter"].startswith("integer-code") else None
+        )
     except InputError:
         return None
     trace.family = trace_family(row["complexity"])
@@ -142,12 +160,19 @@ def _rendered(row: Row) -> Item:
         names, values = row["surface_variables"], row["surface_values"]
         asked = row.get("query") or range(len(names))
         state = row.get("final_state") or item.measures["final_state"]
-        stated = {"answer_names": [names[i] for i in asked], "answer": [values[state[i]] for i in asked]}
+        stated = {
+            "answer_names": [names[i] for i in asked],
+            "answer": [values[state[i]] for i in asked],
+        }
         recipe = recipe and recipe | {"words": [names, values]}
     if not stated:
-        raise InputError("the row has no surface_values, and its completion is not in the code syntax")
+        raise InputError(
+            "the row has no surface_values, and its completion is not in the code syntax"
+        )
     own = {
-        "item_id": digest(row["formatter"], row.get("example_id"), row["prefix"], row.get("choices")),
+        "item_id": digest(
+            row["formatter"], row.get("example_id"), row["prefix"], row.get("choices")
+        ),
         "format": row["formatter"],
         "length": row.get("num_extra_assignments") or item.length,
         "prompt": row["prefix"],
@@ -156,4 +181,6 @@ def _rendered(row: Row) -> Item:
         "correct_choice_index": row.get("correct_choice_index"),
         "recipe": canonical_json(recipe | {OWN_PROMPT: True}) if recipe else None,
     }
-    return our_items.checked(item.row() | {name: row[name] for name in measure_columns() if name in row} | stated | own)
+    return our_items.checked(
+        item.row() | {name: row[name] for name in measure_columns() if name in row} | stated | own
+    )

@@ -49,7 +49,9 @@ class CodeSensitivity:
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables)} variables, {len(self.lines):,} lines executed"
-        return f"Sensitivity coverage {self.sensitivity_coverage:.2f}: {counts}, result {self.result}"
+        return (
+            f"Sensitivity coverage {self.sensitivity_coverage:.2f}: {counts}, result {self.result}"
+        )
 
     def _repr_html_(self) -> str:
         head = "".join(f"<th>{escape(name)}</th>" for name in ("line", "", *self.variables))
@@ -64,7 +66,9 @@ class CodeSensitivity:
 
 
 def _names(*nodes: ast.AST | None) -> set[str]:
-    return {part.id for node in nodes if node for part in ast.walk(node) if isinstance(part, ast.Name)}
+    return {
+        part.id for node in nodes if node for part in ast.walk(node) if isinstance(part, ast.Name)
+    }
 
 
 def _base(node: ast.AST) -> set[str]:
@@ -104,11 +108,18 @@ def _add(effect: _Effect, node: ast.AST) -> None:
                 _store(effect, target)
         case ast.Expr(value):
             calls = [part.func for part in ast.walk(value) if isinstance(part, ast.Call)]
-            effect.writes.update(*(_base(call.value) for call in calls if isinstance(call, ast.Attribute)))
+            effect.writes.update(
+                *(_base(call.value) for call in calls if isinstance(call, ast.Attribute))
+            )
             effect.reads |= _names(value)
         case ast.With(items):
             for item in items:
-                _add(effect, ast.Assign([item.optional_vars] if item.optional_vars else [], item.context_expr))
+                _add(
+                    effect,
+                    ast.Assign(
+                        [item.optional_vars] if item.optional_vars else [], item.context_expr
+                    ),
+                )
         case ast.If(test) | ast.While(test) | ast.Match(test):
             effect.reads |= _names(test)
         case ast.Assert() | ast.Raise() | ast.Return():
@@ -131,7 +142,10 @@ def _statements(node: ast.AST) -> Iterator[ast.stmt | ast.ExceptHandler]:
 
 def _called_function(source: str, call: str) -> Function:
     try:
-        module, expression = ast.parse(source, "the source"), ast.parse(call, "the call", "eval").body
+        module, expression = (
+            ast.parse(source, "the source"),
+            ast.parse(call, "the call", "eval").body,
+        )
     except SyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
     functions = {node.name: node for node in module.body if isinstance(node, Function)}
@@ -148,7 +162,12 @@ def _run(task: dict[str, object], seconds: float, python: str) -> tuple[list[int
     steady = os.environ | {"PYTHONHASHSEED": "0"}  # the order of a set can decide which lines run
     try:
         done = subprocess.run(
-            command, input=json.dumps(task), capture_output=True, text=True, timeout=seconds, env=steady
+            command,
+            input=json.dumps(task),
+            capture_output=True,
+            text=True,
+            timeout=seconds,
+            env=steady,
         )
     except subprocess.TimeoutExpired:
         raise InputError(f"the call did not finish within {seconds:g} seconds") from None
@@ -159,7 +178,12 @@ def _run(task: dict[str, object], seconds: float, python: str) -> tuple[list[int
 
 
 def code_sensitivity(
-    source: str, call: str, *, seconds: float = 5, most_lines: int = 200_000, python: str = sys.executable
+    source: str,
+    call: str,
+    *,
+    seconds: float = 5,
+    most_lines: int = 200_000,
+    python: str = sys.executable,
 ) -> CodeSensitivity:
     """Runs `call` on `source` in another process, and finds the variables that are live at each executed line.
 
@@ -170,18 +194,26 @@ def code_sensitivity(
     check_range("seconds", seconds, 0.01, 86_400)
     source, call = dedent(source.lstrip("\ufeff")), call.strip()
     function = _called_function(source, call)
-    if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr) for node in ast.walk(function)):
-        warn("the method does not follow values through `yield` or `:=`, so this coverage may be too low")
+    if any(
+        isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr) for node in ast.walk(function)
+    ):
+        warn(
+            "the method does not follow values through `yield` or `:=`, so this coverage may be too low"
+        )
     effects: dict[int, _Effect] = defaultdict(_Effect)
     for statement in _statements(function):
         _add(effects[statement.lineno], statement)
     executed, result = _run(
-        {"source": source, "call": call, "name": function.name, "most_lines": most_lines}, seconds, python
+        {"source": source, "call": call, "name": function.name, "most_lines": most_lines},
+        seconds,
+        python,
     )
     counted = [number for number in executed if effects[number] != _Effect()]
     parameters = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
     variables = tuple(
-        dict.fromkeys([*parameters, *(name for number in counted for name in sorted(effects[number].writes))])
+        dict.fromkeys(
+            [*parameters, *(name for number in counted for name in sorted(effects[number].writes))]
+        )
     )
 
     texts, lines = re.split(r"\r\n?|\n", source), []
@@ -192,5 +224,7 @@ def code_sensitivity(
             live |= effect.reads
         elif effect.writes & live:
             live = live - effect.writes | effect.reads
-        lines.append(Line(number, texts[number - 1], tuple(name for name in variables if name in live)))
+        lines.append(
+            Line(number, texts[number - 1], tuple(name for name in variables if name in live))
+        )
     return CodeSensitivity(variables, lines[::-1], result)

@@ -13,7 +13,9 @@ FILE = "<your code>"
 def main() -> None:
     task = json.load(sys.stdin)
     report = os.fdopen(os.dup(1), "w")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # whatever the function prints must not get into the report
+    os.dup2(
+        os.open(os.devnull, os.O_WRONLY), 1
+    )  # whatever the function prints must not get into the report
     executed: list[int] = []
     outermost: list[FrameType] = []
 

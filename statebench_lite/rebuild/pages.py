@@ -30,7 +30,11 @@ def _markdown_table(path: Path) -> list[str]:
         return re.sub(r"([|\[\]*`\\])", r"\\\1", html.escape(" ".join(cell.split()), quote=False))
 
     rows = [list(map(text, row)) for row in _rows(path)]
-    return [f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]] if rows else []
+    return (
+        [f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]]
+        if rows
+        else []
+    )
 
 
 def _heading(entry: Entry) -> str:
@@ -53,14 +57,25 @@ def write_gallery(target: Target, entries: list[Entry]) -> None:
                 caption = folder / f"{name}.caption.txt"
                 own += [f"![{name}]({quote(name)}.svg)", ""]
                 own += (
-                    [html.escape(caption.read_text("utf-8"), quote=False)] if target.style and caption.exists() else []
+                    [html.escape(caption.read_text("utf-8"), quote=False)]
+                    if target.style and caption.exists()
+                    else []
                 )
                 own += [f"[{name}.csv]({quote(name)}.csv)", ""]
         for name in (f"{name}{entry.suffix}" for name in entry.tables):
             if (folder / f"{name}.csv").exists():
-                own += [f"[{name}.csv]({quote(name)}.csv)", "", *_markdown_table(folder / f"{name}.csv"), ""]
+                own += [
+                    f"[{name}.csv]({quote(name)}.csv)",
+                    "",
+                    *_markdown_table(folder / f"{name}.csv"),
+                    "",
+                ]
         link = quote(Path(os.path.relpath(entry.notebook, folder)).as_posix())
-        lines += [f"## {_heading(entry)}", "", f"From [{entry.notebook.name}]({link}).", "", *own] if own else []
+        lines += (
+            [f"## {_heading(entry)}", "", f"From [{entry.notebook.name}]({link}).", "", *own]
+            if own
+            else []
+        )
     with files.replacing(folder / "README.md") as temporary:
         temporary.write_text("\n".join(lines), "utf-8")
 
@@ -69,10 +84,15 @@ def _picture(output: Any, entry: Entry, folder: Path) -> str:
     """A figure as an image of its own, so that two cannot share ids, with its numbers folded away beneath it."""
     name = output.metadata.get("statebench", {}).get("name", "")
     encoded = base64.b64encode(output.data["image/svg+xml"].encode()).decode()
-    image = f'<img alt="{html.escape(name or "A chart")}" src="data:image/svg+xml;base64,{encoded}">'
+    image = (
+        f'<img alt="{html.escape(name or "A chart")}" src="data:image/svg+xml;base64,{encoded}">'
+    )
     if not (path := folder / f"{name}{entry.suffix}.csv").is_file():
         return image
-    rows = "".join(f"<tr>{''.join(f'<td>{html.escape(cell)}</td>' for cell in row)}</tr>" for row in _rows(path))
+    rows = "".join(
+        f"<tr>{''.join(f'<td>{html.escape(cell)}</td>' for cell in row)}</tr>"
+        for row in _rows(path)
+    )
     return f"{image}<details><summary>The numbers</summary><table>{rows}</table></details>"
 
 
@@ -88,7 +108,9 @@ def _for_readers(entry: Entry, target: Target) -> Any:
             cell.source = re.sub(r"\[([^\]]+)\]\((?!https?:)[^)]+\)", r"\1", cell.source)
             continue
         live = "application/vnd.jupyter.widget-view+json"
-        cell.outputs = [x for x in cell.outputs if x.get("name") != "stderr" and live not in x.get("data", {})]
+        cell.outputs = [
+            x for x in cell.outputs if x.get("name") != "stderr" and live not in x.get("data", {})
+        ]
         for output in (x for x in cell.outputs if "image/svg+xml" in x.get("data", {})):
             output.data = {"text/html": _picture(output, entry, target.folder)}
     return notebook
@@ -98,11 +120,12 @@ def write_page(target: Target, entries: list[Entry]) -> None:
     from nbconvert import HTMLExporter
 
     exporter = HTMLExporter(
-        template_name="basic", exclude_input=True, exclude_input_prompt=True, exclude_output_prompt=True
+        template_name="basic",
+        exclude_input=True,
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
     )
     bodies = [exporter.from_notebook_node(_for_readers(entry, target))[0] for entry in entries]
-    head = (
-        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>State tracking</title><style>{_STYLE}</style>'
-    )
+    head = f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>State tracking</title><style>{_STYLE}</style>'
     with files.replacing(target.folder / PAGE) as temporary:
         temporary.write_text("\n".join([head, "<body>", *bodies, "</body></html>"]), "utf-8")

@@ -49,7 +49,10 @@ class Kernel:
         self.target, self.root = target, target.root
         self.scratch = Path(tempfile.mkdtemp())
         self.outputs = self.scratch / "outputs"
-        self.variables = {files.DATA_VARIABLE: str(target.data), files.OUTPUT_VARIABLE: str(self.outputs)}
+        self.variables = {
+            files.DATA_VARIABLE: str(target.data),
+            files.OUTPUT_VARIABLE: str(self.outputs),
+        }
         self.manager: Any = None
 
     def _prepare(self) -> None:
@@ -62,7 +65,9 @@ class Kernel:
         if self.manager is None:
             # Kernels that start together can race for a port, so where there are socket files, use those.
             has_sockets = os.name == "posix" and len(str(self.scratch)) < 80
-            sockets = {"transport": "ipc", "ip": str(self.scratch / "kernel")} if has_sockets else {}
+            sockets = (
+                {"transport": "ipc", "ip": str(self.scratch / "kernel")} if has_sockets else {}
+            )
             self.manager = AsyncKernelManager(kernel_name="python3", **sockets)
             arguments = ["--HistoryManager.enabled=False"]
             run_sync(self.manager.start_kernel)(
@@ -72,7 +77,12 @@ class Kernel:
         client = BlockingKernelClient()
         client.load_connection_info(self.manager.get_connection_info())
         client.start_channels()
-        client.execute(f"%reset -f\n__import__('os').chdir({str(self.root)!r})", silent=True, reply=True, timeout=60)
+        client.execute(
+            f"%reset -f\n__import__('os').chdir({str(self.root)!r})",
+            silent=True,
+            reply=True,
+            timeout=60,
+        )
         client.stop_channels()
 
     def stop(self) -> None:
@@ -85,7 +95,10 @@ class Kernel:
     def _export(self, suffix: str) -> None:
         """Makes the formats that were asked for, and those that exist already and would otherwise be out of date."""
         for svg, kind in product(sorted(self.outputs.glob("*.svg")), ("png", "pdf")):
-            if kind in self.target.formats or (self.target.folder / f"{svg.stem}{suffix}.{kind}").exists():
+            if (
+                kind in self.target.formats
+                or (self.target.folder / f"{svg.stem}{suffix}.{kind}").exists()
+            ):
                 from statebench_lite.report.exports import converted
 
                 svg.with_suffix(f".{kind}").write_bytes(converted(svg.read_text("utf-8"), kind))
@@ -96,18 +109,31 @@ class Kernel:
 
         executed = self.target.executed(entry)
         note = "; ".join(f"{key} = {shown(value)}" for key, value in entry.batch.items())
-        build = {"style": self.target.style, "formats": self.target.formats, "note": note and f"Parameters: {note}."}
+        build = {
+            "style": self.target.style,
+            "formats": self.target.formats,
+            "note": note and f"Parameters: {note}.",
+        }
         try:
             self._prepare()
             (self.outputs / files.BUILD_FILE).write_text(json.dumps(build), "utf-8")
             quiet = {"progress_bar": False, "request_save_on_cell_execute": False}
             papermill.execute_notebook(
-                entry.notebook, executed, entry.parameters, kernel_name="python3", km=self.manager, **quiet
+                entry.notebook,
+                executed,
+                entry.parameters,
+                kernel_name="python3",
+                km=self.manager,
+                **quiet,
             )
         except papermill.PapermillExecutionError as error:
             self.stop()
-            sources = ["".join(cell["source"]) for cell in json.loads(entry.notebook.read_bytes())["cells"]]
-            number = sources.index(error.source) + 1 if error.source in sources else error.cell_index
+            sources = [
+                "".join(cell["source"]) for cell in json.loads(entry.notebook.read_bytes())["cells"]
+            ]
+            number = (
+                sources.index(error.source) + 1 if error.source in sources else error.cell_index
+            )
             start = error.source.partition("\n")[0]
             return f"cell {number} (`{start}`): {error.ename}: {error.evalue}\n  See {os.path.relpath(executed)}"
         except (RuntimeError, TimeoutError) as error:
@@ -120,10 +146,13 @@ class Kernel:
         if problem := self._execute(entry):
             return Outcome(problem)
         path = self.outputs / files.REMARKS_FILE
-        remarks = [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        remarks = (
+            [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        )
         for name, message in (pair for remark in remarks for pair in remark["mistyped"].items()):
             if any(
-                name == x or (isinstance(x, list) and name in x) for x in map(entry.parameters.get, entry.overridden)
+                name == x or (isinstance(x, list) and name in x)
+                for x in map(entry.parameters.get, entry.overridden)
             ):
                 return Outcome(f"its parameters: {message}")
         self._export(entry.suffix)
@@ -138,10 +167,16 @@ class Kernel:
         for name, path in made.items():
             with files.replacing(self.target.folder / name) as temporary:
                 shutil.copyfile(path, temporary)
-        return Outcome(None, sorted(made), {remark["name"]: remark["empty"] for remark in remarks if remark["empty"]})
+        return Outcome(
+            None,
+            sorted(made),
+            {remark["name"]: remark["empty"] for remark in remarks if remark["empty"]},
+        )
 
 
-def run_all(entries: list[Entry], target: Target, jobs: int) -> Iterator[tuple[Entry, Outcome, float]]:
+def run_all(
+    entries: list[Entry], target: Target, jobs: int
+) -> Iterator[tuple[Entry, Outcome, float]]:
     """Yields each entry as it finishes, with its outcome and the seconds that it took."""
     kernels: dict[int, Kernel] = {}
     # Parameters are checked by now. Papermill's own check takes an = inside a string for an error.
@@ -155,7 +190,9 @@ def run_all(entries: list[Entry], target: Target, jobs: int) -> Iterator[tuple[E
 
     pool = ThreadPoolExecutor(jobs)
     try:
-        largest_first = sorted(entries, key=lambda entry: -len(entry.outputs))  # so that the cores finish together
+        largest_first = sorted(
+            entries, key=lambda entry: -len(entry.outputs)
+        )  # so that the cores finish together
         for finished in as_completed([pool.submit(work, entry) for entry in largest_first]):
             yield finished.result()
     finally:

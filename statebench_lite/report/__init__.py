@@ -34,7 +34,11 @@ def save_to(folder: str | Path) -> None:
 
 def listed(names: str | Sequence[str], known: Iterable[str], kind: str = "figure") -> list[str]:
     """A parameter as a list of known names. It may be one name, or names with commas between them."""
-    chosen = [name.strip(" []'\"") for name in names.split(",")] if isinstance(names, str) else list(names)
+    chosen = (
+        [name.strip(" []'\"") for name in names.split(",")]
+        if isinstance(names, str)
+        else list(names)
+    )
     for name in chosen:
         check_choice(kind, name, known)
     return chosen
@@ -43,7 +47,9 @@ def listed(names: str | Sequence[str], known: Iterable[str], kind: str = "figure
 def _output() -> tuple[Path | None, Row]:
     scratch = os.environ.get(files.OUTPUT_VARIABLE)
     folder = _chosen["folder"] or (Path(scratch) if scratch else None)
-    return folder, json.loads((folder / BUILD_FILE).read_bytes()) if folder and (folder / BUILD_FILE).is_file() else {}
+    return folder, json.loads((folder / BUILD_FILE).read_bytes()) if folder and (
+        folder / BUILD_FILE
+    ).is_file() else {}
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -86,7 +92,11 @@ class Figure:
     def _drawn(self, style: str | Path | Style | None) -> tuple[Row, str]:
         if style:
             return styled(self.spec, Style.named(style))
-        lines = textwrap.wrap(self.caption, _CAPTION_WIDTH, break_on_hyphens=False) if self.numbers.height else []
+        lines = (
+            textwrap.wrap(self.caption, _CAPTION_WIDTH, break_on_hyphens=False)
+            if self.numbers.height
+            else []
+        )
         spec = self.spec | {"title": {"text": self.title, "subtitle": lines}}
         return spec, theme.picture(spec)
 
@@ -102,14 +112,23 @@ class Figure:
         With a style, such as `paper`, the caption goes into a file beside the picture.
         """
         path = Path(path).expanduser()
-        check_choice("kind of file", kind := path.suffix[1:].lower(), ("svg", "png", "pdf", "csv", "tex"))
+        check_choice(
+            "kind of file", kind := path.suffix[1:].lower(), ("svg", "png", "pdf", "csv", "tex")
+        )
         if kind in ("csv", "tex"):
-            _write(path, exports.csv(self.numbers) if kind == "csv" else exports.latex(labelled(self.numbers)))
+            _write(
+                path,
+                exports.csv(self.numbers)
+                if kind == "csv"
+                else exports.latex(labelled(self.numbers)),
+            )
             return path
         svg = self._drawn(style)[1]
         _write(path, svg.encode() if kind == "svg" else exports.converted(svg, kind))
         if style:
-            _write(path.with_name(f"{path.stem}.caption.txt"), f"{self.caption_text(style)}\n".encode())
+            _write(
+                path.with_name(f"{path.stem}.caption.txt"), f"{self.caption_text(style)}\n".encode()
+            )
         return path
 
     def _ipython_display_(self) -> None:
@@ -133,15 +152,27 @@ def figure(
         report.figure("mine", charts.curves(curve), curve, "My model").save("mine.pdf", style="paper")
     """
     if isinstance(numbers, Estimates):
-        source, caption, numbers = numbers, f"{numbers.caption} {caption}", numbers.table.drop("bin", strict=False)
+        source, caption, numbers = (
+            numbers,
+            f"{numbers.caption} {caption}",
+            numbers.table.drop("bin", strict=False),
+        )
     elif source is not None:
         notes = [*source.left_out, *(f"Warning: {warning}." for warning in source.warnings)]
-        caption = " ".join([captions.provenance(source.rows, numbers, source.sizes), caption, *notes])
+        caption = " ".join(
+            [captions.provenance(source.rows, numbers, source.sizes), caption, *notes]
+        )
     folder, build = _output()
     if numbers.is_empty():
         caption = (source.reason if source is not None else "") or "No results match."
         chart = message(f"Nothing to draw. {caption}")
-    drawn = Figure(name, title, " ".join(f"{caption} {build.get('note', '')}".split()), numbers, theme.spec_of(chart))
+    drawn = Figure(
+        name,
+        title,
+        " ".join(f"{caption} {build.get('note', '')}".split()),
+        numbers,
+        theme.spec_of(chart),
+    )
     style = style or (Style(**build["style"]) if build.get("style") else None)
     spec, svg = drawn._drawn(style)
     if folder:
@@ -151,7 +182,10 @@ def figure(
         if style:
             _write(folder / f"{name}.caption.txt", f"{drawn.caption_text(style)}\n".encode())
     if build and folder:
-        remarks = {"empty": numbers.is_empty() and caption, "mistyped": source.mistyped if source is not None else {}}
+        remarks = {
+            "empty": numbers.is_empty() and caption,
+            "mistyped": source.mistyped if source is not None else {},
+        }
         with (folder / REMARKS_FILE).open("a", encoding="utf-8") as file:
             file.write(json.dumps({"name": name, **remarks}) + "\n")
     display(
@@ -173,4 +207,8 @@ def table(name: str, numbers: pl.DataFrame) -> None:
             _write(folder / f"{name}.tex", exports.latex(numbers))
     plain: Any = {"tbl_hide_column_data_types": True, "tbl_hide_dataframe_shape": True}
     with pl.Config(tbl_rows=-1, tbl_cols=-1, fmt_str_lengths=400, float_precision=3, **plain):
-        display(HTML(numbers._repr_html_().replace("&quot;</td>", "</td>").replace("<td>&quot;", "<td>")))
+        display(
+            HTML(
+                numbers._repr_html_().replace("&quot;</td>", "</td>").replace("<td>&quot;", "<td>")
+            )
+        )

@@ -21,16 +21,28 @@ _LATEX = {char: rf"\{char}" for char in "&%$#_{}"} | {
     "★": r"$\star$",
     **{
         letter: rf"$\{name}$"
-        for letter, name in zip("αβγδε", ("alpha", "beta", "gamma", "delta", "epsilon"), strict=True)
+        for letter, name in zip(
+            "αβγδε", ("alpha", "beta", "gamma", "delta", "epsilon"), strict=True
+        )
     },
 }
-_BOOKKEEPING = ("suite", "origin", "mode", "stored_as", "variant", "chance", "seeds")  # a page has no room for repeats
+_BOOKKEEPING = (
+    "suite",
+    "origin",
+    "mode",
+    "stored_as",
+    "variant",
+    "chance",
+    "seeds",
+)  # a page has no room for repeats
 
 
 def rounded(numbers: pl.DataFrame) -> pl.DataFrame:
     """So that a rebuild on another machine writes the same bytes. Whole numbers stay whole."""
     exact = pl.col(pl.Float64).round(9)
-    return numbers.with_columns(pl.when(exact == exact.round()).then(exact).otherwise(exact.round_sig_figs(4)) + 0.0)
+    return numbers.with_columns(
+        pl.when(exact == exact.round()).then(exact).otherwise(exact.round_sig_figs(4)) + 0.0
+    )
 
 
 def csv(numbers: pl.DataFrame) -> bytes:
@@ -39,7 +51,9 @@ def csv(numbers: pl.DataFrame) -> bytes:
 
 def latex_text(value: object) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        text = f"{value:,.0f}" if abs(value) >= 1000 and abs(value) != float("inf") else f"{value:.3g}"
+        text = (
+            f"{value:,.0f}" if abs(value) >= 1000 and abs(value) != float("inf") else f"{value:.3g}"
+        )
         return re.sub("^-", "$-$", text)
     return "" if value is None else " ".join(str(value).split()).translate(str.maketrans(_LATEX))
 
@@ -49,10 +63,17 @@ def latex(numbers: pl.DataFrame) -> bytes:
     shared = [name for name in _BOOKKEEPING if name in numbers and numbers[name].n_unique() == 1]
     comments = [f"% {name}: {latex_text(numbers[name][0])}" for name in shared]
     numbers = numbers.drop(shared)
-    longest = {name: max((len(str(value)) for value in numbers[name]), default=0) for name in numbers.columns}
+    longest = {
+        name: max((len(str(value)) for value in numbers[name]), default=0)
+        for name in numbers.columns
+    }
     long = [name for name, size in longest.items() if size > 45]
     kinds = [
-        "r" if kind.is_numeric() else rf"p{{{0.76 / len(long):.2f}\linewidth}}" if name in long else "l"
+        "r"
+        if kind.is_numeric()
+        else rf"p{{{0.76 / len(long):.2f}\linewidth}}"
+        if name in long
+        else "l"
         for name, kind in numbers.schema.items()
     ]
     header, *rows = (
@@ -78,4 +99,6 @@ def converted(svg: str, kind: str) -> bytes:
 
     if kind == "png":
         return vl_convert.svg_to_png(svg, scale=2)
-    return vl_convert.svg_to_pdf(scaled(svg, 72 / PIXELS_AN_INCH))  # the converter takes a pixel for a point
+    return vl_convert.svg_to_pdf(
+        scaled(svg, 72 / PIXELS_AN_INCH)
+    )  # the converter takes a pixel for a point

@@ -26,7 +26,9 @@ def _bin(axis: str, largest: float) -> pl.Expr:
     value = pl.col(AXES[axis])
     if axis == "assignments":
         return value.log(2).add(1e-9).floor()
-    if axis == "tokens":  # the report's first stratum ends at 2,048, which would hold all of a small run
+    if (
+        axis == "tokens"
+    ):  # the report's first stratum ends at 2,048, which would hold all of a small run
         return value.log(2).add(1e-9).floor().clip(10 if largest >= 65_536 else 0)
     if axis == "resets":  # 0, 1-4, 5-16, 17-64
         return pl.when(value == 0).then(-1).otherwise(value.clip(2).log(4).sub(1e-9).ceil())
@@ -42,12 +44,20 @@ def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataF
     """
     value, cell = pl.col(AXES[axis]), pl.struct("length", "filler_proportion")
     middle = value.quantile(0.5, "lower").cast(pl.Float64)
-    if axis == "tokens" and not frame["length"].has_nulls() and frame.select(cell.n_unique()).item() <= _FEW_CELLS:
+    if (
+        axis == "tokens"
+        and not frame["length"].has_nulls()
+        and frame.select(cell.n_unique()).item() <= _FEW_CELLS
+    ):
         order = pl.col("length") + pl.col("filler_proportion").fill_null(0)
         return frame.with_columns(bin=order).with_columns(x=middle.over(*curve, "bin"))
     scattered = frame.group_by(curve).agg(count=value.n_unique())["count"].max() > _MOST_LENGTHS  # type: ignore[operator]
     by_doubling = value.clip(0.5).log(2).add(1e-9).floor()
-    bins = by_doubling if axis == "length" and scattered else _bin(axis, frame.select(value.max()).item())
+    bins = (
+        by_doubling
+        if axis == "length" and scattered
+        else _bin(axis, frame.select(value.max()).item())
+    )
     return frame.with_columns(bin=bins.cast(pl.Float64)).with_columns(
         x=middle.over(*curve, "bin") if axis == "assignments" else middle.over("bin")
     )
@@ -87,13 +97,19 @@ def shared_axis(frame: pl.DataFrame, wanted: str) -> str:
     return "length"
 
 
-def binned(frame: pl.DataFrame, axis: str, by: Sequence[str], value: str = "correct") -> pl.DataFrame:
+def binned(
+    frame: pl.DataFrame, axis: str, by: Sequence[str], value: str = "correct"
+) -> pl.DataFrame:
     """Accuracy in each bin of `axis`, with the bin's position as `x`. All groups share the positions."""
     check_choice("axis", axis, AXES)
     if axis == "tokens" and "tokens" not in frame.columns:
         frame = frame.with_columns(tokens=pl.coalesce("token_length", "input_tokens"))
     frame = frame.drop_nulls(AXES[axis])
     frame = frame.with_columns(bin=_bin(axis, frame.select(pl.col(AXES[axis]).max()).item() or 0))
-    middle = 2 ** (pl.col("bin") + 0.5) if axis == "assignments" else pl.col(AXES[axis]).median().over("bin")
+    middle = (
+        2 ** (pl.col("bin") + 0.5)
+        if axis == "assignments"
+        else pl.col(AXES[axis]).median().over("bin")
+    )
     table = accuracy(frame.with_columns(x=middle.cast(pl.Float64)), [*by, "x"], value)
     return table.filter(pl.col("n") >= _FEWEST)

@@ -35,37 +35,68 @@ class _Cells:
 
     def margins(self) -> np.ndarray:
         """How many replies above or below halfway each length is, from the shortest to the longest."""
-        return np.bincount(np.unique(self.logs, return_inverse=True)[1], self.hits - self.n * (1 + self.floor) / 2)
+        return np.bincount(
+            np.unique(self.logs, return_inverse=True)[1], self.hits - self.n * (1 + self.floor) / 2
+        )
 
     def best_fit(self) -> np.ndarray:
         """The intercept and slope. The likelihood can have several peaks, so the search starts in eight places."""
         design = self.design
         centres = np.linspace(design[:, 1].min(), design[:, 1].max(), 4)
-        starts = np.array([(steepness * centre, -steepness) for steepness in (0.5, 3) for centre in centres])
+        starts = np.array(
+            [(steepness * centre, -steepness) for steepness in (0.5, 3) for centre in centres]
+        )
         n, hits = (np.tile(values, (len(starts), 1)) for values in (self.n, self.hits))
         fits = logistic.fit(design, self.floor, n, hits, starts)
-        return fits[logistic.log_likelihood(logistic.predict(fits, design, self.floor), self.n, self.hits).argmax()]
+        return fits[
+            logistic.log_likelihood(
+                logistic.predict(fits, design, self.floor), self.n, self.hits
+            ).argmax()
+        ]
 
     def crossings(self, fits: np.ndarray) -> np.ndarray:
         """The log length at which each curve is halfway. One that does not fall crosses infinitely far out."""
         intercept, slope = fits.T
         falls = slope < 0
-        return np.where(falls, -intercept / np.where(falls, slope, 1), np.sign(intercept) * 1e9) + self.logs.mean()
+        return (
+            np.where(falls, -intercept / np.where(falls, slope, 1), np.sign(intercept) * 1e9)
+            + self.logs.mean()
+        )
 
     def measured(self, log_length: float) -> float | None:
         """The length, if it lies among the measured ones."""
-        return float(np.exp(log_length)) if self.logs.min() - 1e-9 <= log_length <= self.logs.max() + 1e-9 else None
+        return (
+            float(np.exp(log_length))
+            if self.logs.min() - 1e-9 <= log_length <= self.logs.max() + 1e-9
+            else None
+        )
 
 
-def _resampled(counted: pl.DataFrame, cells: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
+def _resampled(
+    counted: pl.DataFrame, cells: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float]:
     """Each cell's n and hits in every bootstrap sample, and the mean rows a source has in a cell."""
     n, hits = np.zeros((2, _RESAMPLES, cells))
-    alone = counted.filter(pl.col("source_id").is_null()).group_by("cell").agg(pl.col("n", "hits").sum()).sort("cell")
+    alone = (
+        counted.filter(pl.col("source_id").is_null())
+        .group_by("cell")
+        .agg(pl.col("n", "hits").sum())
+        .sort("cell")
+    )
     for cell, size, right in alone.rows():
         n[:, cell], hits[:, cell] = size, rng.binomial(round(size), right / size, _RESAMPLES)
-    totals = counted.drop_nulls("source_id").group_by("source_id", "cell").agg(pl.col("n", "hits").sum()).sort("cell")
-    patterns = totals.group_by("source_id").agg("cell", "n", "hits").group_by("cell", "n", "hits").len()
-    strata: dict[tuple[int, ...], list] = {}  # sources that span the same cells are resampled among themselves
+    totals = (
+        counted.drop_nulls("source_id")
+        .group_by("source_id", "cell")
+        .agg(pl.col("n", "hits").sum())
+        .sort("cell")
+    )
+    patterns = (
+        totals.group_by("source_id").agg("cell", "n", "hits").group_by("cell", "n", "hits").len()
+    )
+    strata: dict[
+        tuple[int, ...], list
+    ] = {}  # sources that span the same cells are resampled among themselves
     for spanned, *pattern in sorted(patterns.rows()):
         strata.setdefault(tuple(spanned), []).append(pattern)
     for spanned, members in strata.items():
@@ -84,20 +115,34 @@ def _with_cells(counted: pl.DataFrame) -> tuple[pl.DataFrame, _Cells]:
         counted = counted.with_columns(
             ((pl.col("x") * pl.col("n")).sum() / pl.col("n").sum()).over(narrow_bin).round(9)
         )
-    cells = counted.group_by("x", "chance").agg(pl.col("n", "hits").sum()).sort("x", "chance").with_row_index("cell")
+    cells = (
+        counted.group_by("x", "chance")
+        .agg(pl.col("n", "hits").sum())
+        .sort("x", "chance")
+        .with_row_index("cell")
+    )
     numbered = counted.join(cells["x", "chance", "cell"], ["x", "chance"])
     return numbered, _Cells(*(cells[name].to_numpy() for name in ("x", "chance", "n", "hits")))
 
 
-def _misfits(cells: _Cells, fitted: np.ndarray, n: np.ndarray, hits: np.ndarray, rows_a_source: float) -> bool:
+def _misfits(
+    cells: _Cells, fitted: np.ndarray, n: np.ndarray, hits: np.ndarray, rows_a_source: float
+) -> bool:
     """A test of the deviance, allowing for rows that share a source. `n` and `hits` are the bootstrap's."""
     from scipy.special import chdtrc
 
     observed = cells.hits / cells.n
-    saturated, reached = (logistic.log_likelihood(curve, cells.n, cells.hits) for curve in (observed, fitted))
+    saturated, reached = (
+        logistic.log_likelihood(curve, cells.n, cells.hits) for curve in (observed, fitted)
+    )
     plain_variance = (cells.hits * (1 - observed)).sum()
-    inflation = np.clip((hits - n * observed).var(axis=0).sum() / max(plain_variance, 1e-9), 1, rows_a_source)
-    return len(cells.n) > 2 and chdtrc(len(cells.n) - 2, 2 * (saturated - reached) / inflation) < _POOR_FIT
+    inflation = np.clip(
+        (hits - n * observed).var(axis=0).sum() / max(plain_variance, 1e-9), 1, rows_a_source
+    )
+    return (
+        len(cells.n) > 2
+        and chdtrc(len(cells.n) - 2, 2 * (saturated - reached) / inflation) < _POOR_FIT
+    )
 
 
 def _estimate(counted: pl.DataFrame) -> Row:
@@ -119,15 +164,20 @@ def _estimate(counted: pl.DataFrame) -> Row:
     poor_fit = bool(not falls or _misfits(cells, fitted, n, hits, rows_a_source))
     centre = cells.crossings(best[None])[0]
     if cells.measured(centre) is None:  # a bound stands only if the data at that end bear it out
-        bound, borne_out = (above, margins[-1] >= 0) if centre > cells.logs.max() else (below, margins[0] <= 0)
+        bound, borne_out = (
+            (above, margins[-1] >= 0) if centre > cells.logs.max() else (below, margins[0] <= 0)
+        )
         return bound | {"poor_fit": poor_fit} if falls and borne_out else {"poor_fit": True}
 
     gentler_start = best / max(1, -best[1] / 4)
     low, high = np.quantile(
-        cells.crossings(logistic.fit(cells.design, cells.floor, n, hits, gentler_start)), [0.02, 0.98]
+        cells.crossings(logistic.fit(cells.design, cells.floor, n, hits, gentler_start)),
+        [0.02, 0.98],
     )
     rise = (fitted - cells.floor) / (1 - cells.floor)
-    if len(set(cells.logs[(rise > 0.01) & (rise < 0.99)])) < 2:  # a cliff: any point between its two sides fits as well
+    if (
+        len(set(cells.logs[(rise > 0.01) & (rise < 0.99)])) < 2
+    ):  # a cliff: any point between its two sides fits as well
         low = min(low, cells.logs[rise >= 0.99].max(initial=cells.logs.min()))
         high = max(high, cells.logs[rise <= 0.01].min(initial=cells.logs.max()))
     found = {"x50": centre, "x50_low": low, "x50_high": high}

@@ -46,8 +46,12 @@ def per_group(
     frame: pl.DataFrame, by: Sequence[str], estimate: Callable[[pl.DataFrame], Row], columns: Row
 ) -> pl.DataFrame:
     """One row for each group, in sorted order, with the estimate's `columns` (name -> type)."""
-    groups = frame.partition_by(list(by), as_dict=True) if by else {(): frame} if frame.height else {}
-    rows: list[Any] = [dict(zip(by, key, strict=True)) | estimate(group) for key, group in groups.items()]
+    groups = (
+        frame.partition_by(list(by), as_dict=True) if by else {(): frame} if frame.height else {}
+    )
+    rows: list[Any] = [
+        dict(zip(by, key, strict=True)) | estimate(group) for key, group in groups.items()
+    ]
     table = pl.DataFrame(rows, schema={name: frame.schema[name] for name in by} | columns)
     return table.sort(by, nulls_last=True) if by else table
 
@@ -55,9 +59,17 @@ def per_group(
 def source_totals(counted: pl.DataFrame) -> np.ndarray:
     """The distinct (n, hits) of the sources, and how many have each. A row without a source is its own."""
     shared = counted.drop_nulls("source_id").group_by("source_id").agg(pl.col("n", "hits").sum())
-    rows = [shared.group_by("n", pl.col("hits").round(9)).len().sort("n", "hits").to_numpy().astype(float)]
+    rows = [
+        shared.group_by("n", pl.col("hits").round(9))
+        .len()
+        .sort("n", "hits")
+        .to_numpy()
+        .astype(float)
+    ]
     if (alone := counted.filter(pl.col("source_id").is_null())).height:
-        graded = alone.filter(pl.col("hits") != pl.col("hits").round())  # a score between right and wrong
+        graded = alone.filter(
+            pl.col("hits") != pl.col("hits").round()
+        )  # a score between right and wrong
         n, hits = (float(alone[name].sum()) - float(graded[name].sum()) for name in ("n", "hits"))
         rows.append(np.array([[1, 1, hits], [1, 0, n - hits]]))
         rows.append(graded.group_by("n", "hits").len().sort("n", "hits").to_numpy())
@@ -86,11 +98,18 @@ def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct"
     `frame` has one row a reply or, with a column `n`, one row a cell. `value` may be any score from 0 to 1.
     """
     chance = ["chance"] if "chance" in frame.columns else []
-    counted = tallies(frame, value, [*by, *chance]).with_columns(group=pl.struct(by).rank("dense") if by else pl.lit(0))
+    counted = tallies(frame, value, [*by, *chance]).with_columns(
+        group=pl.struct(by).rank("dense") if by else pl.lit(0)
+    )
     known = pl.col("n").filter(pl.col("chance").is_not_null()).sum()
-    mean_chance = ((pl.col("chance") * pl.col("n")).sum() / known).fill_nan(None).round(12) if chance else pl.lit(None)
+    mean_chance = (
+        ((pl.col("chance") * pl.col("n")).sum() / known).fill_nan(None).round(12)
+        if chance
+        else pl.lit(None)
+    )
     shares_sources = (
-        pl.col("source_id").drop_nulls().n_unique() < pl.col("n").filter(pl.col("source_id").is_not_null()).sum()
+        pl.col("source_id").drop_nulls().n_unique()
+        < pl.col("n").filter(pl.col("source_id").is_not_null()).sum()
     )
     is_graded = ((pl.col("hits") != pl.col("hits").round()) & pl.col("source_id").is_null()).any()
     totals = (
@@ -107,11 +126,16 @@ def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct"
     # Where every reply has a source of its own, Wilson's interval applies as it is, to all such groups at once.
     low, high = wilson(totals["correct"].to_numpy(), totals["n"].to_numpy())
     table = totals.with_columns(
-        sources=pl.col("n"), low=pl.Series(low, dtype=pl.Float64), high=pl.Series(high, dtype=pl.Float64)
+        sources=pl.col("n"),
+        low=pl.Series(low, dtype=pl.Float64),
+        high=pl.Series(high, dtype=pl.Float64),
     )
     dependent = counted.join(totals.filter("needs_bootstrap"), "group", "semi")
     table = table.update(
-        per_group(dependent, ["group"], clustered, dict.fromkeys(("sources", "low", "high"), pl.Float64)), on="group"
+        per_group(
+            dependent, ["group"], clustered, dict.fromkeys(("sources", "low", "high"), pl.Float64)
+        ),
+        on="group",
     )
     estimates = {
         "n": pl.col("n").round().cast(pl.Int64),
@@ -125,18 +149,26 @@ def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct"
         **{name: pl.col(name) for name in ("low", "high", "chance")},
     }
     keys = {name: pl.col(f"key {name}") for name in by}
-    table = table.select(**keys, **{name: column for name, column in estimates.items() if name not in by})
+    table = table.select(
+        **keys, **{name: column for name, column in estimates.items() if name not in by}
+    )
     return table.sort(by, nulls_last=True) if by else table
 
 
-def mean_interval(frame: pl.DataFrame, value: str, low: float, high: float, by: Sequence[str] = ()) -> pl.DataFrame:
+def mean_interval(
+    frame: pl.DataFrame, value: str, low: float, high: float, by: Sequence[str] = ()
+) -> pl.DataFrame:
     """The mean of a score that lies between `low` and `high`, with the interval of `accuracy` on that scale."""
-    table = accuracy(frame.select(*{*by, "source_id"}, scaled=(pl.col(value) - low) / (high - low)), by, "scaled")
+    table = accuracy(
+        frame.select(*{*by, "source_id"}, scaled=(pl.col(value) - low) / (high - low)), by, "scaled"
+    )
     rescaled = table.with_columns(pl.col("accuracy", "low", "high") * (high - low) + low)
     return rescaled.drop("correct", "chance").rename({"accuracy": value})
 
 
-def audit_table(scores: pl.DataFrame, by: Sequence[str] = ("family", "num_variables")) -> pl.DataFrame:
+def audit_table(
+    scores: pl.DataFrame, by: Sequence[str] = ("family", "num_variables")
+) -> pl.DataFrame:
     """Each rule's accuracy from the scores that `audit` gives, and whether it is clearly above chance."""
     table = accuracy(scores, [*by, "rule"], "score").drop("correct", "sources")
     return table.with_columns(beats_chance=pl.col("low") > pl.col("chance"))

@@ -8,7 +8,9 @@ from statebench_lite.stats.intervals import accuracy, wilson
 _RUN = ["model", "origin"]
 
 
-def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str = "wrong") -> pl.DataFrame:
+def leaderboard(
+    results: pl.DataFrame, published: pl.DataFrame, truncation: str = "wrong"
+) -> pl.DataFrame:
     """One row a model, with its exact and per-row accuracy, both pooled and as the mean over tasks.
 
     A truncated reply is `wrong` or is `left-out`. Rows of one answer are not independent, so a per-row interval
@@ -16,7 +18,9 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
     """
     check_choice("truncation policy", truncation, ("wrong", "left-out"))
     results = results.drop_nulls(["correct", "parts_total"])
-    results = results.with_columns(pl.col("correct").cast(pl.Boolean), cut=pl.col("status") == "truncated")
+    results = results.with_columns(
+        pl.col("correct").cast(pl.Boolean), cut=pl.col("status") == "truncated"
+    )
     own = (
         results.with_columns(tokens=pl.col("output_tokens").median().over(_RUN))
         .group_by(*_RUN, task="family")
@@ -30,7 +34,8 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
         )
     )
     cells = pl.concat(
-        [own, published.with_columns(origin=pl.lit("published")).select(own.columns)], how="vertical_relaxed"
+        [own, published.with_columns(origin=pl.lit("published")).select(own.columns)],
+        how="vertical_relaxed",
     )
     kept = 1 - pl.col("truncated") / pl.col("n") if truncation == "left-out" else pl.lit(1.0)
     table = (
@@ -54,7 +59,10 @@ def leaderboard(results: pl.DataFrame, published: pl.DataFrame, truncation: str 
     low, high = wilson((table["exact"] * table["n"]).to_numpy(), table["n"].to_numpy())
     counted = results.filter(~pl.col("cut") | (truncation == "wrong"))
     rows = counted.select(
-        *_RUN, source_id=pl.coalesce("source_id", "item_id"), n="parts_total", correct="parts_correct"
+        *_RUN,
+        source_id=pl.coalesce("source_id", "item_id"),
+        n="parts_total",
+        correct="parts_correct",
     )
     intervals = accuracy(rows, _RUN).select(*_RUN, per_row_low="low", per_row_high="high")
     table = table.with_columns(exact_low=low, exact_high=high).join(intervals, _RUN, "left")

@@ -26,12 +26,19 @@ def log_likelihood(accuracy: np.ndarray, n: np.ndarray, hits: np.ndarray) -> np.
 
 
 def fit(
-    design: np.ndarray, floor: np.ndarray, n: np.ndarray, hits: np.ndarray, start: np.ndarray, ridge: float = 0.0
+    design: np.ndarray,
+    floor: np.ndarray,
+    n: np.ndarray,
+    hits: np.ndarray,
+    start: np.ndarray,
+    ridge: float = 0.0,
 ) -> np.ndarray:
     """The likeliest weights for each row of `n` and `hits` (F, C), by Fisher scoring with damped steps."""
 
     def objective(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return log_likelihood(predict(weights, design, floor), n[rows], hits[rows]) - ridge * (weights**2).sum(axis=1)
+        return log_likelihood(predict(weights, design, floor), n[rows], hits[rows]) - ridge * (
+            weights**2
+        ).sum(axis=1)
 
     weights = np.array(np.broadcast_to(start, (len(n), design.shape[1])), float)
     moving, damping = np.arange(len(n)), np.ones(len(n))
@@ -40,7 +47,9 @@ def fit(
         current = weights[moving]
         rise, accuracy = _rise(current, design), predict(current, design, floor)
         slope, variance = (1 - floor) * rise * (1 - rise), accuracy * (1 - accuracy)
-        gradient = ((hits[moving] - n[moving] * accuracy) * slope / variance) @ design - 2 * ridge * current
+        gradient = (
+            (hits[moving] - n[moving] * accuracy) * slope / variance
+        ) @ design - 2 * ridge * current
         information = (design.T * (n[moving] * slope**2 / variance)[:, None]) @ design
         information += (2 * ridge + 1e-10) * np.eye(design.shape[1])
         step = np.linalg.solve(information, gradient[..., None])[..., 0]
@@ -49,7 +58,9 @@ def fit(
         gain = objective(trial, moving) - best[moving]
         weights[moving[gain > 0]] = trial[gain > 0]
         best[moving] += np.maximum(gain, 0)
-        damping[moving] = np.where(gain > 0, np.minimum(1, 2 * damping[moving]), damping[moving] / 4)
+        damping[moving] = np.where(
+            gain > 0, np.minimum(1, 2 * damping[moving]), damping[moving] / 4
+        )
         if not len(moving := moving[np.abs(gain) > 1e-7]):
             break
     return weights

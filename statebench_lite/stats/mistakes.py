@@ -14,8 +14,12 @@ def on_track(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
     """
     longest = frame.select(pl.max("num_assignments")).item() or 1
     doublings = [2**power for power in range(2, int(longest).bit_length())]
-    steps = pl.Series("x", sorted({*doublings, *frame["num_assignments"].drop_nulls()}), pl.Int64).to_frame()
-    rows = frame.select(*dict.fromkeys([*by, "source_id", "lost_at", "num_assignments"])).join(steps, how="cross")
+    steps = pl.Series(
+        "x", sorted({*doublings, *frame["num_assignments"].drop_nulls()}), pl.Int64
+    ).to_frame()
+    rows = frame.select(*dict.fromkeys([*by, "source_id", "lost_at", "num_assignments"])).join(
+        steps, how="cross"
+    )
     reached = rows.filter(pl.col("x") <= pl.col("num_assignments"))
     on_it = pl.col("lost_at").is_null() | (pl.col("lost_at") > pl.col("x"))
     return accuracy(reached.with_columns(correct=on_it), [*by, "x"]).drop("chance")
@@ -23,9 +27,9 @@ def on_track(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
 
 def mistake_shares(wrong: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """At each length `x`, each kind's share of the `mistakes`. An answer that several explain is shared among them."""
-    weighted = wrong.with_columns(weight=1 / pl.col("mistakes").list.len(), n=pl.len().over(*by, "length")).explode(
-        "mistakes"
-    )
+    weighted = wrong.with_columns(
+        weight=1 / pl.col("mistakes").list.len(), n=pl.len().over(*by, "length")
+    ).explode("mistakes")
     shares = weighted.group_by(*by, "n", x="length", mistake="mistakes").agg(
         share=(pl.col("weight") / pl.col("n")).sum()
     )

@@ -28,17 +28,31 @@ def _difference(pairs: pl.DataFrame) -> Row:
     half = (Z if weight == 1 else student(len(gaps))) * spread / math.sqrt(size)
     sizes, repeats = np.unique(np.abs(gaps[gaps != 0]).round(12), return_counts=True)
     if len(sizes) < 2:  # the exact sign test, which for single pairs is McNemar's
-        p_value = min(1.0, 2 * bdtr(min((gaps > 0).sum(), (gaps < 0).sum()), repeats.sum(), 0.5)) if len(sizes) else 1.0
+        p_value = (
+            min(1.0, 2 * bdtr(min((gaps > 0).sum(), (gaps < 0).sum()), repeats.sum(), 0.5))
+            if len(sizes)
+            else 1.0
+        )
     else:
-        flipped = (2 * np.random.default_rng(0).binomial(repeats, 0.5, (_SIGN_FLIPS, len(sizes))) - repeats) @ sizes
+        flipped = (
+            2 * np.random.default_rng(0).binomial(repeats, 0.5, (_SIGN_FLIPS, len(sizes))) - repeats
+        ) @ sizes
         p_value = (1 + (np.abs(flipped) >= abs(gaps.sum()) - 1e-9).sum()) / (1 + _SIGN_FLIPS)
     means = {"a": by_source["a"].mean(), "b": by_source["b"].mean(), "difference": gaps.mean()}
-    interval = {"low": max(-1.0, min(centre - half, gaps.mean())), "high": min(1.0, max(centre + half, gaps.mean()))}
+    interval = {
+        "low": max(-1.0, min(centre - half, gaps.mean())),
+        "high": min(1.0, max(centre + half, gaps.mean())),
+    }
     return {"sources": len(gaps), **means, **interval, "p_value": float(p_value), "spread": spread}
 
 
 def paired(
-    frame: pl.DataFrame, column: str, a: object, b: object, by: Sequence[str] = (), value: str = "correct"
+    frame: pl.DataFrame,
+    column: str,
+    a: object,
+    b: object,
+    by: Sequence[str] = (),
+    value: str = "correct",
 ) -> pl.DataFrame:
     """Accuracy where `column` is `a`, less that where it is `b`, with an interval and a sign-flip test.
 
@@ -47,7 +61,11 @@ def paired(
     """
     if "source_id" not in frame.columns:
         raise InputError("pairing needs the column source_id")
-    matched = [name for name in dict.fromkeys((*by, "model", *_MATCHED_ON)) if name in frame.columns and name != column]
+    matched = [
+        name
+        for name in dict.fromkeys((*by, "model", *_MATCHED_ON))
+        if name in frame.columns and name != column
+    ]
     counted = tallies(frame, value, [*matched, column]).drop_nulls("source_id")
     keys = ["source_id", *matched]
     first, second = (

@@ -34,9 +34,13 @@ def regression_table(
     """
     frame = frame.drop_nulls(["correct", *factors])
     separated, references = [], []
-    for factor in [*factors] * len(factors):  # leaving out one factor's level can separate another's
+    for factor in [*factors] * len(
+        factors
+    ):  # leaving out one factor's level can separate another's
         varies = pl.col("correct").n_unique().over(factor) > 1
-        separated += [f"{factor}: {level}" for level in sorted(frame.filter(~varies)[factor].unique())]
+        separated += [
+            f"{factor}: {level}" for level in sorted(frame.filter(~varies)[factor].unique())
+        ]
         frame = frame.filter(varies)
     if frame["correct"].n_unique() < 2:
         raise InputError("a regression needs both right and wrong replies")
@@ -44,14 +48,25 @@ def regression_table(
     for factor in factors:
         levels = sorted(
             frame[factor].unique(),
-            key=lambda level: (not str(level).lower().startswith(_REFERENCES.get(factor, "").lower()), level),
+            key=lambda level: (
+                not str(level).lower().startswith(_REFERENCES.get(factor, "").lower()),
+                level,
+            ),
         )
         references.append(f"{factor}: {levels[0]}")
-        terms |= {f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels[1:]}
+        terms |= {
+            f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels[1:]
+        }
     dropped = []
     for name in _REPORT_TERMS:
-        logs = np.log1p(frame[name].cast(pl.Float64).to_numpy()) if name in frame.columns else np.full(1, np.nan)
-        if logs.std() > 1e-9 and np.linalg.matrix_rank(np.column_stack([*terms.values(), logs])) > len(terms):
+        logs = (
+            np.log1p(frame[name].cast(pl.Float64).to_numpy())
+            if name in frame.columns
+            else np.full(1, np.nan)
+        )
+        if logs.std() > 1e-9 and np.linalg.matrix_rank(
+            np.column_stack([*terms.values(), logs])
+        ) > len(terms):
             terms[f"log(1 + {name}), standardised"] = (logs - logs.mean()) / logs.std()
         else:
             dropped.append(name)
@@ -61,15 +76,21 @@ def regression_table(
 
 def report_regression(frame: pl.DataFrame) -> pl.DataFrame:
     """`regression_table` for people to read: its terms, and then a line for each fact about the fit."""
-    rows = frame.with_columns(pl.col("correct").cast(pl.Boolean), pl.col("family").replace(FAMILY_LABELS))
+    rows = frame.with_columns(
+        pl.col("correct").cast(pl.Boolean), pl.col("family").replace(FAMILY_LABELS)
+    )
     try:
-        terms, facts = regression_table(rows.with_columns(token_length=pl.coalesce("token_length", "input_tokens")))
+        terms, facts = regression_table(
+            rows.with_columns(token_length=pl.coalesce("token_length", "input_tokens"))
+        )
     except InputError as error:
         return pl.DataFrame({"term": [f"Nothing to fit: {error}."]})
     notes = [f"{level} (reference)" for level in facts["references"]]
     notes += [f"{level} (left out: always right or always wrong)" for level in facts["separated"]]
     notes += [f"{name} (left out: it adds nothing)" for name in facts["dropped"]]
-    notes.append(f"{facts['observations']:,} replies to {facts['sources']:,} sources; AIC {facts['aic']:,.0f}")
+    notes.append(
+        f"{facts['observations']:,} replies to {facts['sources']:,} sources; AIC {facts['aic']:,.0f}"
+    )
     return pl.concat([terms, pl.DataFrame({"term": notes})], how="diagonal")
 
 
@@ -77,24 +98,37 @@ def _clustered_logit(frame: pl.DataFrame, terms: dict[str, np.ndarray]) -> tuple
     from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_linear_model import GLM
 
-    clusters = frame.select(pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)).rank("dense")).to_series()
-    model = GLM(frame["correct"].to_numpy() * 1.0, np.column_stack(list(terms.values())), Binomial())
+    clusters = frame.select(
+        pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)).rank("dense")
+    ).to_series()
+    model = GLM(
+        frame["correct"].to_numpy() * 1.0, np.column_stack(list(terms.values())), Binomial()
+    )
     with warnings.catch_warnings(), np.errstate(over="ignore"):
         warnings.simplefilter("ignore")  # a term that nearly separates shows in its wide interval
         fitted = model.fit(cov_type="cluster", cov_kwds={"groups": clusters.to_numpy().astype(int)})
         low, high = np.exp(fitted.conf_int()).T
         table = {"term": list(terms), "odds_ratio": np.exp(fitted.params), "low": low, "high": high}
-        facts = {"observations": frame.height, "sources": clusters.n_unique(), "aic": float(fitted.aic)}
+        facts = {
+            "observations": frame.height,
+            "sources": clusters.n_unique(),
+            "aic": float(fitted.aic),
+        }
         return pl.DataFrame(table | {"p_value": fitted.pvalues}), facts
 
 
-def odds_per_doubling(frame: pl.DataFrame, columns: Sequence[str], factor: str = "model") -> pl.DataFrame:
+def odds_per_doubling(
+    frame: pl.DataFrame, columns: Sequence[str], factor: str = "model"
+) -> pl.DataFrame:
     """How doubling each column, with the others held, multiplies the odds of a right reply. Clustered by source."""
     frame = frame.filter(pl.col("correct").n_unique().over(factor) > 1).drop_nulls(columns)
     levels = {
-        f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in frame[factor].unique().sort()
+        f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0
+        for level in frame[factor].unique().sort()
     }
-    table, facts = _clustered_logit(frame, {name: np.log2(frame[name].to_numpy()) for name in columns} | levels)
+    table, facts = _clustered_logit(
+        frame, {name: np.log2(frame[name].to_numpy()) for name in columns} | levels
+    )
     return table.head(len(columns)).with_columns(n=facts["observations"], sources=facts["sources"])
 
 
@@ -105,12 +139,16 @@ def rank_correlation(frame: pl.DataFrame, columns: Sequence[str], outcome: str) 
         pairs = frame.select(name, outcome).drop_nulls()
         rho = pairs.select(pl.corr(name, outcome, method="spearman")).item()
         half = Z * np.sqrt((1 + rho**2 / 2) / max(pairs.height - 3, 1e-9))
-        low, high = np.tanh(np.arctanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12)) + np.array([-half, half]))
+        low, high = np.tanh(
+            np.arctanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12)) + np.array([-half, half])
+        )
         rows.append({"term": name, "n": pairs.height, "correlation": rho, "low": low, "high": high})
     return pl.DataFrame(rows)
 
 
-def slip_rate(frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevant_statements") -> pl.DataFrame:
+def slip_rate(
+    frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevant_statements"
+) -> pl.DataFrame:
     """Fits accuracy = chance + (1 - chance) * (1 - slip) ** steps for each group.
 
     The interval comes from the likelihood, widened by the sandwich estimate where rows share a source.
@@ -126,19 +164,35 @@ def slip_rate(frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevan
         slip = _SLIPS[likelihood.argmax()]
         lasting = (1 - pl.col("chance")) * (1 - slip) ** pl.col(steps)
         fitted = (pl.col("chance") + lasting).clip(1e-12, 1 - 1e-12)
-        score = (pl.col("hits") - pl.col("n") * fitted) / (fitted * (1 - fitted)) * lasting * pl.col(steps)
-        scores = group.select(pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)), score=score)
+        score = (
+            (pl.col("hits") - pl.col("n") * fitted)
+            / (fitted * (1 - fitted))
+            * lasting
+            * pl.col(steps)
+        )
+        scores = group.select(
+            pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)), score=score
+        )
         together = (scores.group_by("source_id").sum()["score"].to_numpy() ** 2).sum()
         inflation = max(1, together / max((scores["score"].to_numpy() ** 2).sum(), 1e-300))
         inside = _SLIPS[2 * (likelihood.max() - likelihood) <= Z * Z * inflation]
         ends = {_SLIPS[0]: 0.0, _SLIPS[-1]: 1.0}
         found = {"slip": slip, "low": inside[0], "high": inside[-1]}
-        return {"n": round(n.sum())} | {name: ends.get(value, value) for name, value in found.items()}
+        return {"n": round(n.sum())} | {
+            name: ends.get(value, value) for name, value in found.items()
+        }
 
     counted = (
-        tallies(frame, keep=[*by, steps, "chance"]).drop_nulls(steps).with_columns(pl.col("chance").fill_null(0.0))
+        tallies(frame, keep=[*by, steps, "chance"])
+        .drop_nulls(steps)
+        .with_columns(pl.col("chance").fill_null(0.0))
     )
-    return per_group(counted, by, estimate, {"n": pl.Int64, "slip": pl.Float64, "low": pl.Float64, "high": pl.Float64})
+    return per_group(
+        counted,
+        by,
+        estimate,
+        {"n": pl.Int64, "slip": pl.Float64, "low": pl.Float64, "high": pl.Float64},
+    )
 
 
 def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) -> np.ndarray:
@@ -149,10 +203,15 @@ def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) 
     values = (values - values[training].mean(axis=0)) / np.where(
         values[training].std(axis=0) > 1e-9, values[training].std(axis=0), np.inf
     )
-    design, floor = np.column_stack([np.ones(frame.height), values]), frame["chance"].fill_null(0).to_numpy()
+    design, floor = (
+        np.column_stack([np.ones(frame.height), values]),
+        frame["chance"].fill_null(0).to_numpy(),
+    )
     hits = frame["correct"].cast(pl.Float64).to_numpy()[None, training]
     # The slight ridge only keeps a separable fold from running off to infinity.
-    weights = logistic.fit(design[training], floor[training], np.ones_like(hits), hits, np.zeros(1), ridge=0.01)
+    weights = logistic.fit(
+        design[training], floor[training], np.ones_like(hits), hits, np.zeros(1), ridge=0.01
+    )
     return np.clip(logistic.predict(weights[0], design, floor), 1e-6, 1 - 1e-6)
 
 
@@ -168,7 +227,9 @@ def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
     frame = _usable(frame)
     folds = np.array([derive_seed(source) % _FOLDS for source in frame["source_id"]])
     if len(set(folds)) < 2:
-        raise InputError("comparing predictors needs replies to several sources, with their measures")
+        raise InputError(
+            "comparing predictors needs replies to several sources, with their measures"
+        )
 
     def held_out(column: str | None) -> np.ndarray:
         p = np.empty(frame.height)
@@ -204,15 +265,23 @@ def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
         raise InputError(f"no replies have a length of {fit_up_to} or less")
     predicted = {name: _predictions(frame, column, short) for name, column in PREDICTORS.items()}
     slip, floor = slip_rate(frame.filter(short))["slip"][0], frame["chance"].fill_null(0).to_numpy()
-    predicted["slip rate"] = floor + (1 - floor) * (1 - slip) ** frame["relevant_statements"].to_numpy()
+    predicted["slip rate"] = (
+        floor + (1 - floor) * (1 - slip) ** frame["relevant_statements"].to_numpy()
+    )
     means = pl.DataFrame({"x": frame["length"], **predicted}).group_by("x").mean()
-    return means.unpivot(index="x", variable_name="predictor", value_name="predicted").sort("predictor", "x")
+    return means.unpivot(index="x", variable_name="predictor", value_name="predicted").sort(
+        "predictor", "x"
+    )
 
 
 def _testable(frame: pl.DataFrame, by: Sequence[str]) -> dict[tuple, pl.DataFrame]:
     usable = _usable(frame).with_columns(pl.col("correct").cast(pl.Boolean))
     groups = usable.sort(*by, maintain_order=True).partition_by(list(by), as_dict=True)
-    return {key: group for key, group in groups.items() if group["source_id"].n_unique() >= FEWEST_SOURCES}
+    return {
+        key: group
+        for key, group in groups.items()
+        if group["source_id"].n_unique() >= FEWEST_SOURCES
+    }
 
 
 def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
@@ -225,7 +294,9 @@ def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFr
 
 def predictors_by(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """`compare_predictors` for each group that has at least 20 sources with their measures."""
-    return _labelled({key: compare_predictors(group) for key, group in _testable(frame, by).items()}, by)
+    return _labelled(
+        {key: compare_predictors(group) for key, group in _testable(frame, by).items()}, by
+    )
 
 
 def forecasts(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
@@ -235,7 +306,11 @@ def forecasts(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """
     tables = {}
     for key, group in _testable(frame, by).items():
-        kind = [name for name in ("family", "format", "num_variables", "filler_proportion", "resets") if name in group]
+        kind = [
+            name
+            for name in ("family", "format", "num_variables", "filler_proportion", "resets")
+            if name in group
+        ]
         spread = pl.col("length").n_unique().over(kind)
         group = group.filter(spread == spread.max())
         lengths = group["length"].unique().sort()
@@ -243,5 +318,7 @@ def forecasts(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
         measured = accuracy(group, ["length"]).select(
             "n", "low", "high", x="length", predictor=pl.lit("measured"), predicted="accuracy"
         )
-        tables[key] = pl.concat([extrapolate(group, cut), measured], how="diagonal").with_columns(fitted_up_to=cut)
+        tables[key] = pl.concat([extrapolate(group, cut), measured], how="diagonal").with_columns(
+            fitted_up_to=cut
+        )
     return _labelled(tables, by)

@@ -15,10 +15,16 @@ class _HasRows(Protocol):
     rows: pl.DataFrame
 
 
-def _kept_apart(replies: pl.DataFrame | _HasRows, by: str | Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+def _kept_apart(
+    replies: pl.DataFrame | _HasRows, by: str | Sequence[str]
+) -> tuple[pl.DataFrame, list[str]]:
     """The rows, and the groups that were asked for, with models, variants and modes added where there are several."""
     frame = replies if isinstance(replies, pl.DataFrame) else replies.rows
-    varying = [name for name in ("model", "variant", "mode") if name in frame and frame[name].n_unique() > 1]
+    varying = [
+        name
+        for name in ("model", "variant", "mode")
+        if name in frame and frame[name].n_unique() > 1
+    ]
     return frame, list(dict.fromkeys([*varying, *([by] if isinstance(by, str) else by)]))
 
 
@@ -30,36 +36,59 @@ def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.D
     return graded.group_by(list(dict.fromkeys([*by, "item_id", *apart]))).agg(**columns)
 
 
-def pass_at_k(replies: pl.DataFrame | _HasRows, k: int, by: str | Sequence[str] = ()) -> pl.DataFrame:
+def pass_at_k(
+    replies: pl.DataFrame | _HasRows, k: int, by: str | Sequence[str] = ()
+) -> pl.DataFrame:
     """The chance that one of k samples is right, unbiased as in Chen et al. (2021), and clustered by source."""
     check_range("k", k, 1, 10**6)
     frame, by = _kept_apart(replies, by)
     items = _by_item(frame, by, asked=pl.len(), right=pl.col("correct").sum())
     enough = items.filter(pl.col("asked") >= k)
     if items.height and enough.is_empty():
-        raise InputError(f"pass@{k} needs {k} samples of an item, and none has more than {items['asked'].max()!s}")
+        raise InputError(
+            f"pass@{k} needs {k} samples of an item, and none has more than {items['asked'].max()!s}"
+        )
     if enough.height < items.height:
-        warn(f"{items.height - enough.height:,} items have fewer than {k} graded samples, and are left out of pass@{k}")
-    scores = [1 - comb(asked - right, k) / comb(asked, k) for asked, right in enough["asked", "right"].rows()]
-    return accuracy(enough.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score").drop("chance")
+        warn(
+            f"{items.height - enough.height:,} items have fewer than {k} graded samples, and are left out of pass@{k}"
+        )
+    scores = [
+        1 - comb(asked - right, k) / comb(asked, k)
+        for asked, right in enough["asked", "right"].rows()
+    ]
+    return accuracy(
+        enough.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score"
+    ).drop("chance")
 
 
 def majority_vote(replies: pl.DataFrame | _HasRows, by: str | Sequence[str] = ()) -> pl.DataFrame:
     """The accuracy of each item's commonest answer. A tie shares the credit, and an unread reply has no vote."""
     frame, by = _kept_apart(replies, by)
     if "prediction" not in frame:
-        raise InputError("a vote needs the answers, which are in the column prediction. Pass db.sql('from results')")
+        raise InputError(
+            "a vote needs the answers, which are in the column prediction. Pass db.sql('from results')"
+        )
     stated = pl.col("prediction").list.eval(pl.element().fill_null("")).list.join("\0")
     if "choice_index" in frame.columns:
         stated = pl.coalesce(stated, pl.col("choice_index").cast(pl.String))
-    is_read = pl.col("status") == "ok" if "status" in frame.columns else pl.col("correct") | stated.is_not_null()
+    is_read = (
+        pl.col("status") == "ok"
+        if "status" in frame.columns
+        else pl.col("correct") | stated.is_not_null()
+    )
     frame = frame.with_columns(pl.col("correct").cast(pl.Boolean))
-    frame = frame.with_columns(vote=pl.when(pl.col("correct")).then(pl.lit("\0right")).otherwise(stated))
+    frame = frame.with_columns(
+        vote=pl.when(pl.col("correct")).then(pl.lit("\0right")).otherwise(stated)
+    )
     if frame.filter(is_read & pl.col("vote").is_null() & pl.col("correct").is_not_null()).height:
-        raise InputError("a vote needs the wrong answers themselves, and some rows hold only a verdict")
+        raise InputError(
+            "a vote needs the wrong answers themselves, and some rows hold only a verdict"
+        )
     items = _by_item(frame, by, votes=pl.col("vote").filter(is_read))
     scores = []
     for votes in map(Counter[str], items["votes"].to_list()):
         leaders = [vote for vote, count in votes.items() if count == max(votes.values())]
         scores.append(1 / len(leaders) if "\0right" in leaders else 0.0)
-    return accuracy(items.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score").drop("chance")
+    return accuracy(
+        items.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score"
+    ).drop("chance")

@@ -42,14 +42,23 @@ class Search:
     def grid(self) -> list[int]:
         """Lengths from the shortest to the longest, each about twice the one before."""
         count = math.ceil(math.log2(self.longest / self.shortest)) + 1
-        return sorted({round(length) for length in np.geomspace(self.shortest, self.longest, count)})
+        return sorted(
+            {round(length) for length in np.geomspace(self.shortest, self.longest, count)}
+        )
 
     def _near(self, estimate: Row, count: int) -> dict[int, int]:
         """`count` items around the estimate, at the end that a bound points to, or else all over."""
         lengths = self.grid()
         if estimate["x50"]:
-            centre = 2 ** (round(2 * math.log2(estimate["x50"])) / 2)  # few distinct lengths make a readable curve
-            lengths = sorted({min(max(round(centre * factor), self.shortest), self.longest) for factor in _AROUND})
+            centre = 2 ** (
+                round(2 * math.log2(estimate["x50"])) / 2
+            )  # few distinct lengths make a readable curve
+            lengths = sorted(
+                {
+                    min(max(round(centre * factor), self.shortest), self.longest)
+                    for factor in _AROUND
+                }
+            )
         elif estimate["x50_bound"]:
             lengths = lengths[-2:] if estimate["x50_bound"].startswith("above") else lengths[:2]
         return _shared_out(count, lengths)
@@ -72,13 +81,19 @@ class Search:
             if stopped:
                 return
             everywhere = {"x50": None, "x50_bound": None}
-            wanted = self._near(estimate if adapt else everywhere, min(self.batch, self.most_items - spent))
+            wanted = self._near(
+                estimate if adapt else everywhere, min(self.batch, self.most_items - spent)
+            )
 
     def _fresh_batch(self, rough: Row) -> dict[int, int]:
         """Lengths well to both sides of the rough estimate. An interval narrows with the root of the items."""
-        telling = rough["items"] - _FIRST_ITEMS * (len(self.grid()) - 3)  # the opening's far ends told little
+        telling = rough["items"] - _FIRST_ITEMS * (
+            len(self.grid()) - 3
+        )  # the opening's far ends told little
         needed = telling * (math.log(_ratio(rough)) / math.log(max(self.within, 1.01))) ** 2
-        count = min(max(3 * self.batch, math.ceil(_MARGIN * needed)), self.most_items - rough["items"])
+        count = min(
+            max(3 * self.batch, math.ceil(_MARGIN * needed)), self.most_items - rough["items"]
+        )
         lengths = sorted({max(3, round(rough["x50"] * factor)) for factor in _CONFIRMING})
         return _shared_out(count, lengths) if count >= self.batch else {}
 
@@ -86,7 +101,9 @@ class Search:
         """The estimate after each round, with the `items` spent so far. The last says why it `stopped`."""
         check_choice("design", design, DESIGNS)
         confirms = design == "confirmed"
-        for estimate in self._search(ask, self.within**2 if confirms else self.within, design != "even grid"):
+        for estimate in self._search(
+            ask, self.within**2 if confirms else self.within, design != "even grid"
+        ):
             if not (confirms and estimate["stopped"] == _FOUND):
                 yield estimate
             elif not (wanted := self._fresh_batch(estimate)):
@@ -94,11 +111,23 @@ class Search:
             else:
                 yield estimate | {"stopped": None}
                 if (fresh := ask(wanted)) is not None and fresh.height:
-                    total = {"stage": "fresh items", "items": estimate["items"] + sum(wanted.values())}
-                    yield total | x50(fresh).row(0, named=True) | {"stopped": "its fresh batch is done"}
+                    total = {
+                        "stage": "fresh items",
+                        "items": estimate["items"] + sum(wanted.values()),
+                    }
+                    yield (
+                        total
+                        | x50(fresh).row(0, named=True)
+                        | {"stopped": "its fresh batch is done"}
+                    )
 
     def simulated(
-        self, true_x50: float, steepness: float, trials: int, design: str = "confirmed", seed: int = 0
+        self,
+        true_x50: float,
+        steepness: float,
+        trials: int,
+        design: str = "confirmed",
+        seed: int = 0,
     ) -> Row:
         """What a search spends on a logistic curve in log length, how wide its interval is, and how often it covers."""
         rng = np.random.default_rng(seed)
@@ -106,18 +135,41 @@ class Search:
         def ask(wanted: dict[int, int]) -> pl.DataFrame:
             lengths, n = np.array(list(wanted.items())).T
             return pl.DataFrame(
-                {"length": lengths, "n": n, "correct": rng.binomial(n, 1 / (1 + (lengths / true_x50) ** steepness))}
+                {
+                    "length": lengths,
+                    "n": n,
+                    "correct": rng.binomial(n, 1 / (1 + (lengths / true_x50) ** steepness)),
+                }
             )
 
         ends = [list(self.rounds(ask, design))[-1] for _ in range(trials)]
-        covered = [end["x50"] and (end["x50_low"] or 0) <= true_x50 <= (end["x50_high"] or math.inf) for end in ends]
-        spent, ratios = float(np.mean([end["items"] for end in ends])), float(np.median(list(map(_ratio, ends))))
-        return {"trials": trials, "mean_items": spent, "median_ratio": ratios, "covered": sum(map(bool, covered))}
+        covered = [
+            end["x50"] and (end["x50_low"] or 0) <= true_x50 <= (end["x50_high"] or math.inf)
+            for end in ends
+        ]
+        spent, ratios = (
+            float(np.mean([end["items"] for end in ends])),
+            float(np.median(list(map(_ratio, ends)))),
+        )
+        return {
+            "trials": trials,
+            "mean_items": spent,
+            "median_ratio": ratios,
+            "covered": sum(map(bool, covered)),
+        }
 
 
 def _ratio(estimate: Row) -> float:
-    return estimate["x50_high"] / estimate["x50_low"] if estimate["x50_low"] and estimate["x50_high"] else math.inf
+    return (
+        estimate["x50_high"] / estimate["x50_low"]
+        if estimate["x50_low"] and estimate["x50_high"]
+        else math.inf
+    )
 
 
 def _shared_out(count: int, lengths: list[int]) -> dict[int, int]:
-    return {length: share for at, length in enumerate(lengths) if (share := (count + at) // len(lengths))}
+    return {
+        length: share
+        for at, length in enumerate(lengths)
+        if (share := (count + at) // len(lengths))
+    }

@@ -30,7 +30,16 @@ from statebench_lite.store import folders, overlap, views
 from statebench_lite.store.columns import RUNS_VIEW, columns_of
 from statebench_lite.store.folders import Decision, Run, describe_run, quoted, run_name
 
-__all__ = ["DamagedFileWarning", "Run", "RunWriter", "Store", "columns_of", "describe_run", "quoted", "run_name"]
+__all__ = [
+    "DamagedFileWarning",
+    "Run",
+    "RunWriter",
+    "Store",
+    "columns_of",
+    "describe_run",
+    "quoted",
+    "run_name",
+]
 
 _ATTEMPTS = 20
 _MERGE_EVERY = 200  # parts
@@ -61,7 +70,9 @@ class Store:
         self.overlap = overlap.Outcome()
         self.listing = _Listing()
         self._connection = duckdb.connect()
-        self._connection.execute("set enable_progress_bar = false; set parquet_metadata_cache = true")
+        self._connection.execute(
+            "set enable_progress_bar = false; set parquet_metadata_cache = true"
+        )
         self._lock = threading.Lock()
         self._checked: dict[str, tuple[tuple[int, int], Any]] = {}
         self._compared: dict[tuple[Path, ...], pl.DataFrame] = {}
@@ -89,7 +100,11 @@ class Store:
             try:
                 with self._connection.cursor() as cursor:  # threads must not share one
                     return _interruptible(action, cursor)
-            except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
+            except (
+                duckdb.ParserException,
+                duckdb.BinderException,
+                duckdb.CatalogException,
+            ) as error:
                 raise InputError(str(error)) from None
             except (duckdb.Error, RuntimeError, UnicodeError, pa.ArrowException) as error:
                 self.refresh()
@@ -118,7 +133,9 @@ class Store:
             self.refresh()
             if not target.is_dir():
                 raise
-            if not self.holds(folder.name):  # otherwise another process has just loaded the same file
+            if not self.holds(
+                folder.name
+            ):  # otherwise another process has just loaded the same file
                 for file in sorted(folder.iterdir()):
                     file.replace(target / file.name)
 
@@ -128,7 +145,9 @@ class Store:
         runs = self.listing.runs
         check_choice("run", run_id, runs)
         (self.path / "removed").mkdir(exist_ok=True)
-        target = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=self.path / "removed"))
+        target = Path(
+            tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=self.path / "removed")
+        )
 
         def move(name: str) -> None:
             self.run_folder(name).rename(target / name)
@@ -145,7 +164,9 @@ class Store:
         """Merges a run's parts. It looks at that run alone, so its cost does not grow with the store."""
         found = sorted(self.run_folder(run_id).glob("results-*.parquet"))
         try:
-            whole = [part for part in found if len(found) > 1 and folders.is_whole(part, thorough=False)]
+            whole = [
+                part for part in found if len(found) > 1 and folders.is_whole(part, thorough=False)
+            ]
         except FileNotFoundError:  # another process is merging them
             return
         folders.merge_parts(whole)
@@ -159,11 +180,16 @@ class Store:
                         self._create_views(listing)
                         self.listing = listing
                     return
-                except (FileNotFoundError, duckdb.IOException):  # a merge took a file that was just listed
+                except (
+                    FileNotFoundError,
+                    duckdb.IOException,
+                ):  # a merge took a file that was just listed
                     if not attempts_left:
                         raise
 
-    def _check(self, entry: os.DirEntry[str], read: Callable[[Path], Any], again: bool = False) -> Any:
+    def _check(
+        self, entry: os.DirEntry[str], read: Callable[[Path], Any], again: bool = False
+    ) -> Any:
         """What `read` makes of a file, remembered until the file changes. A false value means damage."""
         status = entry.stat()
         stamp = (status.st_size, status.st_mtime_ns)
@@ -184,17 +210,33 @@ class Store:
             return path if folders.is_whole(path, thorough) else None
 
         listing, root = _Listing(), self.path / "runs"
-        for folder in sorted(os.scandir(root), key=lambda entry: entry.name) if root.is_dir() else []:
-            entries = dict(sorted((entry.name, entry) for entry in os.scandir(folder))) if folder.is_dir() else {}
+        for folder in (
+            sorted(os.scandir(root), key=lambda entry: entry.name) if root.is_dir() else []
+        ):
+            entries = (
+                dict(sorted((entry.name, entry) for entry in os.scandir(folder)))
+                if folder.is_dir()
+                else {}
+            )
             parts = [entry for name, entry in entries.items() if folders.PART.fullmatch(name)]
             if "run.json" not in entries:
                 if parts:
-                    warnings.warn(f"{folder.path} has no run.json, and is left out", DamagedFileWarning, stacklevel=1)
+                    warnings.warn(
+                        f"{folder.path} has no run.json, and is left out",
+                        DamagedFileWarning,
+                        stacklevel=1,
+                    )
             elif run := self._check(entries["run.json"], folders.read_run):
-                decisions = [entry for name, entry in entries.items() if folders.DECISION.fullmatch(name)]
+                decisions = [
+                    entry for name, entry in entries.items() if folders.DECISION.fullmatch(name)
+                ]
                 listing.runs[folder.name] = run
-                listing.parts[folder.name] = [path for x in parts if (path := self._check(x, whole, thorough))]
-                listing.decisions[folder.name] = [d for x in decisions if (d := self._check(x, folders.read_decision))]
+                listing.parts[folder.name] = [
+                    path for x in parts if (path := self._check(x, whole, thorough))
+                ]
+                listing.decisions[folder.name] = [
+                    d for x in decisions if (d := self._check(x, folders.read_decision))
+                ]
         return listing
 
     def _loads(self, listing: _Listing, runs: dict[str, Run]) -> list[overlap.Load]:
@@ -203,7 +245,9 @@ class Store:
             for run_id, run in runs.items()
             if run.origin == "imported" and run.models and listing.parts[run_id]
         }
-        holders = Counter((table, model) for run_id, table in tables.items() for model in runs[run_id].models)
+        holders = Counter(
+            (table, model) for run_id, table in tables.items() for model in runs[run_id].models
+        )
 
         def read(run_id: str) -> pl.DataFrame:
             """Reads, in one query, every load that may be compared and has not been read."""
@@ -214,28 +258,58 @@ class Store:
                     for other in tables
                     if tables[other] == table
                     and tuple(listing.parts[other]) not in self._compared
-                    and (other == run_id or any(holders[table, model] > 1 for model in runs[other].models))
+                    and (
+                        other == run_id
+                        or any(holders[table, model] > 1 for model in runs[other].models)
+                    )
                 }
                 with self._connection.cursor() as cursor:
-                    rows = cursor.sql(views.for_comparison(table, wanted, listing.parts)).pl().sort("position")
+                    rows = (
+                        cursor.sql(views.for_comparison(table, wanted, listing.parts))
+                        .pl()
+                        .sort("position")
+                    )
                 by_run = rows.partition_by("run_id", as_dict=True)
-                self._compared |= {tuple(listing.parts[x]): by_run.get((x,), rows.clear()) for x in wanted}
+                self._compared |= {
+                    tuple(listing.parts[x]): by_run.get((x,), rows.clear()) for x in wanted
+                }
             return self._compared[tuple(listing.parts[run_id])]
 
-        return [overlap.Load(runs[x], table, listing.decisions[x], partial(read, x)) for x, table in tables.items()]
+        return [
+            overlap.Load(runs[x], table, listing.decisions[x], partial(read, x))
+            for x, table in tables.items()
+        ]
 
     def _create_views(self, listing: _Listing) -> None:
-        superseded = {old for name, run in listing.runs.items() if listing.parts[name] for old in run.supersedes}
+        superseded = {
+            old
+            for name, run in listing.runs.items()
+            if listing.parts[name]
+            for old in run.supersedes
+        }
         runs = {name: run for name, run in listing.runs.items() if name not in superseded}
         outcome = overlap.resolve(self._loads(listing, runs))
         runs = {name: run for name, run in runs.items() if name not in outcome.covered_by}
-        hidden = {name: positions for name, positions in outcome.hidden.items() if positions and name in runs}
+        hidden = {
+            name: positions
+            for name, positions in outcome.hidden.items()
+            if positions and name in runs
+        }
         hidden_rows = {
-            "run_id": pa.array([name for name, positions in hidden.items() for _ in positions], pa.string()),
-            "position": pa.array([at for positions in hidden.values() for at in positions], pa.int64()),
+            "run_id": pa.array(
+                [name for name, positions in hidden.items() for _ in positions], pa.string()
+            ),
+            "position": pa.array(
+                [at for positions in hidden.values() for at in positions], pa.int64()
+            ),
         }
         rows = [
-            vars(run) | {"model": model, "settings": json.dumps(run.settings), "versions": json.dumps(run.versions)}
+            vars(run)
+            | {
+                "model": model,
+                "settings": json.dumps(run.settings),
+                "versions": json.dumps(run.versions),
+            }
             for run in runs.values()
             for model in (run.models or (None,))
         ]
@@ -258,7 +332,9 @@ class Store:
         self.runs, self.overlap = runs, outcome
 
 
-def _interruptible(action: Callable[[duckdb.DuckDBPyConnection], T], cursor: duckdb.DuckDBPyConnection) -> T:
+def _interruptible(
+    action: Callable[[duckdb.DuckDBPyConnection], T], cursor: duckdb.DuckDBPyConnection
+) -> T:
     """DuckDB misses Ctrl-C while the calling thread works on the query, so this one only waits."""
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(action, cursor)
@@ -274,17 +350,23 @@ def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     """The result in polars. Types that it lacks become text, and sums become ordinary numbers where they fit."""
     kinds = [str(kind) for kind in relation.types]
     foreign = ("INTERVAL", "HUGEINT", "BIGNUM", "VARINT", "UNION", "BIT", "TIME WITH TIME ZONE")
-    as_text = [any(name in kind for name in foreign) and not kind.startswith("ENUM") for kind in kinds]
+    as_text = [
+        any(name in kind for name in foreign) and not kind.startswith("ENUM") for kind in kinds
+    ]
     if any(as_text):
         names = ['"' + name.replace('"', '""') + '"' for name in relation.columns]
         casts = ["::varchar" if text else "" for text in as_text]
         relation = relation.project(
-            ", ".join(f"#{i}{x} as {n}" for i, (x, n) in enumerate(zip(casts, names, strict=True), 1))
+            ", ".join(
+                f"#{i}{x} as {n}" for i, (x, n) in enumerate(zip(casts, names, strict=True), 1)
+            )
         )
     frame = relation.pl()
     for column, kind in zip(frame.get_columns(), kinds, strict=True):
         if kind.endswith("HUGEINT") or isinstance(column.dtype, pl.Decimal):
-            number = column.cast(pl.Float64 if getattr(column.dtype, "scale", 0) else pl.Int64, strict=False)
+            number = column.cast(
+                pl.Float64 if getattr(column.dtype, "scale", 0) else pl.Int64, strict=False
+            )
             if number.null_count() == column.null_count():
                 frame = frame.with_columns(number)
     return frame
@@ -301,8 +383,12 @@ class RunWriter:
     def append(self, rows: list[Row]) -> None:
         columns = columns_of("results")
         if undeclared := set().union(*rows) - columns.keys():
-            raise InputError(f"the measure {min(undeclared)!r} would be lost: add it to its suite's DECLARATION")
-        if not (self._folder / "run.json").exists() or (not self._recent and self._run_id not in self._db.runs):
+            raise InputError(
+                f"the measure {min(undeclared)!r} would be lost: add it to its suite's DECLARATION"
+            )
+        if not (self._folder / "run.json").exists() or (
+            not self._recent and self._run_id not in self._db.runs
+        ):
             folders.write_run(self._folder, self._describe())
         table = files.arrow_table([row | {"run_id": self._run_id} for row in rows], columns)
         self._recent.append(folders.write_part(self._folder, "results", [table]))

@@ -5,7 +5,9 @@ from statebench_lite.suites import measure_columns
 
 TABLES = ("results", "counts", "items")
 RUNS_VIEW = {
-    **dict.fromkeys(("run_id", "model", "origin", "revision", "settings", "versions", "command"), "VARCHAR"),
+    **dict.fromkeys(
+        ("run_id", "model", "origin", "revision", "settings", "versions", "command"), "VARCHAR"
+    ),
     **dict.fromkeys(("source", "created_at"), "VARCHAR"),
     **dict.fromkeys(("parameters", "format_version"), "BIGINT"),
 }
@@ -16,7 +18,19 @@ _FORMAT_1_MEASURES = """item_set example_id source_example_id source_instance_id
     mean_live_fanout relevant_statements recall_distance filler_proportion filler_distraction num_filler_lines
     token_length num_people irrelevant_share false_belief wrong_penalty dies_out cycles extra"""
 _ADDED_IN_FORMAT_2 = ("variant", "sample", "reasoning", "lost_at", "max_tokens", "grader_version")
-_COUNTED = ("suite", "family", "format", "length", "num_variables", "mode", "n", "correct", "chance", "extra", "sample")
+_COUNTED = (
+    "suite",
+    "family",
+    "format",
+    "length",
+    "num_variables",
+    "mode",
+    "n",
+    "correct",
+    "chance",
+    "extra",
+    "sample",
+)
 
 
 def columns_of(table: str) -> dict[str, str]:
@@ -28,4 +42,6 @@ def columns_of(table: str) -> dict[str, str]:
     names = [*RUN_COLUMNS, "architecture", "trained_on", *item, *ANSWER_COLUMNS, *later]
     if table == "counts":
         names, kinds = [*RUN_COLUMNS, *_COUNTED], kinds | {"n": "BIGINT", "correct": "BIGINT"}
-    return {name: kinds[name] for name in sorted(names, key=lambda name: name in _ADDED_IN_FORMAT_2)}
+    return {
+        name: kinds[name] for name in sorted(names, key=lambda name: name in _ADDED_IN_FORMAT_2)
+    }

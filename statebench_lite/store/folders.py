@@ -52,12 +52,16 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     # Of a loaded file:
     source: str | None = None  # its name
-    source_folder: str | None = None  # a hash, which tells folders apart and keeps their names private
+    source_folder: str | None = (
+        None  # a hash, which tells folders apart and keeps their names private
+    )
     source_checksum: str | None = None  # of its bytes
     options: dict[str, str] = field(default_factory=dict)  # those that it was read with
     states_samples: bool = False  # its rows say which sample or seed they are
     repeated_rows: int = 0
-    job: tuple[str, str] | None = None  # what a harness's job measured, and an id that sorts by time
+    job: tuple[str, str] | None = (
+        None  # what a harness's job measured, and an id that sorts by time
+    )
     supersedes: list[str] = field(default_factory=list)  # format 1 only
 
 
@@ -85,21 +89,30 @@ def scan(paths: Iterable[Path], options: str = "") -> str:
 
 def run_name(label: str, *identity: Any) -> str:
     """A folder name that is safe whatever the label holds, and differs when the identity does."""
-    slug = re.sub("[^a-z0-9]+", "-", label.lower().replace("±", "-pm").replace("+", "-plus")).strip("-")[-48:]
+    slug = re.sub("[^a-z0-9]+", "-", label.lower().replace("±", "-pm").replace("+", "-plus")).strip(
+        "-"
+    )[-48:]
     return f"{slug.strip('-') or 'run'}-{digest(label, canonical_json(identity), size=12)}"
 
 
-def describe_run(run_id: str, models: list[str], origin: str, packages: Iterable[str] = (), **details: Any) -> Run:
-    from_command_line = Path(sys.argv[0]).stem in ("statebench-lite", "__main__") and "ipykernel" not in sys.modules
+def describe_run(
+    run_id: str, models: list[str], origin: str, packages: Iterable[str] = (), **details: Any
+) -> Run:
+    from_command_line = (
+        Path(sys.argv[0]).stem in ("statebench-lite", "__main__") and "ipykernel" not in sys.modules
+    )
     # A path would name the user's folders, and a store is meant to be shared.
-    arguments = [re.sub(r"^/(?:[^/]+/)+", "", without_secrets(argument)) for argument in sys.argv[1:]]
+    arguments = [
+        re.sub(r"^/(?:[^/]+/)+", "", without_secrets(argument)) for argument in sys.argv[1:]
+    ]
     return Run(
         FORMAT_VERSION,
         run_id,
         models,
         origin,
         model=models[0] if len(models) == 1 else None,
-        versions={"statebench-lite": __version__} | {name: metadata.version(name) for name in packages},
+        versions={"statebench-lite": __version__}
+        | {name: metadata.version(name) for name in packages},
         command=shlex.join(["statebench-lite", *arguments]) if from_command_line else None,
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
         **details,
@@ -108,7 +121,9 @@ def describe_run(run_id: str, models: list[str], origin: str, packages: Iterable
 
 def _write_json(path: Path, content: Any) -> None:
     with files.replacing(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8", errors="replace")
+        temporary.write_text(
+            json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8", errors="replace"
+        )
 
 
 def write_run(folder: Path, run: Run) -> None:
@@ -142,7 +157,9 @@ def read_decision(path: Path) -> Decision | None:
         return None
 
 
-def write_part(folder: Path, table: str, chunks: Iterable[pa.Table], columns: dict[str, str] | None = None) -> Path:
+def write_part(
+    folder: Path, table: str, chunks: Iterable[pa.Table], columns: dict[str, str] | None = None
+) -> Path:
     """Writes one part, named after its checksum."""
     temporary = files.temporary_beside(folder / table)
     try:
@@ -168,9 +185,13 @@ def is_whole(path: Path, thorough: bool) -> bool:
         return file.read() == b"PAR1"
 
 
-def arrow_chunks(cursor: duckdb.DuckDBPyConnection, query: str, rows: int = 10_000) -> Iterator[pa.Table]:
+def arrow_chunks(
+    cursor: duckdb.DuckDBPyConnection, query: str, rows: int = 10_000
+) -> Iterator[pa.Table]:
     relation = cursor.sql(query)
-    reader = getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader  # renamed in DuckDB 1.5
+    reader = (
+        getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader
+    )  # renamed in DuckDB 1.5
     return (pa.Table.from_batches([batch]) for batch in reader(rows))
 
 
@@ -181,8 +202,13 @@ def merge_parts(parts: list[Path]) -> None:
     try:
         with duckdb.connect() as connection:
             query = f"{scan(parts)} {LATEST} order by source_id, item_id, model, mode, attempt"
-            columns = {name: kind for name, kind, *_ in connection.execute(f"describe {scan(parts)}").fetchall()}
-            merged = write_part(parts[0].parent, "results", arrow_chunks(connection, query), columns)
+            columns = {
+                name: kind
+                for name, kind, *_ in connection.execute(f"describe {scan(parts)}").fetchall()
+            }
+            merged = write_part(
+                parts[0].parent, "results", arrow_chunks(connection, query), columns
+            )
     except (duckdb.Error, OSError, pa.ArrowException):
         if all(part.exists() for part in parts):
             raise

@@ -18,7 +18,17 @@ _WHO = ("variant", "architecture", "trained_on")
 _ASKED = ("suite", "mode", "format", "num_variables", "sample")
 LABELS = (*_WHO, *_ASKED)
 QUESTION = ("family", "length", "id")
-REPLY = ("response", "logprobs", "their_correct", "answer", "reply_status", "n", "correct", "grade", "extra")
+REPLY = (
+    "response",
+    "logprobs",
+    "their_correct",
+    "answer",
+    "reply_status",
+    "n",
+    "correct",
+    "grade",
+    "extra",
+)
 Key = tuple[int, int]  # hashes of a series (who answered) and of a question, as it was asked
 Replies = dict[int, list[int]]  # a reply's hash -> the positions of the rows that gave it
 _SETTLE = "To settle it, load it again with --replace or --keep-both"
@@ -40,13 +50,19 @@ class Load:
 
     @cached_property
     def stated(self) -> frozenset[str]:
-        filled = {name for name in (*LABELS, *REPLY) if self.rows[name].null_count() < self.rows.height}
+        filled = {
+            name for name in (*LABELS, *REPLY) if self.rows[name].null_count() < self.rows.height
+        }
         return frozenset(filled if self.run.states_samples else filled - {"sample"})
 
     @cached_property
     def rank(self) -> tuple:
         """Of two copies of a row, the one that counts is from the load that says more."""
-        sizes = (len(self.stated & set(LABELS)), (~self.rows["failed"]).sum(), self.rows["filled"].sum())
+        sizes = (
+            len(self.stated & set(LABELS)),
+            (~self.rows["failed"]).sum(),
+            self.rows["filled"].sum(),
+        )
         return (self.run.format_version, *sizes, self.rows.height, self.run.run_id)
 
     @cached_property
@@ -75,7 +91,9 @@ class Load:
         """The answered rows."""
         if columns not in self._indexes:
             index: dict[Key, Replies] = {}
-            for position, _, series, question, reply in self.keyed(columns).filter(~pl.col("failed")).iter_rows():
+            for position, _, series, question, reply in (
+                self.keyed(columns).filter(~pl.col("failed")).iter_rows()
+            ):
                 index.setdefault((series, question), {}).setdefault(reply, []).append(position)
             self._indexes[columns] = index
         return self._indexes[columns]
@@ -83,12 +101,22 @@ class Load:
 
 @dataclass
 class Outcome:
-    hidden: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # run -> positions that do not count
-    covered_by: dict[str, str] = field(default_factory=dict)  # a run of which nothing counts -> one that stands for it
-    copies: set[str] = field(default_factory=set)  # runs whose rows another file had already brought
+    hidden: dict[str, set[int]] = field(
+        default_factory=lambda: defaultdict(set)
+    )  # run -> positions that do not count
+    covered_by: dict[str, str] = field(
+        default_factory=dict
+    )  # a run of which nothing counts -> one that stands for it
+    copies: set[str] = field(
+        default_factory=set
+    )  # runs whose rows another file had already brought
     warnings: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    met: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # what a decision on a run is about
-    doubted: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # the part of that in dispute
+    met: dict[str, set[str]] = field(
+        default_factory=lambda: defaultdict(set)
+    )  # what a decision on a run is about
+    doubted: dict[str, set[str]] = field(
+        default_factory=lambda: defaultdict(set)
+    )  # the part of that in dispute
 
     def note(self, first: Load, second: Load, doubted: bool = False) -> None:
         for one, other in ((first, second), (second, first)):
@@ -102,10 +130,14 @@ def _within(some: Replies, others: Replies) -> bool:
 
 
 def _contains(whole: dict[Key, Replies], part: dict[Key, Replies]) -> bool:
-    return len(part) <= len(whole) and all(_within(replies, whole.get(key, {})) for key, replies in part.items())
+    return len(part) <= len(whole) and all(
+        _within(replies, whole.get(key, {})) for key, replies in part.items()
+    )
 
 
-def _copies(own: dict[Key, Replies], theirs: dict[Key, Replies], keys: Iterable[Key]) -> Iterator[int]:
+def _copies(
+    own: dict[Key, Replies], theirs: dict[Key, Replies], keys: Iterable[Key]
+) -> Iterator[int]:
     for key in keys:
         for reply, positions in own[key].items():
             yield from positions[: len(theirs[key].get(reply, ()))]
@@ -115,9 +147,15 @@ def _shared_columns(first: Load, second: Load) -> frozenset[str]:
     shared = first.stated & second.stated
     if first.path != second.path:  # a run with a setting is not another file's run without it
         shared |= (first.stated | second.stated) & {"variant"}
-    if shared & {"response", "logprobs", "their_correct"}:  # only a reply and a bare verdict are compared by grade
+    if shared & {
+        "response",
+        "logprobs",
+        "their_correct",
+    }:  # only a reply and a bare verdict are compared by grade
         shared -= {"grade"}
-    if first.run.format_version != second.run.format_version:  # the newer reader fills these differently
+    if (
+        first.run.format_version != second.run.format_version
+    ):  # the newer reader fills these differently
         shared -= {"reply_status", "extra", "variant", "answer"}
     return shared
 
@@ -125,11 +163,17 @@ def _shared_columns(first: Load, second: Load) -> frozenset[str]:
 class _Resolver:
     def __init__(self, loads: list[Load]) -> None:
         self.outcome, self._loads = Outcome(), {load.run.run_id: load for load in loads}
-        self._decided: dict[frozenset[str], tuple[str, str]] = {}  # a pair -> the latest decision, and its run
-        for load, decision in sorted(((x, d) for x in loads for d in x.decisions), key=lambda pair: pair[1].at):
+        self._decided: dict[
+            frozenset[str], tuple[str, str]
+        ] = {}  # a pair -> the latest decision, and its run
+        for load, decision in sorted(
+            ((x, d) for x in loads for d in x.decisions), key=lambda pair: pair[1].at
+        ):
             for other in decision.others:
                 self._decided[frozenset((load.run.run_id, other))] = decision.kind, load.run.run_id
-        self._rivals: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # run -> doubt -> files
+        self._rivals: dict[str, dict[str, set[str]]] = defaultdict(
+            lambda: defaultdict(set)
+        )  # run -> doubt -> files
 
     def _decision(self, first: Load, second: Load) -> tuple[str, str]:
         return self._decided.get(frozenset((first.run.run_id, second.run.run_id)), ("", ""))
@@ -144,7 +188,9 @@ class _Resolver:
         self.outcome.covered_by[load.run.run_id] = by.run.run_id
 
     def _current(self) -> list[Load]:
-        return [load for run_id, load in self._loads.items() if run_id not in self.outcome.covered_by]
+        return [
+            load for run_id, load in self._loads.items() if run_id not in self.outcome.covered_by
+        ]
 
     def _keep_best(self, key: Callable[[Load], object], rank: Callable[[Load], tuple]) -> None:
         groups = defaultdict(list)
@@ -159,7 +205,9 @@ class _Resolver:
         self._apply_replacements()
         # Of several readings of one unchanged file, the one with the most options; of a harness's jobs, the newest.
         self._keep_best(
-            lambda x: x.run.source_checksum and (x.path, x.run.source_checksum, *sorted(x.run.models)),
+            lambda x: (
+                x.run.source_checksum and (x.path, x.run.source_checksum, *sorted(x.run.models))
+            ),
             lambda x: (len(x.run.options), x.loaded_at, x.run.run_id),
         )
         self._keep_best(lambda x: x.run.job and x.run.job[0], lambda x: x.run.job or ())
@@ -175,9 +223,15 @@ class _Resolver:
 
     def _apply_replacements(self) -> None:
         """A file that replaces an earlier load of itself hides all of it, even rows that it no longer has."""
-        for pair, (kind, winner) in sorted(self._decided.items(), key=lambda entry: sorted(entry[0])):
+        for pair, (kind, winner) in sorted(
+            self._decided.items(), key=lambda entry: sorted(entry[0])
+        ):
             for loser in pair - {winner}:
-                if kind == "replace" and loser in self._loads and self._loads[loser].path == self._loads[winner].path:
+                if (
+                    kind == "replace"
+                    and loser in self._loads
+                    and self._loads[loser].path == self._loads[winner].path
+                ):
                     self._cover(self._loads[loser], self._loads[winner])
                     self.outcome.note(self._loads[loser], self._loads[winner], doubted=True)
 
@@ -187,8 +241,14 @@ class _Resolver:
         self.outcome.note(load, load, doubted=True)
         kind, _ = self._decision(load, load)
         if kind == "replace":
-            repeats = [rows[1:] for replies in load.index(load.stated).values() for rows in replies.values()]
-            self.outcome.hidden[load.run.run_id].update(position for rows in repeats for position in rows)
+            repeats = [
+                rows[1:]
+                for replies in load.index(load.stated).values()
+                for rows in replies.values()
+            ]
+            self.outcome.hidden[load.run.run_id].update(
+                position for rows in repeats for position in rows
+            )
         elif not kind:
             self.outcome.warnings[load.run.run_id].append(
                 f"{load.run.repeated_rows:,} rows of {load.run.source} repeat another row exactly, and all are counted."
@@ -199,10 +259,14 @@ class _Resolver:
         """Compares each load with the higher ones that still count and that share a question or the file with it."""
         holders: dict[object, list[Load]] = defaultdict(list)
         for load in ranked:
-            hashes = load.rows.select(pl.struct("model", "family", "length", "example").hash()).to_series()
+            hashes = load.rows.select(
+                pl.struct("model", "family", "length", "example").hash()
+            ).to_series()
             keys: list[tuple] = [(load.table, key) for key in hashes.unique().to_list()]
             keys += [(load.table, model, load.path) for model in load.run.models]
-            if load.rows["failed"].any():  # a row that could not be matched has no family or length yet
+            if load.rows[
+                "failed"
+            ].any():  # a row that could not be matched has no family or length yet
                 keys += [(load.table, model) for model in load.run.models]
             others = {other for key in keys for other in holders.get(key, ())}
             for other in sorted(others, key=lambda other: other.rank, reverse=True):
@@ -224,7 +288,9 @@ class _Resolver:
         kind, decider = self._decision(load, higher)
         columns = _shared_columns(load, higher)
         own, theirs = load.index(columns), higher.index(columns)
-        both_old = load.run.format_version == higher.run.format_version == 1  # their counts stay as they were
+        both_old = (
+            load.run.format_version == higher.run.format_version == 1
+        )  # their counts stay as they were
         if load.has_ids and higher.has_ids:
             copied, disputed = self._by_question(load, higher, own, theirs)
         else:
@@ -239,8 +305,12 @@ class _Resolver:
         if kind == "replace":
             loser, index = (higher, theirs) if decider == load.run.run_id else (load, own)
             replaced = (rows for key in disputed for rows in index[key].values())
-            self.outcome.hidden[loser.run.run_id].update(position for rows in replaced for position in rows)
-        if load.path == higher.path and (load.run.format_version > 1 or higher.run.format_version > 1):
+            self.outcome.hidden[loser.run.run_id].update(
+                position for rows in replaced for position in rows
+            )
+        if load.path == higher.path and (
+            load.run.format_version > 1 or higher.run.format_version > 1
+        ):
             self._check_versions(load, higher, own, theirs)
 
     def _by_question(
@@ -250,13 +320,17 @@ class _Resolver:
         shared = own.keys() & theirs.keys()
         differing: set[int] = set()
         for key in shared:
-            if key[0] not in differing and not (_within(own[key], theirs[key]) or _within(theirs[key], own[key])):
+            if key[0] not in differing and not (
+                _within(own[key], theirs[key]) or _within(theirs[key], own[key])
+            ):
                 differing.add(key[0])
         if differing:
             self._doubt(load, higher, "changed" if load.path == higher.path else "differ")
         elif shared:
             self.outcome.note(load, higher)
-        return [key for key in shared if key[0] not in differing], [key for key in shared if key[0] in differing]
+        return [key for key in shared if key[0] not in differing], [
+            key for key in shared if key[0] in differing
+        ]
 
     def _by_file(
         self, load: Load, higher: Load, own: dict[Key, Replies], theirs: dict[Key, Replies]
@@ -274,18 +348,25 @@ class _Resolver:
             self._doubt(load, higher, "changed" if load.path == higher.path else "cells")
         return [], shared
 
-    def _hide_retried(self, load: Load, other: Load, columns: frozenset[str], failures_too: bool = True) -> None:
+    def _hide_retried(
+        self, load: Load, other: Load, columns: frozenset[str], failures_too: bool = True
+    ) -> None:
         """A failure does not count beside another load's answer to the same question, nor beside a copy of itself."""
         if not load.rows["failed"].any() or not (load.has_ids or self.outcome.met[load.run.run_id]):
             return
         question = ("example",) if load.has_ids else QUESTION
-        own, theirs = (x.keyed(columns - {"suite", "format", "mode", "variant"}, question) for x in (load, other))
+        own, theirs = (
+            x.keyed(columns - {"suite", "format", "mode", "variant"}, question)
+            for x in (load, other)
+        )
         theirs = theirs if failures_too else theirs.filter(~pl.col("failed"))
         if load.has_ids or failures_too:
             retried = own.filter("failed").join(theirs, ["series", "question"], "semi")
             self.outcome.hidden[load.run.run_id].update(retried["position"])
 
-    def _check_versions(self, load: Load, higher: Load, own: dict[Key, Replies], theirs: dict[Key, Replies]) -> None:
+    def _check_versions(
+        self, load: Load, higher: Load, own: dict[Key, Replies], theirs: dict[Key, Replies]
+    ) -> None:
         """Two loads of one file are in no doubt only if the later has every row of the earlier."""
         earlier, later = (own, theirs) if load.loaded_at <= higher.loaded_at else (theirs, own)
         series = {series for series, _ in later}
@@ -308,7 +389,9 @@ class _Resolver:
                 own = self._loads[run_id].run.source
                 if kind != "changed" and others == own:
                     others = "a file of that name in another folder"
-                self.outcome.warnings[run_id].append(f"{texts[kind].format(own=own, others=others)}. {_SETTLE}")
+                self.outcome.warnings[run_id].append(
+                    f"{texts[kind].format(own=own, others=others)}. {_SETTLE}"
+                )
 
 
 def resolve(loads: list[Load]) -> Outcome:

@@ -11,9 +11,7 @@ from statebench_lite.variants import SAMPLE_HEADERS, VARIANT_HEADERS, run_varian
 
 
 def _empty(table: str) -> str:
-    return (
-        f"""select {", ".join(f'null::{kind} as "{name}"' for name, kind in columns_of(table).items())} where false"""
-    )
+    return f"""select {", ".join(f'null::{kind} as "{name}"' for name, kind in columns_of(table).items())} where false"""
 
 
 def _whole(table: str, parts: Mapping[str, list[Path]]) -> str:
@@ -21,8 +19,14 @@ def _whole(table: str, parts: Mapping[str, list[Path]]) -> str:
     by_run = [[part for part in listed if part.name.startswith(table)] for listed in parts.values()]
     # A lone part has no duplicates, so a finished store is read at the speed of its bare files.
     alone = [part for listed in by_run if len(listed) == 1 or table != "results" for part in listed]
-    several = [part for listed in by_run if len(listed) > 1 and table == "results" for part in listed]
-    selects = [_empty(table) if table != "counts" else f"select *, 0::bigint as file_row_number from ({_empty(table)})"]
+    several = [
+        part for listed in by_run if len(listed) > 1 and table == "results" for part in listed
+    ]
+    selects = [
+        _empty(table)
+        if table != "counts"
+        else f"select *, 0::bigint as file_row_number from ({_empty(table)})"
+    ]
     if alone:
         selects.append(scan(alone, ", file_row_number = true" if table == "counts" else ""))
     if several:
@@ -32,7 +36,9 @@ def _whole(table: str, parts: Mapping[str, list[Path]]) -> str:
 
 
 def _by_run(values: Mapping[str, object], kind: str) -> str:
-    cases = " ".join(f"when {quoted(run)} then {quoted(str(x))}" for run, x in values.items() if x is not None)
+    cases = " ".join(
+        f"when {quoted(run)} then {quoted(str(x))}" for run, x in values.items() if x is not None
+    )
     return f"(case run_id {cases} end)::{kind}" if cases else f"null::{kind}"
 
 
@@ -40,7 +46,8 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
     """Rows of format 1, with the columns that it lacked derived from the facts that it kept."""
     measured = {run_id: run for run_id, run in runs.items() if run.origin == "measured"}
     pairs = {
-        key: f"coalesce({', '.join(f'extra->>{quoted(x)}' for x in names)})" for key, names in VARIANT_HEADERS.items()
+        key: f"coalesce({', '.join(f'extra->>{quoted(x)}' for x in names)})"
+        for key, names in VARIANT_HEADERS.items()
     }
     samples = [f"try_cast(extra->>{quoted(name)} as bigint)" for name in SAMPLE_HEADERS]
     replaced = []
@@ -48,7 +55,12 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
         pairs["scoring"] = """case when mode <> 'choice' or origin <> 'imported' then null
             when choice_tokens is not null then 'likelihood' when logprobs is not null then 'summed likelihood'
             when response is not null then 'letter' end"""
-        samples += [_by_run({run_id: run.settings.get("seed") for run_id, run in measured.items()}, "bigint"), "1"]
+        samples += [
+            _by_run(
+                {run_id: run.settings.get("seed") for run_id, run in measured.items()}, "bigint"
+            ),
+            "1",
+        ]
         replaced.append("coalesce(grader_version, 1) as grader_version")
     else:
         known = [
@@ -56,10 +68,17 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
             for name, own in declarations().items()
             for mode in ("choice", "generate")
         ]
-        cases = [f"when suite = {quoted(x)} and mode = '{mode}' then {p}" for x, mode, p in known if p is not None]
+        cases = [
+            f"when suite = {quoted(x)} and mode = '{mode}' then {p}"
+            for x, mode, p in known
+            if p is not None
+        ]
         replaced.append(f"coalesce(chance, case {' '.join(cases)} end) as chance")
     stated = ", ".join(f"'{key}=' || ({value})" for key, value in sorted(pairs.items()))
-    own = _by_run({run_id: run_variant(run.settings, run.revision) for run_id, run in measured.items()}, "varchar")
+    own = _by_run(
+        {run_id: run_variant(run.settings, run.revision) for run_id, run in measured.items()},
+        "varchar",
+    )
     replaced.append(f"coalesce(variant, {own}, nullif(concat_ws(', ', {stated}), '')) as variant")
     replaced.append(f"coalesce(sample, {', '.join(samples)}) as sample")
     return f"select * replace ({', '.join(replaced)}) from ({rows})"
@@ -67,20 +86,28 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
 
 def stored(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]) -> str:
     """The runs' rows, whether they count or not."""
-    old = {run_id: run for run_id, run in runs.items() if run.format_version == 1 and table != "items"}
+    old = {
+        run_id: run for run_id, run in runs.items() if run.format_version == 1 and table != "items"
+    }
     current = _whole(table, {run_id: parts[run_id] for run_id in runs if run_id not in old})
     if not old:
         return current
     return f"({current}) union all by name ({_upgraded(table, old, _whole(table, {x: parts[x] for x in old}))})"
 
 
-def counted(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]], partly_hidden: set[str]) -> str:
+def counted(
+    table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]], partly_hidden: set[str]
+) -> str:
     """The view of a table. It expects a table `hidden_rows` of run ids and positions."""
     names = ", ".join(f'"{name}"' for name in columns_of(table))
-    whole = stored(table, {run_id: run for run_id, run in runs.items() if run_id not in partly_hidden}, parts)
+    whole = stored(
+        table, {run_id: run for run_id, run in runs.items() if run_id not in partly_hidden}, parts
+    )
     if not (partly_hidden & runs.keys()) or table == "items":
         return f"select {names} from ({whole})"
-    partial = stored(table, {run_id: run for run_id, run in runs.items() if run_id in partly_hidden}, parts)
+    partial = stored(
+        table, {run_id: run for run_id, run in runs.items() if run_id in partly_hidden}, parts
+    )
     return f"""select {names} from ({whole}) union all
         select {names} from ({partial}) anti join hidden_rows using (run_id, position)"""
 
@@ -88,11 +115,16 @@ def counted(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]
 def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]) -> str:
     """Loaded rows as `overlap.Load` takes them. Long texts are hashed here, so that they never reach Python."""
     known = columns_of(table)
-    columns = {name: f'"{name}"' if name in known else "null" for name in (*overlap.LABELS, *overlap.REPLY)}
+    columns = {
+        name: f'"{name}"' if name in known else "null" for name in (*overlap.LABELS, *overlap.REPLY)
+    }
     columns |= {"suite": "nullif(suite, 'other')", "mode": "nullif(mode, 'unknown')"}
     facts = {"id": "null::varchar", "example": "null::varchar", "failed": "false"}
     if table == "results":
-        columns |= {"correct": "null", "grade": "correct"}  # a later version may read a reply better
+        columns |= {
+            "correct": "null",
+            "grade": "correct",
+        }  # a later version may read a reply better
         facts = {
             "id": "if(source_id is null, null, item_id)",
             "example": "if(source_id is null, null, coalesce(example_id, item_id))",
@@ -100,6 +132,8 @@ def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list
         }
     optional = [name for name in known if name not in ("run_id", "model", "origin")]
     facts["filled"] = " + ".join(f'("{name}" is not null)::int' for name in optional)
-    selected = [f'if({value} is null, null, hash({value})) as "{name}"' for name, value in columns.items()]
+    selected = [
+        f'if({value} is null, null, hash({value})) as "{name}"' for name, value in columns.items()
+    ]
     selected += [f"{value} as {name}" for name, value in facts.items()]
     return f"select run_id, position, model, family, length, {', '.join(selected)} from ({stored(table, runs, parts)})"

@@ -32,10 +32,16 @@ class Declaration:
     measures: Mapping[str, str]  # column -> DuckDB type
     length_title: str
     families: tuple[str, ...] = ()  # a loaded row of one of these belongs to the suite
-    conditions: tuple[str, ...] = ()  # measures that are chosen, not observed: a caption says when they are pooled
+    conditions: tuple[
+        str, ...
+    ] = ()  # measures that are chosen, not observed: a caption says when they are pooled
     usual_choices: int = 0  # gives the chance level where a file holds only the verdict on a choice
-    closed_answers: bool = False  # the prompt lists the choices, so a written answer has their chance level too
-    length_terms: tuple[Mapping[str, int], int] | None = None  # length = a weighted sum of measures + a constant
+    closed_answers: bool = (
+        False  # the prompt lists the choices, so a written answer has their chance level too
+    )
+    length_terms: tuple[Mapping[str, int], int] | None = (
+        None  # length = a weighted sum of measures + a constant
+    )
 
     def usual_chance(self, mode: str | None) -> float | None:
         if mode == "choice":
@@ -59,12 +65,20 @@ class Suite:
     build: Callable[[Row, bool], Item]  # recipe, whether to write the prompt
     read: Callable[[Item, str], Answer | None]  # the answer in a reply's plain text
     write: Callable[[Item, list[str]], str]  # an answer as a reply would state it
-    diagnose: Callable[[Item, Answer], list[str]]  # the kinds of mistake that explain a wrong answer
-    find: Callable[[str, str | None], Item | None] = lambda key, format: None  # in the suite's standard set
+    diagnose: Callable[
+        [Item, Answer], list[str]
+    ]  # the kinds of mistake that explain a wrong answer
+    find: Callable[[str, str | None], Item | None] = lambda key, format: (
+        None
+    )  # in the suite's standard set
     # How a reply's written working went, and the first step that it gets wrong.
     follow: Callable[[Item, str], tuple[str, int | None]] | None = None
-    inspect: Callable[[Item, Answer | None, str], Inspection] | None = None  # given the answer and the reply's text
-    at_length: Callable[[Row, int], Row] | None = None  # a recipe made longer or shorter, for a target in tokens
+    inspect: Callable[[Item, Answer | None, str], Inspection] | None = (
+        None  # given the answer and the reply's text
+    )
+    at_length: Callable[[Row, int], Row] | None = (
+        None  # a recipe made longer or shorter, for a target in tokens
+    )
     # Rules that give an answer, or a whole reply. One whose name ends in `-P` takes a probability as a third argument.
     baselines: Mapping[str, Callable[..., list[str] | str]] = field(default_factory=dict)
     guess: Callable[[Item, random.Random], list[str]] | None = None  # for items without choices
@@ -90,7 +104,11 @@ def suite_named(name: str | None) -> Suite | None:
 
 
 def measure_columns() -> dict[str, str]:
-    own = {name: kind for declared in declarations().values() for name, kind in declared.measures.items()}
+    own = {
+        name: kind
+        for declared in declarations().values()
+        for name, kind in declared.measures.items()
+    }
     return own | SHARED_MEASURES
 
 
@@ -125,12 +143,18 @@ def verified(item: Item) -> Item:
     if not suite or recipe.get(OWN_PROMPT):
         return item
     built = _rebuilt(suite, item, recipe, item.prompt is not None)
-    given, expected = ([one.prompt, one.instruction, one.choices, one.answer] for one in (item, built))
-    if all(value is None or value == original for value, original in zip(given, expected, strict=True)):
+    given, expected = (
+        [one.prompt, one.instruction, one.choices, one.answer] for one in (item, built)
+    )
+    if all(
+        value is None or value == original for value, original in zip(given, expected, strict=True)
+    ):
         return replace(built, item_id=item.item_id, measures=built.measures | item.measures)
     item = completed(item)
     return replace(
-        item, item_id=digest(item.item_id, json.dumps(given)), recipe=json.dumps(recipe | {OWN_PROMPT: True})
+        item,
+        item_id=digest(item.item_id, json.dumps(given)),
+        recipe=json.dumps(recipe | {OWN_PROMPT: True}),
     )
 
 

@@ -14,7 +14,8 @@ def chat_prompt(item: Item, mode: str) -> str:
     """The one message that a chat model gets."""
     if mode == "choice":
         options = "\n".join(
-            f"{letter}. {text}" for letter, text in zip(ascii_uppercase, item.choices or [], strict=False)
+            f"{letter}. {text}"
+            for letter, text in zip(ascii_uppercase, item.choices or [], strict=False)
         )
         return f"{item.prompt}\n\nWhich of these is right?\n{options}\n\nReply with its letter and nothing else."
     return "\n\n".join(filter(None, (item.prompt, item.instruction)))
@@ -24,7 +25,9 @@ def answer_template(item: Item) -> list[str]:
     """The fixed text before, between and after the values of a written answer."""
     suite = suite_named(item.suite)
     if suite is None or not item.answer:
-        raise InputError(f"item {item.item_id} is not of one of our suites, so its answer has no template to prefill")
+        raise InputError(
+            f"item {item.item_id} is not of one of our suites, so its answer has no template to prefill"
+        )
     return suite.write(item, ["\0"] * len(item.answer)).split("\0")
 
 
@@ -51,7 +54,10 @@ def _chance(item: Item, reply: Reply) -> float | None:
 def _likeliest(reply: Reply) -> int | None:
     """The choice with the highest log-probability per token. None if the scores cannot rank the choices."""
     logprobs = reply.logprobs or []
-    if any(math.isnan(score) or score == math.inf for score in logprobs) or max(logprobs) == -math.inf:
+    if (
+        any(math.isnan(score) or score == math.inf for score in logprobs)
+        or max(logprobs) == -math.inf
+    ):
         return None
     counts = reply.choice_tokens or [1] * len(logprobs)
     scores = [score / max(count, 1) for score, count in zip(logprobs, counts, strict=True)]
@@ -63,10 +69,17 @@ def _read_reply(item: Item, reply: Reply, match: str | None) -> Grade:
     text, unfinished = replies.visible(reply.response or "")
     text = replies.plain(text.replace(item.instruction, "") if item.instruction else text)
     index, prediction = _read(item, text, reply.mode)
-    if match == "contains" and reply.mode == "generate" and not item.answer_names and _contains(item, text):
+    if (
+        match == "contains"
+        and reply.mode == "generate"
+        and not item.answer_names
+        and _contains(item, text)
+    ):
         prediction = list(item.answer or [])
     status = "truncated" if unfinished and reply.reply_status == "ok" else reply.reply_status
-    is_their_answer = prediction and prediction == item.answer and not item.answer_names  # it may be "unknown"
+    is_their_answer = (
+        prediction and prediction == item.answer and not item.answer_names
+    )  # it may be "unknown"
     if not is_their_answer and _abstains(item, text, reply.mode):
         return Grade("abstained" if status == "ok" else status)
     if index is None and prediction is None and status == "ok":
@@ -74,14 +87,25 @@ def _read_reply(item: Item, reply: Reply, match: str | None) -> Grade:
     return Grade(status, prediction=prediction, choice_index=index)
 
 
-def grade(item: Item, reply: Reply, their_name: str = "the file", match: str | None = None) -> Grade:
+def grade(
+    item: Item, reply: Reply, their_name: str = "the file", match: str | None = None
+) -> Grade:
     """`match` is `exact` or `contains`, for another benchmark's items."""
     chance, status = _chance(item, reply), reply.reply_status
     if status in LEFT_OUT:
         return Grade(status, None, chance=chance)
     if not can_grade(item, reply, match):
-        return Grade(status, status == "ok" and bool(reply.their_correct), chance=chance, graded_by=their_name)
-    result = Grade(status, choice_index=_likeliest(reply)) if reply.logprobs else _read_reply(item, reply, match)
+        return Grade(
+            status,
+            status == "ok" and bool(reply.their_correct),
+            chance=chance,
+            graded_by=their_name,
+        )
+    result = (
+        Grade(status, choice_index=_likeliest(reply))
+        if reply.logprobs
+        else _read_reply(item, reply, match)
+    )
     if reply.logprobs and result.choice_index is None:
         return Grade("error", None, chance=chance)
     result.chance, read = chance, result.status == "ok"
@@ -89,10 +113,16 @@ def grade(item: Item, reply: Reply, their_name: str = "the file", match: str | N
         right = index == item.correct_choice_index
         result.correct = read and right
         if item.choices and item.answer:
-            result.prediction = list(item.answer) if right else read_answer(item, replies.plain(item.choices[index]))
+            result.prediction = (
+                list(item.answer)
+                if right
+                else read_answer(item, replies.plain(item.choices[index]))
+            )
     if item.answer and reply.mode == "generate":
         stated = result.prediction if read and result.prediction else [None] * len(item.answer)
-        result.parts_correct = sum(part == truth for part, truth in zip(stated, item.answer, strict=True))
+        result.parts_correct = sum(
+            part == truth for part, truth in zip(stated, item.answer, strict=True)
+        )
         result.parts_total = len(item.answer)
         result.variable_accuracy = result.parts_correct / result.parts_total
         result.correct = result.parts_correct == result.parts_total
@@ -106,7 +136,9 @@ def _bare(text: str) -> str:
 
 def _contains(item: Item, text: str) -> bool:
     wanted = (re.escape(replies.plain(part).strip(" .")) for part in item.answer or [])
-    return all(re.search(rf"(?<!\w)(?<!\d[.,]){part}(?!\w|[.,]\d)", _bare(text), re.I) for part in wanted)
+    return all(
+        re.search(rf"(?<!\w)(?<!\d[.,]){part}(?!\w|[.,]\d)", _bare(text), re.I) for part in wanted
+    )
 
 
 def read_answer(item: Item, text: str) -> Answer | None:
@@ -125,7 +157,9 @@ def _read(item: Item, text: str, mode: str) -> tuple[int | None, Answer | None]:
     options = len(item.choices or ()) if item.correct_choice_index is not None else 0
     if mode == "generate":
         prediction = read_answer(item, text)
-        return replies.read_letter(text, options, loose=False) if prediction is None else None, prediction
+        return replies.read_letter(
+            text, options, loose=False
+        ) if prediction is None else None, prediction
     index = replies.read_letter(text, options, loose=False)
     if index is None and (prediction := read_answer(item, text)):
         stated = [read_answer(item, replies.plain(choice)) for choice in item.choices or []]
@@ -145,7 +179,9 @@ def _abstains(item: Item, text: str, mode: str) -> bool:
     return all(_read(item, part, mode) == (None, None) for part in (*before, text[end:]))
 
 
-def stored_grade(item: Item, reply: Reply, their_name: str = "the file", match: str | None = None) -> Row:
+def stored_grade(
+    item: Item, reply: Reply, their_name: str = "the file", match: str | None = None
+) -> Row:
     graded = vars(grade(item, reply, their_name, match))
     suite = suite_named(item.suite) if graded["prediction"] else None
     if suite and not suite.stores_answers:
@@ -156,4 +192,10 @@ def stored_grade(item: Item, reply: Reply, their_name: str = "the file", match: 
 def result_row(item: Item, reply: Reply) -> Row:
     """A row of `results`, less the run's columns."""
     times = dict.fromkeys(("replied_at", "graded_at"), time.time())
-    return stored_row(item) | vars(reply) | stored_grade(item, reply) | {"sample": reply.attempt} | times
+    return (
+        stored_row(item)
+        | vars(reply)
+        | stored_grade(item, reply)
+        | {"sample": reply.attempt}
+        | times
+    )

@@ -14,9 +14,22 @@ _CLOSING = rf"(?<=<)(?:/{_THOUGHT}>|\|(?:end_of_thought|END_THINKING)\|>|\|chann
 _THINK = re.compile(rf"[<\[◁](?:(?P<opens>{_OPENING})|{_CLOSING})", re.I)
 _SPECIAL_TOKEN = re.compile(r"<\|[a-z_]{1,24}\|>")
 # Symbols that decorate a value, or that have no width.
-_ORNAMENTS = re.compile("[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]")
+_ORNAMENTS = re.compile(
+    "[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]"
+)
 _TYPOGRAPHY = str.maketrans(
-    {"−": "-", "‑": "-", "‐": "-", "⟵": "←", "⟶": "→", "⇒": "→", "⟹": "→", "↦": "→", "➜": "→", "➔": "→"}
+    {
+        "−": "-",
+        "‑": "-",
+        "‐": "-",
+        "⟵": "←",
+        "⟶": "→",
+        "⇒": "→",
+        "⟹": "→",
+        "↦": "→",
+        "➜": "→",
+        "➔": "→",
+    }
 )
 _LATEX_SIGNS = {
     "gets": "←",
@@ -31,11 +44,17 @@ _LATEX_SIGNS = {
 }
 # Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the next candidate.
 _MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
-    (re.compile(r"~~[^~\n]{1,200}~~|</?(?:strong|em|code|span|[bi])>(?!\d{1,18}</)"), ""),  # struck out, and HTML
+    (
+        re.compile(r"~~[^~\n]{1,200}~~|</?(?:strong|em|code|span|[bi])>(?!\d{1,18}</)"),
+        "",
+    ),  # struck out, and HTML
     (re.compile(r"\{,\}"), ","),
     (re.compile(r"#(?<=[a-zA-Z] #)(?=\d)"), ""),
     (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
-    (re.compile(rf"\\({'|'.join(_LATEX_SIGNS)})(?![a-zA-Z])"), lambda match: _LATEX_SIGNS[match[1]]),
+    (
+        re.compile(rf"\\({'|'.join(_LATEX_SIGNS)})(?![a-zA-Z])"),
+        lambda match: _LATEX_SIGNS[match[1]],
+    ),
     # A box around one value does not begin an answer.
     (re.compile(r"\\boxed\b(?:(?<=[=→←].{6})|(?<=[=→←] .{6}))"), " "),
     (re.compile(r"\\boxed\b|<(?:final_)?answer>", re.I), "\nanswer: "),
@@ -52,7 +71,8 @@ _MARKER = re.compile(
     re.I | re.M,
 )
 _HEADING = re.compile(
-    r"\bfinal(?: [a-z]{1,12}){0,4} ?:|^[# ]{0,8}final(?: [a-z]{1,12}){1,2} ?$|^[# ]{0,8}result ?:", re.I | re.M
+    r"\bfinal(?: [a-z]{1,12}){0,4} ?:|^[# ]{0,8}final(?: [a-z]{1,12}){1,2} ?$|^[# ]{0,8}result ?:",
+    re.I | re.M,
 )
 CORRECTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|correction|corrected|correcting|mistake|slipped|error|wrong|should (?:be|have|read)"
@@ -67,7 +87,15 @@ _ABSTENTION = re.compile(
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
     re.I | re.M,
 )
-_ABSTENTION_HINTS = (b"know", b"can", b"ble to", b"no idea", b"abstain", b"sure", b"idk")  # each phrase above has one
+_ABSTENTION_HINTS = (
+    b"know",
+    b"can",
+    b"ble to",
+    b"no idea",
+    b"abstain",
+    b"sure",
+    b"idk",
+)  # each phrase above has one
 _LETTER = r"[(\[]?(?:([A-Z])(?![\w'’])|([a-z])(?=[).\]]| ?$))"
 _ANSWERED_LETTER = re.compile(
     rf"(?i:\banswer(?: is| would be|(?= ?[:\n]))[ :\n]{{0,4}}+(?:option |choice )?){_LETTER}", re.M
@@ -85,7 +113,9 @@ _LONE_LETTER = re.compile(r"(?<![\w'’])([A-Z])(?![\w'’])(?! ?(?:\?=|=|<-))")
 
 def visible(text: str) -> tuple[str, bool]:
     """The text outside think tags, and whether one was left open."""
-    if re.match(r"\s*analysis[A-Z]", text) or "assistantfinal" in text:  # gpt-oss's channels, less their special tokens
+    if (
+        re.match(r"\s*analysis[A-Z]", text) or "assistantfinal" in text
+    ):  # gpt-oss's channels, less their special tokens
         _, closed, answer = text.rpartition("assistantfinal")
         return answer if closed else "", not closed
     text = text.replace("<|begin_of_box|>", "<answer>").replace("<|end_of_box|>", "</answer>")
@@ -115,7 +145,9 @@ def plain(text: str) -> str:
 
 def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> list[re.Match[str]]:
     """Searches only the lines that hold a hint, in any case. That spares nearly all of a long reply."""
-    lowered = text.encode("ascii", "replace").lower() + b"\n"  # one byte a character, so that positions carry over
+    lowered = (
+        text.encode("ascii", "replace").lower() + b"\n"
+    )  # one byte a character, so that positions carry over
     lines = set()
     for hint in hints:
         end = 0
@@ -127,7 +159,11 @@ def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> l
 
 def marked_sections(text: str, headings: bool = False) -> list[str]:
     """What follows each answer marker, up to the next one. With `headings`, the markers are like `Final state:`."""
-    markers = _matches(_HEADING, (b"final", b"result"), text) if headings else _matches(_MARKER, (b"answer",), text)
+    markers = (
+        _matches(_HEADING, (b"final", b"result"), text)
+        if headings
+        else _matches(_MARKER, (b"answer",), text)
+    )
     ends = [*(marker.start() for marker in markers[1:]), len(text)]
     return [text[marker.end() : end] for marker, end in zip(markers, ends, strict=False)]
 
@@ -145,7 +181,11 @@ def read_letter(text: str, choices: int, loose: bool) -> int | None:
     """
 
     def last(pattern: re.Pattern[str]) -> re.Match[str] | None:
-        found = [x for x in pattern.finditer(text) if _letter(x) in ascii_uppercase[:choices] and not _is_word(x)]
+        found = [
+            x
+            for x in pattern.finditer(text)
+            if _letter(x) in ascii_uppercase[:choices] and not _is_word(x)
+        ]
         return found[-1] if found else None
 
     answered, chosen = last(_ANSWERED_LETTER), last(_CHOSEN_LETTER)
@@ -178,5 +218,7 @@ def _is_hedged(match: re.Match[str]) -> bool:
 def _is_word(match: re.Match[str]) -> bool:
     """Whether the capital is the `I` of `I think`, the `A` of `A swap`, or a variable with a value."""
     after = match.string[match.end() : match.end() + 10]
-    is_word = match[1] in ("I", "A") and re.match(r" (?!is\b|because\b|since\b|as\b|seems\b)[a-z]", after)
+    is_word = match[1] in ("I", "A") and re.match(
+        r" (?!is\b|because\b|since\b|as\b|seems\b)[a-z]", after
+    )
     return bool(is_word or re.match(r" ?\??=", after))

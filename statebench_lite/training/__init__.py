@@ -13,7 +13,14 @@ from typing import TypeVar
 from tqdm.auto import tqdm
 
 from statebench_lite import files, parallel, store
-from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, missing_extra, warn
+from statebench_lite.errors import (
+    MAX_LENGTH,
+    InputError,
+    check_choice,
+    check_range,
+    missing_extra,
+    warn,
+)
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, known_family, trained_name
 from statebench_lite.suites.traces.trace import RESETS, check_size
 from statebench_lite.variants import run_variant
@@ -30,7 +37,9 @@ from statebench_lite.training.jobs import Entrant, Job
 
 LEARNING_RATE = 0.01
 CONDITIONS = (*FAMILIES, CURRICULUM, STRICT)
-_LONGEST_WITH_ATTENTION = 4_096  # its cost grows with the square of the length, and a user's layer may have it too
+_LONGEST_WITH_ATTENTION = (
+    4_096  # its cost grows with the square of the length, and a user's layer may have it too
+)
 T = TypeVar("T")
 
 
@@ -90,27 +99,40 @@ def train(
     def run_id(job: Job) -> str:
         return store.run_name(f"{job.entrant.label}-{job.condition}-seed-{job.seed}", settings(job))
 
-    stored = set(db.sql("select distinct run_id, item_set, family, length, num_resets = 0 from results").rows())
+    stored = set(
+        db.sql(
+            "select distinct run_id, item_set, family, length, num_resets = 0 from results"
+        ).rows()
+    )
     planned = []
     for seed, condition, entrant in product(seeds, dict.fromkeys(named or CONDITIONS), entrants):
         if named or condition in _usual_conditions(entrant):
             job = Job(entrant, condition, seed, rates[0], budget, db.path, device)
             cells = testing.cells(condition, _longest(entrant, test_length))
-            missing = [cell for cell in cells if (run_id(job), *cell[:3], cell.resets == 0) not in stored]
+            missing = [
+                cell for cell in cells if (run_id(job), *cell[:3], cell.resets == 0) not in stored
+            ]
             planned.append(replace(job, cells=tuple(missing)))
     waiting = [job for job in planned if job.cells]
     losses = _search(waiting, rates, jobs)
-    waiting = [replace(job, learning_rate=min(rates, key=losses[job.entrant].__getitem__)) for job in waiting]
+    waiting = [
+        replace(job, learning_rate=min(rates, key=losses[job.entrant].__getitem__))
+        for job in waiting
+    ]
 
     tested = parallel.in_order(Job.results, waiting, jobs, len(waiting))
-    for job, (rows, size) in tqdm(zip(waiting, tested, strict=True), "networks", len(waiting), disable=not waiting):
+    for job, (rows, size) in tqdm(
+        zip(waiting, tested, strict=True), "networks", len(waiting), disable=not waiting
+    ):
         chosen = {"architecture": job.entrant.label, "learning_rate": job.learning_rate}
         if len(rates) > 1:
             chosen["validation_loss"] = losses[job.entrant]
         _store(db, run_id(job), job, settings(job) | chosen, rows, size)
     models = [trained_name(job.entrant.label, job.condition) for job in planned]
     variants = [str(run_variant(settings(job), None)) for job in planned]
-    return TrainReport(sorted(set(models)), sorted(set(variants)), len(waiting), len(planned) - len(waiting))
+    return TrainReport(
+        sorted(set(models)), sorted(set(variants)), len(waiting), len(planned) - len(waiting)
+    )
 
 
 def _listed(value: T | Sequence[T]) -> list[T]:
@@ -118,12 +140,19 @@ def _listed(value: T | Sequence[T]) -> list[T]:
     return list(dict.fromkeys(value if several else [value]))  # type: ignore[arg-type, list-item]
 
 
-def _check(budget: Budget, conditions: list[str], rates: list[float], seeds: list[int], longest: int | None) -> None:
+def _check(
+    budget: Budget, conditions: list[str], rates: list[float], seeds: list[int], longest: int | None
+) -> None:
     for condition in conditions:
         check_choice("family", condition, CONDITIONS)
     check_size(budget.num_variables, budget.num_values, budget.train_length, RESETS)
     for name, values, low, high in (
-        ("the number of variables (with fewer than 5, swaps form a solvable group)", [budget.num_variables], 5, 64),
+        (
+            "the number of variables (with fewer than 5, swaps form a solvable group)",
+            [budget.num_variables],
+            5,
+            64,
+        ),
         ("the number of values", [budget.num_values], 2, 1000),
         ("steps", [budget.steps], 1, 10**7),
         ("the width", [budget.width], 1, 16_384),
@@ -136,7 +165,9 @@ def _check(budget: Budget, conditions: list[str], rates: list[float], seeds: lis
             check_range(name, value, low, high)
 
 
-def _entrants(sources: list[Architecture], name: str | None, budget: Budget, longest: int | None) -> list[Entrant]:
+def _entrants(
+    sources: list[Architecture], name: str | None, budget: Budget, longest: int | None
+) -> list[Entrant]:
     if name and len(sources) > 1:
         raise InputError("--name names one architecture. Choose it with --architecture")
     entrants = []
@@ -144,7 +175,9 @@ def _entrants(sources: list[Architecture], name: str | None, budget: Budget, lon
         if isinstance(source, str) and ":" not in source and not source.endswith(".py"):
             check_choice("architecture", source, [*ARCHITECTURES, "FILE.py:CLASS"])
             if budget.width % (2 * budget.heads):
-                raise InputError(f"{source} has {budget.heads} heads of even size, so --width is a multiple of 8")
+                raise InputError(
+                    f"{source} has {budget.heads} heads of even size, so --width is a multiple of 8"
+                )
             if source.startswith("hybrid") and budget.layers < 2:
                 raise InputError(f"{source} has two kinds of layer, so --layers is at least 2")
             entrants.append(Entrant(source, name or ARCHITECTURES[source]))
@@ -152,11 +185,18 @@ def _entrants(sources: list[Architecture], name: str | None, budget: Budget, lon
             mixer = own_layer.from_file(source) if isinstance(source, str) else source
             code = own_layer.fingerprint(mixer)
             with torch.random.fork_rng([]):
-                own_layer.check(mixer, budget.width, budget.train_length, longest or _LONGEST_WITH_ATTENTION)
+                own_layer.check(
+                    mixer, budget.width, budget.train_length, longest or _LONGEST_WITH_ATTENTION
+                )
             entrants.append(Entrant(source, name or mixer.__name__, code))
     for entrant in entrants:
-        if entrant.label in ARCHITECTURES.values() and ARCHITECTURES.get(str(entrant.source)) != entrant.label:
-            raise InputError(f"{entrant.label} is the name of a built-in architecture. Choose another with --name")
+        if (
+            entrant.label in ARCHITECTURES.values()
+            and ARCHITECTURES.get(str(entrant.source)) != entrant.label
+        ):
+            raise InputError(
+                f"{entrant.label} is the name of a built-in architecture. Choose another with --name"
+            )
     return entrants
 
 
@@ -173,7 +213,9 @@ def _longest(entrant: Entrant, asked: int | None) -> int:
     return min(asked or most, most)
 
 
-def _search(waiting: list[Job], rates: list[float], processes: int) -> dict[Entrant, dict[float, float]]:
+def _search(
+    waiting: list[Job], rates: list[float], processes: int
+) -> dict[Entrant, dict[float, float]]:
     """Each architecture's validation loss at each learning rate, on general finite with seed 0."""
     examples = {job.entrant: replace(job, condition="periodic", seed=0) for job in waiting}
     losses = {entrant: dict.fromkeys(rates, 0.0) for entrant in examples}
@@ -185,7 +227,9 @@ def _search(waiting: list[Job], rates: list[float], processes: int) -> dict[Entr
     return losses
 
 
-def _store(db: store.Store, run_id: str, job: Job, settings: Row, rows: list[Row], size: int) -> None:
+def _store(
+    db: store.Store, run_id: str, job: Job, settings: Row, rows: list[Row], size: int
+) -> None:
     model, warnings = trained_name(job.entrant.label, job.condition), []
     if failed := sum(row["status"] == "unparsed" for row in rows):
         warnings = [
@@ -193,9 +237,20 @@ def _store(db: store.Store, run_id: str, job: Job, settings: Row, rows: list[Row
         ]
         warn(warnings[0])
     run = store.describe_run(
-        run_id, [model], "measured", ["torch"], parameters=size, settings=settings, warnings=warnings
+        run_id,
+        [model],
+        "measured",
+        ["torch"],
+        parameters=size,
+        settings=settings,
+        warnings=warnings,
     )
-    shared = {"model": model, "origin": "measured", "variant": run_variant(settings, None), "sample": job.seed}
+    shared = {
+        "model": model,
+        "origin": "measured",
+        "variant": run_variant(settings, None),
+        "sample": job.seed,
+    }
     shared |= {"architecture": job.entrant.label, "trained_on": job.condition}
     store.RunWriter(db, run_id, lambda: run).append([row | shared for row in rows])
     db.compact(run_id)

@@ -41,15 +41,23 @@ def chunked(q: Tensor, k: Tensor, v: Tensor, beta: Tensor, log_decay: Tensor) ->
     """
     batch, heads, steps, size = q.shape
     padding = -steps % CHUNK
-    q, k, v = (F.pad(x, (0, 0, 0, padding)).reshape(batch * heads, -1, CHUNK, size) for x in (q, k, v))  # (BH, N, C, K)
-    beta, log_decay = (F.pad(x, (0, padding)).reshape(batch * heads, -1, CHUNK, 1) for x in (beta, log_decay))
+    q, k, v = (
+        F.pad(x, (0, 0, 0, padding)).reshape(batch * heads, -1, CHUNK, size) for x in (q, k, v)
+    )  # (BH, N, C, K)
+    beta, log_decay = (
+        F.pad(x, (0, padding)).reshape(batch * heads, -1, CHUNK, 1) for x in (beta, log_decay)
+    )
     total = log_decay.cumsum(2)  # (BH, N, C, 1)
-    between = (total - total.mT).clamp(-30, 0).exp().tril()  # (BH, N, C, C): the decay from step j to step i
+    between = (
+        (total - total.mT).clamp(-30, 0).exp().tril()
+    )  # (BH, N, C, C): the decay from step j to step i
     since_start, until_end = total.exp(), between[:, :, -1].unsqueeze(-1)
     # Each step writes `fresh - recalled @ S`, where S is the memory at the start of its chunk.
     overlap = (k * beta) @ k.mT * between
     wanted = torch.cat([v, k * since_start], -1) * beta
-    solved = torch.linalg.solve_triangular(overlap, wanted, upper=False, unitriangular=True)  # (BH, N, C, 2K)
+    solved = torch.linalg.solve_triangular(
+        overlap, wanted, upper=False, unitriangular=True
+    )  # (BH, N, C, 2K)
     added, erased = ((k * until_end).mT @ solved).split(size, -1)  # (BH, N, K, K)
     kept = since_start[:, :, -1:] * torch.eye(size, device=q.device) - erased
     memories = [torch.zeros_like(added[:, 0])]
@@ -62,7 +70,9 @@ def chunked(q: Tensor, k: Tensor, v: Tensor, beta: Tensor, log_decay: Tensor) ->
 
 class _Loop(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, projected: Tensor, taps: Tensor, beta: Tensor, decay: Tensor) -> Tensor:
+    def forward(
+        context: Any, projected: Tensor, taps: Tensor, beta: Tensor, decay: Tensor
+    ) -> Tensor:
         context.inputs = [x.detach().contiguous().numpy() for x in (projected, taps, beta, decay)]
         return torch.from_numpy(_forward(*context.inputs))
 
@@ -95,7 +105,12 @@ def _mixed(projected: np.ndarray, taps: np.ndarray, heads: int) -> tuple[np.ndar
 
 @_compiled
 def _run_head(
-    qkv: np.ndarray, beta: np.ndarray, decay: np.ndarray, head: int, memories: np.ndarray, read: np.ndarray
+    qkv: np.ndarray,
+    beta: np.ndarray,
+    decay: np.ndarray,
+    head: int,
+    memories: np.ndarray,
+    read: np.ndarray,
 ) -> None:
     """Fills `read` (T, H, K). `memories` is a ring: 2 slots are enough to read, and T + 1 keep every step."""
     size = qkv.shape[3]
@@ -109,16 +124,23 @@ def _run_head(
                 recalled += memories[old, j, i] * qkv[t, 1, head, i]
             written = beta[t, head] * (qkv[t, 2, head, j] - kept * recalled)
             for i in range(size):
-                memories[new, j, i] = cell = kept * memories[old, j, i] + written * qkv[t, 1, head, i]
+                memories[new, j, i] = cell = (
+                    kept * memories[old, j, i] + written * qkv[t, 1, head, i]
+                )
                 total += cell * qkv[t, 0, head, i]
             read[t, head, j] = total
 
 
 @_compiled
-def _forward(projected: np.ndarray, taps: np.ndarray, beta: np.ndarray, decay: np.ndarray) -> np.ndarray:
+def _forward(
+    projected: np.ndarray, taps: np.ndarray, beta: np.ndarray, decay: np.ndarray
+) -> np.ndarray:
     batch, steps, heads = beta.shape
     size = projected.shape[2] // (3 * heads)
-    read, memories = np.empty((batch, steps, heads, size), np.float32), np.empty((2, size, size), np.float32)
+    read, memories = (
+        np.empty((batch, steps, heads, size), np.float32),
+        np.empty((2, size, size), np.float32),
+    )
     for b in range(batch):
         qkv, _ = _mixed(projected[b], taps, heads)
         for head in range(heads):
@@ -158,7 +180,9 @@ def _run_head_backwards(
             for i in range(size):
                 d_qkv[t, 0, head, i] += d_total * memories[t + 1, j, i]
             for i in range(size):
-                d_qkv[t, 1, head, i] += strength * surprise * d_memory[j, i] - d_surprise * kept * memories[t, j, i]
+                d_qkv[t, 1, head, i] += (
+                    strength * surprise * d_memory[j, i] - d_surprise * kept * memories[t, j, i]
+                )
             for i in range(size):
                 d_memory[j, i] = kept * (d_memory[j, i] - d_surprise * qkv[t, 1, head, i])
 
@@ -172,13 +196,18 @@ def _backward(
     size = channels // (3 * heads)
     d_projected, d_taps = np.zeros_like(projected), np.zeros_like(taps)
     d_beta, d_decay = np.zeros_like(beta), np.zeros_like(decay)
-    read, memories = np.empty((steps, heads, size), np.float32), np.empty((steps + 1, size, size), np.float32)
+    read, memories = (
+        np.empty((steps, heads, size), np.float32),
+        np.empty((steps + 1, size, size), np.float32),
+    )
     for b in range(batch):
         qkv, scales = _mixed(projected[b], taps, heads)
         d_qkv = np.zeros_like(qkv)
         for head in range(heads):
             _run_head(qkv, beta[b], decay[b], head, memories, read)
-            _run_head_backwards(qkv, beta[b], decay[b], head, memories, d_read[b], d_qkv, d_beta[b], d_decay[b])
+            _run_head_backwards(
+                qkv, beta[b], decay[b], head, memories, d_read[b], d_qkv, d_beta[b], d_decay[b]
+            )
         for t, part, head in np.ndindex(scales.shape):
             along = np.float32(0)
             for i in range(size):

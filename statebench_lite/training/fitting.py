@@ -41,7 +41,9 @@ class Budget:
 
     def network(self, architecture: Architecture) -> Network:
         if isinstance(architecture, str):
-            mixers = built_in_mixers(architecture, self.width, self.heads, self.layers, self.decay_margin)
+            mixers = built_in_mixers(
+                architecture, self.width, self.heads, self.layers, self.decay_margin
+            )
         else:
             mixers = [architecture(self.width) for _ in range(self.layers)]
         return Network(mixers, self.num_variables, self.num_values, self.width)
@@ -56,7 +58,9 @@ class Batch(NamedTuple):
     def of(cls, examples: Sequence[Example]) -> "Batch":
         programs = np.stack([trace.program for trace, _ in examples])
         states = np.concatenate([trace.states()[1:][marks, :-1] for trace, marks in examples])
-        return cls(*map(torch.from_numpy, (programs, np.stack([marks for _, marks in examples]), states)))
+        return cls(
+            *map(torch.from_numpy, (programs, np.stack([marks for _, marks in examples]), states))
+        )
 
     def logits(self, network: Network) -> Tensor:
         device = network.joint.weight.device
@@ -88,11 +92,16 @@ def training_examples(condition: str, budget: Budget, seed: int) -> list[list[Ex
     for length in np.unique(lengths).tolist():
         steps = np.flatnonzero(lengths == length)
         size = max(1, min(budget.batch, budget.batch_statements // length))
-        pool = [_example(condition, budget, length, "train", seed, length, i) for i in range(len(steps) * size)]
+        pool = [
+            _example(condition, budget, length, "train", seed, length, i)
+            for i in range(len(steps) * size)
+        ]
         order = np.arange(len(pool))
         if condition == CURRICULUM:
             ranked = np.argsort([trace.sensitivity_coverage for trace, _ in pool], kind="stable")
-            order = np.concatenate([rng.permutation(bucket) for bucket in np.array_split(ranked, _BUCKETS)])
+            order = np.concatenate(
+                [rng.permutation(bucket) for bucket in np.array_split(ranked, _BUCKETS)]
+            )
         for step, members in zip(steps, order.reshape(-1, size), strict=True):
             batches[step] = [pool[i] for i in members]
     return batches
@@ -105,30 +114,45 @@ def _training_batches(condition: str, budget: Budget, seed: int) -> list[Batch]:
 
 def validation_batch(condition: str, budget: Budget, length: int, count: int) -> Batch:
     """Traces that neither training nor the test uses."""
-    return Batch.of([_example(condition, budget, length, "validation", length, i) for i in range(count)])
+    return Batch.of(
+        [_example(condition, budget, length, "validation", length, i) for i in range(count)]
+    )
 
 
 def loss_on(network: Network, batch: Batch, smoothing: float = 0.0) -> Tensor:
-    logits = batch.logits(network).permute(2, 0, 1).flatten(1)  # (values, M variables): a short last axis is slow
+    logits = (
+        batch.logits(network).permute(2, 0, 1).flatten(1)
+    )  # (values, M variables): a short last axis is slow
     truth = batch.states.to(logits.device).long().view(1, -1)
     logprobs = F.log_softmax(logits.contiguous(), 0)
     return -(1 - smoothing) * logprobs.gather(0, truth).mean() - smoothing * logprobs.mean()
 
 
 def fit(
-    architecture: Architecture, condition: str, budget: Budget, learning_rate: float, seed: int, device: str = "cpu"
+    architecture: Architecture,
+    condition: str,
+    budget: Budget,
+    learning_rate: float,
+    seed: int,
+    device: str = "cpu",
 ) -> tuple[Network, float]:
     """The trained network, and its loss on validation traces of the longest training length."""
     torch.manual_seed(seed)
     network = budget.network(architecture).to(device)
     weights = list(network.parameters())
-    optimizer = torch.optim.AdamW(weights, learning_rate, betas=(0.9, 0.95), weight_decay=0.01, fused=True)
+    optimizer = torch.optim.AdamW(
+        weights, learning_rate, betas=(0.9, 0.95), weight_decay=0.01, fused=True
+    )
     for step, batch in enumerate(_training_batches(condition, budget, seed)):
         warm_up = min(1, (step + 1) / (0.05 * budget.steps))
-        optimizer.param_groups[0]["lr"] = learning_rate * warm_up * (1 + math.cos(math.pi * step / budget.steps)) / 2
+        optimizer.param_groups[0]["lr"] = (
+            learning_rate * warm_up * (1 + math.cos(math.pi * step / budget.steps)) / 2
+        )
         optimizer.zero_grad()
         loss_on(network, batch, budget.label_smoothing).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()
     with torch.no_grad():
-        return network, loss_on(network.eval(), validation_batch(condition, budget, budget.train_length, 64)).item()
+        return network, loss_on(
+            network.eval(), validation_batch(condition, budget, budget.train_length, 64)
+        ).item()

@@ -38,7 +38,9 @@ class Entrant:
     @property
     def identity(self) -> Row:
         """What the weights depend on, apart from the budget, the traces and the learning rate."""
-        return {"recipe": RECIPE} | ({"code": self.code} if self.code else {"built_in": self.source})
+        return {"recipe": RECIPE} | (
+            {"code": self.code} if self.code else {"built_in": self.source}
+        )
 
 
 @contextmanager
@@ -69,9 +71,20 @@ class Job:
         """The network and its validation loss, from its checkpoint if there is one."""
         architecture = self.entrant.architecture()
         identity = (self.entrant.identity, self.seed, self.learning_rate, asdict(self.budget))
-        path = self.data / "checkpoints" / f"{store.run_name(f'{self.entrant.label}-{self.condition}', *identity)}.pt"
+        path = (
+            self.data
+            / "checkpoints"
+            / f"{store.run_name(f'{self.entrant.label}-{self.condition}', *identity)}.pt"
+        )
         if not path.exists():
-            network, loss = fit(architecture, self.condition, self.budget, self.learning_rate, self.seed, self.device)
+            network, loss = fit(
+                architecture,
+                self.condition,
+                self.budget,
+                self.learning_rate,
+                self.seed,
+                self.device,
+            )
             with files.replacing(path) as temporary, temporary.open("wb") as file:
                 torch.save({"weights": network.state_dict(), "loss": loss}, file)
         torch.manual_seed(self.seed)  # a layer may draw tensors that it does not register
@@ -80,7 +93,9 @@ class Job:
             saved = torch.load(path, "cpu", weights_only=True)
             network.load_state_dict(saved["weights"])
         except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
-            raise InputError(f"{path} is not a checkpoint of plain weights. Delete it to train again") from None
+            raise InputError(
+                f"{path} is not a checkpoint of plain weights. Delete it to train again"
+            ) from None
         return network.to(self.device).eval(), saved["loss"]
 
     @_repeatable()
@@ -92,5 +107,9 @@ class Job:
     def results(self) -> tuple[list[Row], int]:
         """The graded replies to this job's cells, and the network's size."""
         network, _ = self.trained()
-        rows = [row for cell in self.cells for row in testing.answers(network, cell, self.budget, self.seed)]
+        rows = [
+            row
+            for cell in self.cells
+            for row in testing.answers(network, cell, self.budget, self.seed)
+        ]
         return rows, sum(weights.numel() for weights in network.parameters())

@@ -19,7 +19,9 @@ class GatedDeltaNet(nn.Module):
     def __init__(self, width: int, heads: int, max_beta: float, decay_margin: float) -> None:
         super().__init__()
         self.heads, self.max_beta, self.decay_margin = heads, max_beta, decay_margin
-        self.taps = nn.Parameter(torch.randn(3, 3 * width) * 0.3 + torch.tensor([[0.0], [0.0], [1.0]]))
+        self.taps = nn.Parameter(
+            torch.randn(3, 3 * width) * 0.3 + torch.tensor([[0.0], [0.0], [1.0]])
+        )
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.gates = nn.Linear(width, 2 * heads)
         self.out = nn.Linear(width, width, bias=False)
@@ -28,15 +30,21 @@ class GatedDeltaNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         write, forget = self.gates(x).chunk(2, -1)  # (B, T, H)
-        beta = self.max_beta * (1.2 * write.sigmoid() - 0.1).clamp(0, 1)  # stretched, so that it reaches its ends
-        log_decay = (self.decay_margin - F.softplus(forget)).clamp(max=0)  # with a margin, it can reach exactly 0
+        beta = self.max_beta * (1.2 * write.sigmoid() - 0.1).clamp(
+            0, 1
+        )  # stretched, so that it reaches its ends
+        log_decay = (self.decay_margin - F.softplus(forget)).clamp(
+            max=0
+        )  # with a margin, it can reach exactly 0
         return self.out(read_memory(self.qkv(x), self.taps, beta, log_decay))
 
 
 @lru_cache(16)
 @torch.inference_mode(False)  # training may come to use what a test has cached
 def _turns(steps: int, size: int, device: torch.device) -> Tensor:
-    angles = torch.outer(torch.arange(steps).double(), 10_000 ** -(torch.arange(0, size, 2).double() / size))
+    angles = torch.outer(
+        torch.arange(steps).double(), 10_000 ** -(torch.arange(0, size, 2).double() / size)
+    )
     return torch.polar(torch.ones_like(angles), angles).to(device, torch.complex64)
 
 
@@ -53,13 +61,19 @@ class Attention(nn.Module):
         self.out = nn.Linear(width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # (B, H, T, K)
+        q, k, v = (
+            self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        )  # (B, H, T, K)
         if self.rotary:
             q, k = _rotate(q), _rotate(k)
-        return self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+        return self.out(
+            F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        )
 
 
-def built_in_mixers(architecture: str, width: int, heads: int, layers: int, decay_margin: float) -> list[nn.Module]:
+def built_in_mixers(
+    architecture: str, width: int, heads: int, layers: int, decay_margin: float
+) -> list[nn.Module]:
     kind, _, option = architecture.partition("-")
 
     def mixer(depth: int) -> nn.Module:
@@ -76,7 +90,10 @@ class Layer(nn.Module):
         super().__init__()
         self.mixer, self.norm = mixer, nn.LayerNorm(width)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(inplace=True), nn.Linear(2 * width, width)
+            nn.LayerNorm(width),
+            nn.Linear(width, 2 * width),
+            nn.ReLU(inplace=True),
+            nn.Linear(2 * width, width),
         )
 
     def forward(self, x: Tensor, at: Tensor | None = None) -> Tensor:
@@ -91,7 +108,9 @@ class Layer(nn.Module):
 class Network(nn.Module):
     """Reads one token a statement, and predicts every variable's value."""
 
-    def __init__(self, mixers: Iterable[nn.Module], num_variables: int, num_values: int, width: int) -> None:
+    def __init__(
+        self, mixers: Iterable[nn.Module], num_variables: int, num_values: int, width: int
+    ) -> None:
         super().__init__()
         self.num_variables, self.num_values = num_variables, num_values
         self.operands = 3 * max(num_values, num_variables + 1)
@@ -104,7 +123,9 @@ class Network(nn.Module):
     def forward(self, programs: Tensor, marks: Tensor) -> Tensor:
         """Logits (M, variables, values) at the M positions that `marks` (B, T) picks from `programs` (B, T, 3)."""
         kind, target, argument = programs.unbind(-1)
-        table = self.joint.weight + (self.target.weight[:, None] + self.operand.weight).flatten(0, 1)
+        table = self.joint.weight + (self.target.weight[:, None] + self.operand.weight).flatten(
+            0, 1
+        )
         x = F.embedding(target * self.operands + 3 * argument + kind, table)  # (B, T, D)
         *early, last = self.layers
         for layer in early:

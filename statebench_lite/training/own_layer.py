@@ -29,16 +29,22 @@ def from_file(spec: str) -> type[nn.Module]:
     path = Path(file).expanduser().absolute()
     found = importlib.util.spec_from_file_location(f"own_layer_{digest(path)}", path)
     if not found or not path.is_file():
-        raise InputError(f"{spec}: an architecture of your own is FILE.py:CLASS, and {file or name} is no such file")
+        raise InputError(
+            f"{spec}: an architecture of your own is FILE.py:CLASS, and {file or name} is no such file"
+        )
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     sys.path.insert(0, str(path.parent))
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # cached bytecode could hide a quick edit
+        exec(
+            compile(path.read_bytes(), path, "exec"), vars(module)
+        )  # cached bytecode could hide a quick edit
     except Exception as error:
         raise InputError(f"{file} does not run: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(str(path.parent))
-    classes: dict[str, type] = {key: value for key, value in vars(module).items() if inspect.isclass(value)}
+    classes: dict[str, type] = {
+        key: value for key, value in vars(module).items() if inspect.isclass(value)
+    }
     if name not in classes:
         raise unknown(f"class in {file}", name, classes)
     return classes[name]
@@ -47,19 +53,30 @@ def from_file(spec: str) -> type[nn.Module]:
 def check(mixer: object, width: int, train_length: int, test_length: int) -> None:
     """Refuses a mixer that does not map (B, T, width) to the same shape, each trace alone and causally."""
     if not (inspect.isclass(mixer) and issubclass(mixer, nn.Module)):
-        raise InputError(f"an architecture is a subclass of torch.nn.Module (not an instance of one), not {mixer!r}")
+        raise InputError(
+            f"an architecture is a subclass of torch.nn.Module (not an instance of one), not {mixer!r}"
+        )
     torch.manual_seed(0)
     try:
         layer = mixer(width)
     except Exception as error:
-        raise InputError(f"{mixer.__name__}({width}) failed: {type(error).__name__}: {error}") from error
+        raise InputError(
+            f"{mixer.__name__}({width}) failed: {type(error).__name__}: {error}"
+        ) from error
     with torch.no_grad():
-        _output(layer, torch.randn(3, _PROBE_LENGTHS[0], width))  # a lazy layer has no weights until it is used
+        _output(
+            layer, torch.randn(3, _PROBE_LENGTHS[0], width)
+        )  # a lazy layer has no weights until it is used
         _output(layer.eval(), torch.randn(1, test_length + _OPENING, width))
         for weights in layer.parameters():
-            weights.add_(0.05 * torch.randn_like(weights))  # a branch that starts at zero would hide what it reads
+            weights.add_(
+                0.05 * torch.randn_like(weights)
+            )  # a branch that starts at zero would hide what it reads
         for training in (True, False):
-            for steps in (*_PROBE_LENGTHS, train_length + _OPENING):  # a scan in chunks may leak only in a full one
+            for steps in (
+                *_PROBE_LENGTHS,
+                train_length + _OPENING,
+            ):  # a scan in chunks may leak only in a full one
                 _check_causal(layer.train(training), torch.randn(3, steps, width))
 
 
@@ -69,10 +86,18 @@ def _output(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
     try:
         y = layer(x.clone())
     except Exception as error:
-        raise InputError(f"{name} failed on an input of shape {shape}: {type(error).__name__}: {error}") from error
+        raise InputError(
+            f"{name} failed on an input of shape {shape}: {type(error).__name__}: {error}"
+        ) from error
     if not isinstance(y, torch.Tensor) or y.shape != x.shape:
-        given = f"the shape {tuple(y.shape)}" if isinstance(y, torch.Tensor) else f"a {type(y).__name__}"
-        raise InputError(f"{name} must return a tensor of its input's shape, {shape}, and it returned {given}")
+        given = (
+            f"the shape {tuple(y.shape)}"
+            if isinstance(y, torch.Tensor)
+            else f"a {type(y).__name__}"
+        )
+        raise InputError(
+            f"{name} must return a tensor of its input's shape, {shape}, and it returned {given}"
+        )
     return y
 
 
@@ -86,9 +111,13 @@ def _check_causal(layer: nn.Module, x: torch.Tensor) -> None:
         changed[0, cut:] = 3 * torch.randn_like(changed[0, cut:])
         moved = (_output(layer, changed) - y).abs() > tolerance
         if moved[0, :cut].any():
-            raise InputError(f"{name} looks ahead: its output before position {cut} changed with the input from there")
+            raise InputError(
+                f"{name} looks ahead: its output before position {cut} changed with the input from there"
+            )
         if moved[1:].any():
-            raise InputError(f"{name} mixes the traces of a batch. Its input is (B, T, width), so use batch_first=True")
+            raise InputError(
+                f"{name} mixes the traces of a batch. Its input is (B, T, width), so use batch_first=True"
+            )
 
 
 def fingerprint(mixer: type[nn.Module]) -> str:
@@ -100,7 +129,9 @@ def _is_users(thing: type | FunctionType | ModuleType, root: str) -> bool:
     """Installed libraries are left out, unless the mixer itself comes from one."""
     name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__ or ""
     package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None) or ""
-    return package == root or not (package in sys.stdlib_module_names or "-packages" in file or package == "torch")
+    return package == root or not (
+        package in sys.stdlib_module_names or "-packages" in file or package == "torch"
+    )
 
 
 def _parts(thing: object, seen: set[int], root: str = "") -> Iterator[str]:
@@ -113,7 +144,11 @@ def _parts(thing: object, seen: set[int], root: str = "") -> Iterator[str]:
         seen.add(id(thing))
     inner: list[object] = []
     if isinstance(thing, type):
-        own = {key: value for key, value in vars(thing).items() if callable(value) or not key.startswith("__")}
+        own = {
+            key: value
+            for key, value in vars(thing).items()
+            if callable(value) or not key.startswith("__")
+        }
         inner = [*thing.__bases__, *own.items()]
     elif isinstance(thing, FunctionType):
         yield _text_of(thing)
@@ -150,7 +185,9 @@ def _text_of(function: FunctionType) -> str:
         return textwrap.dedent(inspect.getsource(function)).strip()
     except OSError:
         codes = list(_codes(function.__code__))
-        constants = [value for code in codes for value in code.co_consts if not isinstance(value, CodeType)]
+        constants = [
+            value for code in codes for value in code.co_consts if not isinstance(value, CodeType)
+        ]
         return repr([constants, *((code.co_code, code.co_names) for code in codes)])
 
 
@@ -158,7 +195,12 @@ def _named_by(function: FunctionType, root: str) -> Iterator[object]:
     """What a function's closure holds, the globals that it names, and what it takes from the user's other modules."""
     yield from (cell.cell_contents for cell in function.__closure__ or ())
     codes = list(_codes(function.__code__))
-    loads = [step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    loads = [
+        step.argval
+        for code in codes
+        for step in dis.get_instructions(code)
+        if step.opname == "LOAD_GLOBAL"
+    ]
     attributes = sorted({name for code in codes for name in code.co_names})
     for name in sorted(set(loads) & function.__globals__.keys()):
         value = function.__globals__[name]

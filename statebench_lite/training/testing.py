@@ -33,12 +33,20 @@ class Cell(NamedTuple):
 
 def cells(condition: str, longest: int) -> list[Cell]:
     family = family_of(condition)
-    lengths, side_lengths = (sorted({min(length, longest) for length in both}) for both in (LENGTHS, _SIDE_LENGTHS))
+    lengths, side_lengths = (
+        sorted({min(length, longest) for length in both}) for both in (LENGTHS, _SIDE_LENGTHS)
+    )
     planned = [Cell("traces", family, length, _SOURCES) for length in lengths]
     if condition not in (CURRICULUM, STRICT):
-        planned += [Cell("traces", family, n, _SIDE_SOURCES, 0) for n in lengths if n <= _LONGEST_WITHOUT_RESETS]
+        planned += [
+            Cell("traces", family, n, _SIDE_SOURCES, 0)
+            for n in lengths
+            if n <= _LONGEST_WITHOUT_RESETS
+        ]
     others = [] if condition == STRICT else [other for other in FAMILIES if other != family]
-    planned += [Cell("traces", other, length, _SIDE_SOURCES) for other in others for length in side_lengths]
+    planned += [
+        Cell("traces", other, length, _SIDE_SOURCES) for other in others for length in side_lengths
+    ]
     if family == "solvable":
         planned += [Cell("strict", family, length, _SIDE_SOURCES) for length in side_lengths]
     return planned
@@ -90,7 +98,9 @@ def answers(network: Network, cell: Cell, budget: Budget, seed: int) -> Iterator
     for item, (scores, lost_at) in zip(items, read_out(network, examples), strict=True):
         names, shared = item.answer_names or [], {"input_tokens": item.measures["num_assignments"]}
         if np.isfinite(scores).all():
-            stated = [[int(word[:-1]) for word in choice.split()[2::3]] for choice in item.choices or []]
+            stated = [
+                [int(word[:-1]) for word in choice.split()[2::3]] for choice in item.choices or []
+            ]
             logprobs = [round(float(scores[range(len(names)), state].sum()), 3) for state in stated]
             response = closing_line(names, [str(value) for value in scores.argmax(-1)])
             yield result_row(item, Reply("generate", response=response, lost_at=lost_at, **shared))
@@ -101,4 +111,6 @@ def answers(network: Network, cell: Cell, budget: Budget, seed: int) -> Iterator
                 "error": "its scores are not finite",
                 "lost_at": lost_at,
             }
-            yield from (result_row(item, Reply(mode, **failed, **shared)) for mode in ("generate", "choice"))
+            yield from (
+                result_row(item, Reply(mode, **failed, **shared)) for mode in ("generate", "choice")
+            )

@@ -16,7 +16,16 @@ from statebench_lite.records import Item, Reply
 from statebench_lite.suites.automata.machine import Rule
 from statebench_lite.suites.automata.suite import MANIFEST, SUITE, mistakes, start_of
 from statebench_lite.suites.grading import grade
-from statebench_lite.widgets.base import Explorer, LiveChart, block, narrow, row_of, stepper, tabs, text
+from statebench_lite.widgets.base import (
+    Explorer,
+    LiveChart,
+    block,
+    narrow,
+    row_of,
+    stepper,
+    tabs,
+    text,
+)
 
 _MOST_CELLS, _RING_HISTORY = 4_096, 36
 
@@ -31,31 +40,55 @@ class AutomatonExplorer(Explorer):
     def __init__(self, item: Item | str | None = None, reply: str = "", *, seed: int = 7) -> None:
         self._item, self.seed = None if isinstance(item, str) else item, seed
         self.task = narrow(w.Dropdown(options=list(MANIFEST["tasks"]), description="Task"), 150)
-        self.index = narrow(w.IntSlider(0, min=0, max=MANIFEST["items_a_task"] - 1, description="Board"), 220)
+        self.index = narrow(
+            w.IntSlider(0, min=0, max=MANIFEST["items_a_task"] - 1, description="Board"), 220
+        )
         sets = (
-            {f"fresh (seed {seed})": seed, "frozen": MANIFEST["seed"]} if seed != MANIFEST["seed"] else {"frozen": seed}
+            {f"fresh (seed {seed})": seed, "frozen": MANIFEST["seed"]}
+            if seed != MANIFEST["seed"]
+            else {"frozen": seed}
         )
         self.boards = narrow(w.Dropdown(options=sets, description="Set"), 160)
         self.item_id = narrow(
-            w.Text(item if isinstance(item, str) else "", description="Or an id", continuous_update=False), 290
+            w.Text(
+                item if isinstance(item, str) else "",
+                description="Or an id",
+                continuous_update=False,
+            ),
+            290,
         )
         self.reply = w.Textarea(
-            reply, description="Reply", placeholder="Paste a model's reply", rows=3, layout={"width": "620px"}
+            reply,
+            description="Reply",
+            placeholder="Paste a model's reply",
+            rows=3,
+            layout={"width": "620px"},
         )
         self.step, stepping = stepper("Step")
         self.about, self.prompt, self.verdict, chart = w.HTML(), w.HTML(), w.HTML(), LiveChart()
         self._spec = spec_of(charts.board(alt.NamedData("cells")))
         controls = [] if self._item else [self.task, self.index, self.boards, self.item_id]
-        pages = tabs({"Board": w.VBox([self.about, w.HBox([chart, self.verdict]), self.reply]), "Prompt": self.prompt})
-        super().__init__([row_of(*controls), stepping, pages], [*controls, self.step, self.reply], chart)
+        pages = tabs(
+            {
+                "Board": w.VBox([self.about, w.HBox([chart, self.verdict]), self.reply]),
+                "Prompt": self.prompt,
+            }
+        )
+        super().__init__(
+            [row_of(*controls), stepping, pages], [*controls, self.step, self.reply], chart
+        )
 
     def _board(self, seed: int) -> Item:
-        return generate.items("automata", seed=seed, family=self.task.value, samples=self.index.value + 1)[-1]
+        return generate.items(
+            "automata", seed=seed, family=self.task.value, samples=self.index.value + 1
+        )[-1]
 
     def _chosen(self) -> Item:
         key = self.item_id.value.strip()
         item = self._item or (
-            (SUITE.find(key, None) or Database().item(key)) if key else self._board(self.boards.value)
+            (SUITE.find(key, None) or Database().item(key))
+            if key
+            else self._board(self.boards.value)
         )
         if item.suite != "automata" or not item.recipe:
             raise InputError(f"the item {item.item_id} is not an automaton")
@@ -71,12 +104,16 @@ class AutomatonExplorer(Explorer):
         recipe = json.loads(item.recipe or "{}")
         rule, start = Rule.named(recipe["rule"]), start_of(recipe)
         if start.size > _MOST_CELLS:
-            raise InputError(f"this board has {start.size:,} cells, and the explorer draws up to {_MOST_CELLS:,}")
+            raise InputError(
+                f"this board has {start.size:,} cells, and the explorer draws up to {_MOST_CELLS:,}"
+            )
         at_end = self.step.value == self.step.max
         self.step.max = item.length
         self.step.value = self.step.max if at_end else self.step.value
         boards = list(rule.evolution(start, self.step.value))
-        shown = np.vstack(boards[-_RING_HISTORY:]) if rule.on_ring else boards[-1]  # a ring's past stands above it
+        shown = (
+            np.vstack(boards[-_RING_HISTORY:]) if rule.on_ring else boards[-1]
+        )  # a ring's past stands above it
         first_row = len(boards) - len(shown) if rule.on_ring else 1
         graded = grade(item, Reply(response=self.reply.value))
         stated = dict(enumerate(graded.prediction or [], len(shown) - len(start)))
@@ -90,16 +127,20 @@ class AutomatonExplorer(Explorer):
             for (row, column), live in np.ndenumerate(shown)
         ]
         self.chart.draw(self._spec, cells=cells)
-        lines = [f"{graded.status}: {graded.parts_correct} of {graded.parts_total} final rows are right"]
+        lines = [
+            f"{graded.status}: {graded.parts_correct} of {graded.parts_total} final rows are right"
+        ]
         if graded.prediction and not graded.correct:
-            lines += [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)][:12] or [
-                "unexplained"
-            ]
+            lines += [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)][
+                :12
+            ] or ["unexplained"]
             if (
                 not (is_frozen or self._item)
                 and grade(self._board(MANIFEST["seed"]), Reply(response=self.reply.value)).correct
             ):
-                lines = ["This is the right answer to the frozen board of this number. Choose the frozen set."]
+                lines = [
+                    "This is the right answer to the frozen board of this number. Choose the frozen set."
+                ]
         heading = "Verdict (crosses mark where the reply differs from the step shown)"
         self.verdict.value = block(heading, "\n".join(lines)) if self.reply.value else ""
 
@@ -110,12 +151,18 @@ class Leaderboard(Explorer):
     def __init__(self, table: pl.DataFrame) -> None:
         self._table, chart = table, LiveChart()
         self.metric = w.ToggleButtons(options=[(label, key) for key, label in METRICS.items()])
-        self.sort = w.Dropdown(options=[(name.replace("_", " "), name) for name in SORTS], description="Sort by")
+        self.sort = w.Dropdown(
+            options=[(name.replace("_", " "), name) for name in SORTS], description="Sort by"
+        )
         self.reverse = w.Checkbox(description="Reverse", indent=False, layout={"width": "100px"})
         controls = [self.metric, self.sort, self.reverse]
         super().__init__([row_of(*controls), chart], controls, chart)
 
     def draw(self) -> None:
         self.chart.draw(
-            spec_of(charts.leaderboard(self._table, self.metric.value, self.sort.value, self.reverse.value))
+            spec_of(
+                charts.leaderboard(
+                    self._table, self.metric.value, self.sort.value, self.reverse.value
+                )
+            )
         )

@@ -42,7 +42,9 @@ def _script() -> str:
 
 class LiveChart(anywidget.AnyWidget):
     content = traitlets.Unicode().tag(sync=True)
-    watches = traitlets.Bool().tag(sync=True)  # whether it sends an empty click every few seconds while it is on screen
+    watches = traitlets.Bool().tag(
+        sync=True
+    )  # whether it sends an empty click every few seconds while it is on screen
     _css = _CSS
 
     def __init__(self, on_click: Callable[[Row], None] | None = None) -> None:
@@ -56,7 +58,9 @@ class LiveChart(anywidget.AnyWidget):
         """`rows` fill the spec's named data sets, and `signals` set Vega's signals of those names."""
         self._version += 1
         self.spec = spec | {"datasets": spec.get("datasets", {}) | rows}
-        self.content = json.dumps({"spec": spec, "rows": rows, "signals": signals or {}, "version": self._version})
+        self.content = json.dumps(
+            {"spec": spec, "rows": rows, "signals": signals or {}, "version": self._version}
+        )
 
     def say(self, text: str) -> None:
         self.draw(theme.spec_of(theme.message(text)))
@@ -72,7 +76,9 @@ def block(heading: str, value: object, lines: int = 13) -> str:
     return text(heading, "b") + text(value, "pre", style + ";background:#8881")
 
 
-def grid(header: Iterable[object], rows: Iterable[Iterable[object]], marked: Callable[[int, int], object]) -> str:
+def grid(
+    header: Iterable[object], rows: Iterable[Iterable[object]], marked: Callable[[int, int], object]
+) -> str:
     """A table in which `marked(row, column)` picks the cells that stand out."""
     cell = "padding:1px 7px;text-align:left;line-height:1.3;white-space:nowrap;"
     body = "".join(
@@ -93,15 +99,20 @@ def narrow(control: w.Widget, width: int = 200) -> w.Widget:
 
 
 def choice_slider(label: str, options: Iterable[Any], value: Any, width: int = 282) -> w.Widget:
-    return narrow(w.SelectionSlider(options=list(options), value=value, description=label), width).add_class(
-        "statebench-fixed"
-    )
+    return narrow(
+        w.SelectionSlider(options=list(options), value=value, description=label), width
+    ).add_class("statebench-fixed")
 
 
-def number_slider(label: str, options: Iterable[int], value: int, width: int = 200) -> tuple[w.Widget, w.Widget]:
+def number_slider(
+    label: str, options: Iterable[int], value: int, width: int = 200
+) -> tuple[w.Widget, w.Widget]:
     """A slider over `options`, and the row that holds it with a box. A number typed there joins the options."""
     slider = narrow(
-        w.SelectionSlider(options=sorted({*options, value}), value=value, description=label, readout=False), width
+        w.SelectionSlider(
+            options=sorted({*options, value}), value=value, description=label, readout=False
+        ),
+        width,
     )
     box = w.IntText(value, layout={"width": "76px"})
 
@@ -137,7 +148,9 @@ def stepper(label: str, value: int = 0) -> tuple[w.Widget, w.Widget]:
 class Explorer(w.VBox):
     """Subclasses write `draw`. A choice that cannot be drawn is explained in `notice`."""
 
-    def __init__(self, children: list[w.Widget], controls: Iterable[w.Widget], chart: LiveChart) -> None:
+    def __init__(
+        self, children: list[w.Widget], controls: Iterable[w.Widget], chart: LiveChart
+    ) -> None:
         self.notice, self.chart = w.HTML(), chart
         self._lock, self._drawing = threading.RLock(), False
         super().__init__([self.notice, *children])

@@ -21,11 +21,17 @@ _ROW_HEIGHT_SIGNAL = "concat_0_y_step"  # as Vega-Lite names it
 @unchecked()
 def _spec(letters: int) -> Row:
     marks, stretches = alt.NamedData("marks"), alt.NamedData("stretches")
-    return spec_of(charts.braid_with_overview(marks, stretches, _WIDTH - 14 * letters, value_letters=letters))
+    return spec_of(
+        charts.braid_with_overview(marks, stretches, _WIDTH - 14 * letters, value_letters=letters)
+    )
 
 
 def draw_braid(
-    chart: LiveChart, rendering: Rendering, step: int, lit: np.ndarray | None, suspects: Sequence[int] = ()
+    chart: LiveChart,
+    rendering: Rendering,
+    step: int,
+    lit: np.ndarray | None,
+    suspects: Sequence[int] = (),
 ) -> None:
     """A window around `step`, counted from 1, with that statement and the `suspects` shaded. Words get less room."""
     trace, letters = rendering.trace, min(10, max(map(len, rendering.vocabulary.values)))
@@ -35,5 +41,8 @@ def draw_braid(
     cursor = [{"mark": "cursor", "x": step - 1, "x2": step}]
     stretches = tables.overview(trace.depends_on() if lit is None else lit, start, stop)
     height = max(12, min(27, _ROWS_HEIGHT // trace.num_registers))
-    marks = [mark | {"row_height": height} for mark in cursor + tables.braid(rendering, start, stop, lit, suspects)]
+    marks = [
+        mark | {"row_height": height}
+        for mark in cursor + tables.braid(rendering, start, stop, lit, suspects)
+    ]
     chart.draw(_spec(letters), {_ROW_HEIGHT_SIGNAL: height}, marks=marks, stretches=stretches)

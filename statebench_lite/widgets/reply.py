@@ -22,7 +22,9 @@ def _excerpt(value: str) -> str:
 
 def _reply_text(item: Item, row: Row) -> str:
     if not row["logprobs"]:
-        return _excerpt(row["response"] or row["error"] or f"(no text; the verdict is from {row['graded_by']})")
+        return _excerpt(
+            row["response"] or row["error"] or f"(no text; the verdict is from {row['graded_by']})"
+        )
     tokens = row["choice_tokens"] or [1] * len(row["logprobs"])
     choices = zip(row["logprobs"], tokens, item.choices or [""] * len(tokens), strict=False)
     return "\n".join(
@@ -33,14 +35,23 @@ def _reply_text(item: Item, row: Row) -> str:
 
 def around_line(working: str, wrong: int) -> str:
     """The first wrong line, marked, with a few lines on each side."""
-    lines = list(enumerate(working.split("\n")))[max(0, wrong - _LINES_AROUND) : wrong + _LINES_AROUND + 1]
+    lines = list(enumerate(working.split("\n")))[
+        max(0, wrong - _LINES_AROUND) : wrong + _LINES_AROUND + 1
+    ]
     style = "font-family:monospace;font-size:11px;overflow-wrap:anywhere;"
-    return "".join(text(f"{at}  {line[:300]}", "div", style + MARKED if at == wrong else style) for at, line in lines)
+    return "".join(
+        text(f"{at}  {line[:300]}", "div", style + MARKED if at == wrong else style)
+        for at, line in lines
+    )
 
 
 class ReplyView:
     def __init__(self) -> None:
-        self.detail, self.beside, self.braid = w.HTML(), w.HTML(layout={"flex": "0 0 260px"}), LiveChart()
+        self.detail, self.beside, self.braid = (
+            w.HTML(),
+            w.HTML(layout={"flex": "0 0 260px"}),
+            LiveChart(),
+        )
         self.step, stepping = stepper("Step")
         chart = w.Box([self.braid], layout={"flex": "1 1 0", "min_width": "0"})
         self.braid_page = w.VBox([stepping, w.HBox([chart, self.beside])])
@@ -49,7 +60,13 @@ class ReplyView:
 
     def _draw(self) -> None:
         if self._inspection and self._inspection.rendering:
-            draw_braid(self.braid, self._inspection.rendering, max(1, self.step.value), None, self._inspection.suspects)
+            draw_braid(
+                self.braid,
+                self._inspection.rendering,
+                max(1, self.step.value),
+                None,
+                self._inspection.suspects,
+            )
 
     def clear(self, reason: str = "") -> None:
         self._inspection, self.detail.value, self.beside.value = None, reason and text(reason), ""
@@ -66,7 +83,11 @@ class ReplyView:
                 ["Stated", *(part or "—" for part in stated or [None] * len(item.answer))],
             ]
             parts.append(
-                grid(["", *(item.answer_names or [""])], rows, lambda r, c: r and c and rows[0][c] != rows[1][c])
+                grid(
+                    ["", *(item.answer_names or [""])],
+                    rows,
+                    lambda r, c: r and c and rows[0][c] != rows[1][c],
+                )
             )
         if item.recipe and (suite := suite_named(item.suite)):
             working = "\n".join(filter(None, (reply.reasoning, reply.response)))
@@ -87,15 +108,21 @@ class ReplyView:
                 )
         if reply.reasoning:
             parts.append(block("Reasoning", _excerpt(reply.reasoning), 8))
-        self.detail.value = "".join([*parts, block("Prompt", _excerpt(item.prompt or "(not stored)"), 8)])
+        self.detail.value = "".join(
+            [*parts, block("Prompt", _excerpt(item.prompt or "(not stored)"), 8)]
+        )
 
     def _inspect(self, found: Inspection, working: str, lost_at: int | None) -> None:
         self._inspection = replace(found, suspects=[lost_at]) if lost_at else found
         suspects = self._inspection.suspects
         if found.wrong_line is not None:
-            self.beside.value = text("The first wrong line", "b") + around_line(working, found.wrong_line)
+            self.beside.value = text("The first wrong line", "b") + around_line(
+                working, found.wrong_line
+            )
         elif lost_at:
-            self.beside.value = text(f"The network's state is first wrong after statement {lost_at:,}.")
+            self.beside.value = text(
+                f"The network's state is first wrong after statement {lost_at:,}."
+            )
         self.step.max = len(found.rendering.trace)
         self.step.value = suspects[-1] if suspects else self.step.max
         self._draw()

@@ -14,7 +14,15 @@ from statebench_lite.errors import InputError
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
 from statebench_lite.store import quoted
 from statebench_lite.suites import declaration_of
-from statebench_lite.widgets.base import Explorer, LiveChart, choice_slider, narrow, row_of, tabs, text
+from statebench_lite.widgets.base import (
+    Explorer,
+    LiveChart,
+    choice_slider,
+    narrow,
+    row_of,
+    tabs,
+    text,
+)
 from statebench_lite.widgets.reply import ReplyView
 
 _METRICS = {"Whole answer": "correct", "Per variable or row": "variable_accuracy"}
@@ -26,7 +34,11 @@ _REPLIES_TAB = 1
 def _in_order(values: pl.Series) -> list[str]:
     known = list(FAMILY_LABELS)
     return sorted(
-        values.unique(), key=lambda x: (known.index(x) if x in known else len(known), x.zfill(9) if x.isdigit() else x)
+        values.unique(),
+        key=lambda x: (
+            known.index(x) if x in known else len(known),
+            x.zfill(9) if x.isdigit() else x,
+        ),
     )
 
 
@@ -37,38 +49,66 @@ class ResultsExplorer(Explorer):
     explorer.selection()
     """
 
-    def __init__(self, db: Database | str | Path | None = None, models: list[str] | str | None = None) -> None:
+    def __init__(
+        self, db: Database | str | Path | None = None, models: list[str] | str | None = None
+    ) -> None:
         self.db = db if isinstance(db, Database) else Database(db)
         self._asked, self._listed = as_list(models), None
         self._seen: object = None  # the store's listing at the last redraw
-        self.estimates, self._replies, self._view = Estimates(pl.DataFrame()), pl.DataFrame(), ReplyView()
+        self.estimates, self._replies, self._view = (
+            Estimates(pl.DataFrame()),
+            pl.DataFrame(),
+            ReplyView(),
+        )
         self.detail, self.braid = self._view.detail, self._view.braid
         self.family = choice_slider("Family", [_ALL], _ALL[1])
-        self.lengths = narrow(w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 290).add_class(
-            "statebench-fixed"
-        )
+        self.lengths = narrow(
+            w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 290
+        ).add_class("statebench-fixed")
         self.suite = narrow(w.Dropdown(description="Suite"), 130)
         self.metric = narrow(w.Dropdown(options=_METRICS, description="Metric"), 170)
-        self.pickers = {"model": w.SelectMultiple(layout={"width": "190px", "height": "350px", "flex": "0 0 auto"})}
+        self.pickers = {
+            "model": w.SelectMultiple(
+                layout={"width": "190px", "height": "350px", "flex": "0 0 auto"}
+            )
+        }
         self.caption, self._filters, chart = w.HTML(), row_of(), LiveChart(self._clicked)
         chart.watches = True
         curves = w.VBox([chart, self.caption], layout={"flex": "1 1 0", "min_width": "0"})
         pages = {"Curves": w.HBox([self.pickers["model"], curves]), "Replies": self._replies_page()}
-        self.tabs = tabs(pages | {"Braid": self._view.braid_page, "Filters": self._filters, "Save": self._save_page()})
+        self.tabs = tabs(
+            pages
+            | {"Braid": self._view.braid_page, "Filters": self._filters, "Save": self._save_page()}
+        )
         controls = [self.family, self.lengths, self.suite, self.metric]
         super().__init__([row_of(*controls), self.tabs], [*controls, self.pickers["model"]], chart)
 
     def _replies_page(self) -> w.Widget:
         self.point = narrow(w.Dropdown(description="Point"), 400)
         self.search = narrow(
-            w.Text(description="Search", placeholder="text in a reply, or an id", continuous_update=False), 300
+            w.Text(
+                description="Search",
+                placeholder="text in a reply, or an id",
+                continuous_update=False,
+            ),
+            300,
         )
-        self.first, self.second = (narrow(w.Dropdown(description=label), 350) for label in ("Disagreements of", "with"))
-        self.reply, self.count = w.Select(layout={"width": "250px", "height": "300px", "flex": "0 0 auto"}), w.HTML()
+        self.first, self.second = (
+            narrow(w.Dropdown(description=label), 350) for label in ("Disagreements of", "with")
+        )
+        self.reply, self.count = (
+            w.Select(layout={"width": "250px", "height": "300px", "flex": "0 0 auto"}),
+            w.HTML(),
+        )
         for control in (self.point, self.search, self.first, self.second):
             control.observe(lambda _: self._list_replies(), "value")
         self.reply.observe(lambda _: self._show_reply(), "value")
-        self.detail.layout = {"flex": "1 1 0", "min_width": "0", "height": "300px", "overflow": "auto"}
+        self.detail.layout = {
+            "flex": "1 1 0",
+            "min_width": "0",
+            "height": "300px",
+            "overflow": "auto",
+        }
         return w.VBox(
             [
                 row_of(self.point, self.search),
@@ -79,7 +119,11 @@ class ResultsExplorer(Explorer):
         )
 
     def _save_page(self) -> w.Widget:
-        self.path, button, outcome = w.Text("results.svg", description="File"), w.Button(description="Save"), w.HTML()
+        self.path, button, outcome = (
+            w.Text("results.svg", description="File"),
+            w.Button(description="Save"),
+            w.HTML(),
+        )
 
         def save(_: object) -> None:
             try:
@@ -104,9 +148,9 @@ class ResultsExplorer(Explorer):
     def save(self, path: str | Path, style: str | None = None) -> Path:
         """Writes the chart with its caption, or its numbers, as `report.figure(...).save` does."""
         spec = spec_of(charts.curves(self.estimates, y_title=self._y_title()))
-        return report.Figure("results", "Accuracy against length", self.estimates.caption, self.table, spec).save(
-            path, style
-        )
+        return report.Figure(
+            "results", "Accuracy against length", self.estimates.caption, self.table, spec
+        ).save(path, style)
 
     def _y_title(self) -> str:
         return f"Accuracy: {self.metric.label.lower()}"
@@ -122,18 +166,29 @@ class ResultsExplorer(Explorer):
             "group by all order by 2 desc, 3 desc, 1"
         )
         chosen, self.suite.options = self.suite.value, present["suite"].to_list()
-        self.suite.value = chosen if chosen in self.suite.options else next(iter(self.suite.options), None)
+        self.suite.value = (
+            chosen if chosen in self.suite.options else next(iter(self.suite.options), None)
+        )
 
     def _list_options(self) -> None:
         """Fills the controls. After a new load, what was picked stays picked, and what is new joins it."""
         declared, is_update = declaration_of(self.suite.value), self._listed == self.suite.value
-        names = ["model", "family", "format", "mode", "variant", *(declared.conditions if declared else ())]
+        names = [
+            "model",
+            "family",
+            "format",
+            "mode",
+            "variant",
+            *(declared.conditions if declared else ()),
+        ]
         columns = ", ".join(f"coalesce({name}::varchar, '{_NONE}') as {name}" for name in names)
         present = self.db.graded(
             f"suite = {quoted(self.suite.value)}", f"distinct {columns}, length, origin, trained_on"
         )
         self.pickers = {name: self.pickers.get(name) or self._picker(name) for name in names}
-        self._filters.children = [picker for name, picker in self.pickers.items() if name != "model"]
+        self._filters.children = [
+            picker for name, picker in self.pickers.items() if name != "model"
+        ]
         for name, picker in self.pickers.items():
             values, old = _in_order(present[name]), [value for _, value in picker.options]
             picked = (
@@ -143,7 +198,8 @@ class ResultsExplorer(Explorer):
             )
             is_unique = len(set(map(short_name, values))) == len(values)
             picker.options = [
-                (short_name(x) if name == "model" and is_unique else FAMILY_LABELS.get(x, x), x) for x in values
+                (short_name(x) if name == "model" and is_unique else FAMILY_LABELS.get(x, x), x)
+                for x in values
             ]
             picker.value = picked
         family, lengths = self.family.value, sorted(present["length"].drop_nulls().unique()) or [0]
@@ -157,19 +213,33 @@ class ResultsExplorer(Explorer):
     def _picker(self, name: str) -> w.Widget:
         label = name.replace("_", " ").capitalize()
         picker = w.SelectMultiple(
-            description=label, rows=6, layout={"width": "390px"}, style={"description_width": "120px"}
+            description=label,
+            rows=6,
+            layout={"width": "390px"},
+            style={"description_width": "120px"},
         )
         picker.observe(lambda _: self.refresh(), "value")
         return picker
 
     def _first_picks(self, name: str, values: list[str], present: pl.DataFrame) -> list[str]:
-        if name != "model":  # a condition such as filler is often tried at one length only, where it would bend a curve
-            return [value for value in values if value in ("0.0", _NONE)] if "0.0" in values else values
-        asked = [model for found in find_models(self.db, self._asked).values() for model in found if model in values]
+        if (
+            name != "model"
+        ):  # a condition such as filler is often tried at one length only, where it would bend a curve
+            return (
+                [value for value in values if value in ("0.0", _NONE)]
+                if "0.0" in values
+                else values
+            )
+        asked = [
+            model
+            for found in find_models(self.db, self._asked).values()
+            for model in found
+            if model in values
+        ]
         origin, trained = pl.col("origin"), pl.col("trained_on").is_not_null()
-        ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")["model"].unique(
-            maintain_order=True
-        )
+        ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")[
+            "model"
+        ].unique(maintain_order=True)
         loaded = present.filter(origin="imported")["model"].unique().to_list()
         return asked or loaded or ranked.head(_FIRST_MODELS).to_list()
 
@@ -200,7 +270,9 @@ class ResultsExplorer(Explorer):
             return
         if is_new or self.suite.value != self._listed:
             self._list_options()
-        self.estimates = found = self.db.estimates(where=self._where(), value=self.metric.value, formats="pooled")
+        self.estimates = found = self.db.estimates(
+            where=self._where(), value=self.metric.value, formats="pooled"
+        )
         if found:
             chart = charts.curves(found, y_title=self._y_title(), width=520)
             self.chart.draw({key: value for key, value in spec_of(chart).items() if key != "title"})
@@ -209,7 +281,10 @@ class ResultsExplorer(Explorer):
             self.chart.say(f"No results match this selection.{lack}")
         typos = self.db.select(self._asked, where="false").mistyped.values() if self._asked else ()
         self.caption.value = text(
-            " ".join([*typos, f"{found.caption} Click a point to read its replies." if found else ""]), "small"
+            " ".join(
+                [*typos, f"{found.caption} Click a point to read its replies." if found else ""]
+            ),
+            "small",
         )
         points = found.table.to_dicts()
         self.point.options = [
@@ -218,7 +293,10 @@ class ResultsExplorer(Explorer):
         ]
         self.point.value = None
         for control in (self.first, self.second):
-            chosen, control.options = control.value, [("no model", None), *self.pickers["model"].options]
+            chosen, control.options = (
+                control.value,
+                [("no model", None), *self.pickers["model"].options],
+            )
             control.value = chosen if chosen in [value for _, value in control.options] else None
         self._list_replies()
 
@@ -241,9 +319,14 @@ class ResultsExplorer(Explorer):
         if self.point.value is not None and not comparing:
             point = self.table.row(self.point.value, named=True)
             own = self.estimates.rows.join(
-                self.table[self.point.value], [*self.estimates.keys, "bin"], "semi", nulls_equal=True
+                self.table[self.point.value],
+                [*self.estimates.keys, "bin"],
+                "semi",
+                nulls_equal=True,
             )
-            query += " and list_contains(?::varchar[], run_id) and list_contains(?::varchar[], item_id)"
+            query += (
+                " and list_contains(?::varchar[], run_id) and list_contains(?::varchar[], item_id)"
+            )
             query += " and model = ? and mode = ?"
             query += " and variant is not distinct from ?"
             parameters += [
@@ -265,19 +348,33 @@ class ResultsExplorer(Explorer):
         )
 
     def _list_replies(self) -> None:
-        self.reply.options, self.count.value = [], text("Choose a point, search, or name two models.")
+        self.reply.options, self.count.value = (
+            [],
+            text("Choose a point, search, or name two models."),
+        )
         self._view.clear()
-        if self.point.value is None and not self.search.value and not (self.first.value and self.second.value):
+        if (
+            self.point.value is None
+            and not self.search.value
+            and not (self.first.value and self.second.value)
+        ):
             return
         self._replies = self.db.sql(*self._reply_query())
         found = self._replies["found"][0] if self._replies.height else 0
         self.count.value = text(
             f"{found:,} replies"
-            + (f", of which the first {_LISTED_REPLIES} are listed." if found > _LISTED_REPLIES else ".")
+            + (
+                f", of which the first {_LISTED_REPLIES} are listed."
+                if found > _LISTED_REPLIES
+                else "."
+            )
         )
         rows = self._replies.select("correct", "status", "item_id", "model").rows()
         self.reply.options = [
-            (f"{'right' if right else 'wrong' if status == 'ok' else status}  {item_id[:8]}  {short_name(model)}", at)
+            (
+                f"{'right' if right else 'wrong' if status == 'ok' else status}  {item_id[:8]}  {short_name(model)}",
+                at,
+            )
             for at, (right, status, item_id, model) in enumerate(rows)
         ]
         self.reply.value = 0 if rows else None

@@ -11,7 +11,16 @@ from statebench_lite.suites.stories import prose
 from statebench_lite.suites.stories.plot import SHORTEST
 from statebench_lite.suites.stories.suite import LADDER, MAX_EVENTS, story_with_end
 from statebench_lite.suites.stories.world import history
-from statebench_lite.widgets.base import Explorer, LiveChart, block, grid, number_slider, row_of, stepper, tabs
+from statebench_lite.widgets.base import (
+    Explorer,
+    LiveChart,
+    block,
+    grid,
+    number_slider,
+    row_of,
+    stepper,
+    tabs,
+)
 
 _RECENT = 3
 
@@ -19,7 +28,9 @@ _RECENT = 3
 class StoryExplorer(Explorer):
     """Steps through a story, with what is true beside what each person believes."""
 
-    def __init__(self, *, length: int = 24, index: int = 1, seed: int = 13, reveal_on_entry: bool = False) -> None:
+    def __init__(
+        self, *, length: int = 24, index: int = 1, seed: int = 13, reveal_on_entry: bool = False
+    ) -> None:
         check_range("the number of events", length, SHORTEST, MAX_EVENTS)
         check_range("the story's index", index, 0, MAX_SAMPLES)
         self.seed = seed
@@ -41,32 +52,53 @@ class StoryExplorer(Explorer):
 
     def draw(self) -> None:
         check_range("the number of events", self.length.value, SHORTEST, MAX_EVENTS)
-        story, _, _ = story_with_end(self.seed, self.length.value, self.index.value, self.reveal.value)
+        story, _, _ = story_with_end(
+            self.seed, self.length.value, self.index.value, self.reveal.value
+        )
         self.step.max = len(story.events)
         step = self.step.value
         worlds, people = history(story.start, story.events[:step]), list(story.start.whereabouts)
         world, lines = worlds[-1], prose.sentences(story.start, story.events[:step])
         recent = [f"{number}. {line}" for number, line in enumerate(lines, 1)][-_RECENT:]
-        asked = [f"{prose.asked(question)}  {question.answer(world)}" for question in story.questions.values()]
+        asked = [
+            f"{prose.asked(question)}  {question.answer(world)}"
+            for question in story.questions.values()
+        ]
         self.story.value = block("The latest events", "\n".join(recent) or prose.setting(world))
 
         rows = [
-            [topic, value, *(world.belief(topic, person) for person in people)] for topic, value in world.facts.items()
+            [topic, value, *(world.belief(topic, person) for person in people)]
+            for topic, value in world.facts.items()
         ]
         held = [
             [goods, "", *(world.stocks[person, goods] for person in people)]
             for goods in dict.fromkeys(kind for _, kind in world.stocks)
         ]
-        header = ["", "In truth", *(f"{person} ({world.whereabouts[person] or 'between rooms'})" for person in people)]
-        self.world.value = grid(header, rows + held, lambda r, c: r < len(rows) and c > 1 and rows[r][c] != rows[r][1])
+        header = [
+            "",
+            "In truth",
+            *(f"{person} ({world.whereabouts[person] or 'between rooms'})" for person in people),
+        ]
+        self.world.value = grid(
+            header, rows + held, lambda r, c: r < len(rows) and c > 1 and rows[r][c] != rows[r][1]
+        )
         self.world.value += block("If the story ended here", "\n".join(asked))
 
         thing = story.questions["location"].topic
         beliefs: list[Row] = [
-            {"event": event, "row": row, "who": who, "value": value, "false": value != then.facts[thing]}
+            {
+                "event": event,
+                "row": row,
+                "who": who,
+                "value": value,
+                "false": value != then.facts[thing],
+            }
             for event, then in enumerate(worlds)
             for row, (who, value) in enumerate(
-                [(f"The {thing}", then.facts[thing]), *((name, then.belief(thing, name)) for name in people)]
+                [
+                    (f"The {thing}", then.facts[thing]),
+                    *((name, then.belief(thing, name)) for name in people),
+                ]
             )
         ]
         places = sorted(

@@ -3,5 +3,7 @@
 from statebench_lite.suites import Declaration
 
 DECLARATION = Declaration(
-    item_sets=("automata",), measures={"dies_out": "BOOLEAN", "cycles": "BOOLEAN"}, length_title="Steps"
+    item_sets=("automata",),
+    measures={"dies_out": "BOOLEAN", "cycles": "BOOLEAN"},
+    length_title="Steps",
 )

@@ -33,7 +33,9 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
     labelled = {int(match[1]): _bits(match[2]) for match in matches}
     grids = _bare_grids(text, columns)
     whole = [(grid, end) for grid, end in grids if len(grid) >= rows]
-    as_asked = len({match[1] for match in matches if match[0].startswith(f"ROW{match[1]}:")}) >= rows
+    as_asked = (
+        len({match[1] for match in matches if match[0].startswith(f"ROW{match[1]}:")}) >= rows
+    )
     if whole and not as_asked and (not matches or whole[-1][1] > matches[-1].end() + columns):
         grid = whole[-1][0]
         return list(grid[-rows:] if len(grid) % rows == 0 else grid[:rows])
@@ -42,7 +44,9 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
         return stated
     if grids and (marked or 2 * len(grids[-1][0]) > rows):
         return [*grids[-1][0], *[None] * rows][:rows]
-    inline = re.findall(rf"(?<!\d)[01]{{{columns}}}(?!\d)", text)  # rows inside a sentence, or a JSON list of strings
+    inline = re.findall(
+        rf"(?<!\d)[01]{{{columns}}}(?!\d)", text
+    )  # rows inside a sentence, or a JSON list of strings
     return inline[-rows:] if len(inline) >= rows else None
 
 
@@ -54,6 +58,8 @@ def read_grid(text: str, rows: int, columns: int) -> Answer | None:
         if answer := _read(section, rows, columns, marked=True):
             if None not in answer:
                 return answer
-            earlier = _read(text, rows, columns, marked=False) if _LABELLED.search(section) else None
+            earlier = (
+                _read(text, rows, columns, marked=False) if _LABELLED.search(section) else None
+            )
             return earlier or answer  # the last of each label wins, wherever it stands
     return _read(text, rows, columns, marked=False)

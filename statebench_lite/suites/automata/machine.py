@@ -16,18 +16,28 @@ _MAX_FLIP_WORK = 2 * 10**9
 @dataclass(frozen=True)
 class Rule:
     name: str
-    table: tuple[int, ...]  # a ring's is indexed by its three cells, a grid's by 9 * cell + live neighbours
+    table: tuple[
+        int, ...
+    ]  # a ring's is indexed by its three cells, a grid's by 9 * cell + live neighbours
 
     @classmethod
     def named(cls, name: str) -> "Rule":
-        if (wolfram := re.fullmatch(r"(?:ECA|RULE|W)?(\d{1,3})", name.upper())) and int(wolfram[1]) < 256:
-            return cls(f"ECA{int(wolfram[1])}", tuple(int(wolfram[1]) >> pattern & 1 for pattern in range(8)))
+        if (wolfram := re.fullmatch(r"(?:ECA|RULE|W)?(\d{1,3})", name.upper())) and int(
+            wolfram[1]
+        ) < 256:
+            return cls(
+                f"ECA{int(wolfram[1])}",
+                tuple(int(wolfram[1]) >> pattern & 1 for pattern in range(8)),
+            )
         if life := re.fullmatch(r"B([0-8]{0,9})/S([0-8]{0,9})", name.upper()):
             born, survive = ("".join(sorted(set(counts))) for counts in life.groups())
             return cls(
-                f"B{born}/S{survive}", tuple(int(str(n) in counts) for counts in (born, survive) for n in range(9))
+                f"B{born}/S{survive}",
+                tuple(int(str(n) in counts) for counts in (born, survive) for n in range(9)),
             )
-        raise InputError(f"unknown automaton {name!r}. Use LIFE, DAYNIGHT, a rule like B36/S23, or ECA0 to ECA255")
+        raise InputError(
+            f"unknown automaton {name!r}. Use LIFE, DAYNIGHT, a rule like B36/S23, or ECA0 to ECA255"
+        )
 
     @property
     def on_ring(self) -> bool:
@@ -42,11 +52,17 @@ class Rule:
             index = 4 * padded[..., :-2] + 2 * boards + padded[..., 2:]
         else:
             index = sum(
-                (padded[..., r : r + rows, c : c + columns] for r, c in product(range(3), repeat=2)), 8 * boards
+                (
+                    padded[..., r : r + rows, c : c + columns]
+                    for r, c in product(range(3), repeat=2)
+                ),
+                8 * boards,
             )
         return np.array(self.table, np.uint8)[index]
 
-    def evolution(self, board: np.ndarray, steps: int, boundary: str = "wrap") -> Iterator[np.ndarray]:
+    def evolution(
+        self, board: np.ndarray, steps: int, boundary: str = "wrap"
+    ) -> Iterator[np.ndarray]:
         """The board after 0, 1, ... `steps` steps."""
         yield board
         for _ in range(steps):
@@ -54,7 +70,9 @@ class Rule:
 
     def describe(self, shape: tuple[int, ...]) -> str:
         if self.on_ring:
-            table = ", ".join(f"{pattern:03b} -> {self.table[pattern]}" for pattern in reversed(range(8)))
+            table = ", ".join(
+                f"{pattern:03b} -> {self.table[pattern]}" for pattern in reversed(range(8))
+            )
             return (
                 f"A ring of {shape[1]} cells is written as one row, so its first and last cells are neighbours. In one "
                 f"step all cells change at once. Read a cell's left neighbour, the cell and its right neighbour, and "
@@ -77,7 +95,9 @@ def to_board(rows: list[str]) -> np.ndarray:
     return np.array([list(map(int, row)) for row in rows], np.uint8)
 
 
-def explanations(rule: Rule, start: np.ndarray, steps: int, stated: np.ndarray) -> list[tuple[str, str]]:
+def explanations(
+    rule: Rule, start: np.ndarray, steps: int, stated: np.ndarray
+) -> list[tuple[str, str]]:
     """Every single mistake that ends in `stated`, as its kind and its details."""
     found = [
         ("earlier step" if step < steps else "later step", f"the state after {step} steps")
@@ -95,5 +115,7 @@ def explanations(rule: Rule, start: np.ndarray, steps: int, stated: np.ndarray) 
         flawed = np.concatenate([rule.step(flawed) if len(flawed) else flawed, board ^ flips])
     for index in np.flatnonzero((flawed == stated).all(axis=(1, 2))):
         step, row, column = np.unravel_index(index, (steps + 1, *start.shape))
-        found.append(("one flipped cell", f"row {row + 1}, column {column + 1}, after {step} steps"))
+        found.append(
+            ("one flipped cell", f"row {row + 1}, column {column + 1}, after {step} steps")
+        )
     return found

@@ -30,13 +30,21 @@ def _task(name: str, size: str | None, density: float | None) -> Row:
     name = name.upper() if name.upper() in MANIFEST["tasks"] else Rule.named(name).name
     task = MANIFEST["tasks"].get(name)
     if task is None:
-        task = MANIFEST["tasks"]["ECA30" if Rule.named(name).on_ring else "LIFE"] | {"rule": name, "order": None}
+        task = MANIFEST["tasks"]["ECA30" if Rule.named(name).on_ring else "LIFE"] | {
+            "rule": name,
+            "order": None,
+        }
     task = task | {"family": name} | ({} if density is None else {"density": density})
     check_range("the density", task["density"], 0, 1)
     if size is not None:
-        on_ring, match = Rule.named(task["rule"]).on_ring, re.fullmatch(r"(\d{1,9})(?:x(\d{1,9}))?", str(size))
+        on_ring, match = (
+            Rule.named(task["rule"]).on_ring,
+            re.fullmatch(r"(\d{1,9})(?:x(\d{1,9}))?", str(size)),
+        )
         if not match or (on_ring and match[2]):
-            raise InputError(f"the size for {name} is like {'40' if on_ring else '9x9'}, not {size!r}")
+            raise InputError(
+                f"the size for {name} is like {'40' if on_ring else '9x9'}, not {size!r}"
+            )
         for side in filter(None, match.groups()):
             check_range("a side of the board", int(side), 3, MAX_SIDE)
         task["shape"] = [1 if on_ring else int(match[1]), int(match[2] or match[1])]
@@ -57,28 +65,50 @@ def plan(
     check_range("the seed", seed, 0, 2**63)
     for steps in lengths:
         check_range("the number of steps", steps, 1, MAX_STEPS)
-    for task in {task["family"]: task for task in (_task(name, size, density) for name in family)}.values():
-        shared = {key: value for key, value in task.items() if key != "steps"} | {"suite": "automata", "seed": seed}
+    for task in {
+        task["family"]: task for task in (_task(name, size, density) for name in family)
+    }.values():
+        shared = {key: value for key, value in task.items() if key != "steps"} | {
+            "suite": "automata",
+            "seed": seed,
+        }
         for index in range(samples):
-            yield [shared | {"index": index, "length": steps} for steps in dict.fromkeys(lengths or [task["steps"]])]
+            yield [
+                shared | {"index": index, "length": steps}
+                for steps in dict.fromkeys(lengths or [task["steps"]])
+            ]
 
 
 def start_of(recipe: Row) -> np.ndarray:
     if "start" in recipe:
         return to_board(recipe["start"])
-    seed, order, index, (rows, columns) = (recipe[key] for key in ("seed", "order", "index", "shape"))
+    seed, order, index, (rows, columns) = (
+        recipe[key] for key in ("seed", "order", "index", "shape")
+    )
     published = order is not None
     rng = random.Random(
-        seed * 1_000_000 + order * 10_000 + index if published else derive_seed(seed, recipe["rule"], index)
+        seed * 1_000_000 + order * 10_000 + index
+        if published
+        else derive_seed(seed, recipe["rule"], index)
     )
-    return np.array([[rng.random() < recipe["density"] for _ in range(columns)] for _ in range(rows)], np.uint8)
+    return np.array(
+        [[rng.random() < recipe["density"] for _ in range(columns)] for _ in range(rows)], np.uint8
+    )
 
 
 def _item_set(recipe: Row) -> str:
     task = MANIFEST["tasks"].get(recipe["family"])
-    if not task or "start" in recipe or task != {key: recipe["length" if key == "steps" else key] for key in task}:
+    if (
+        not task
+        or "start" in recipe
+        or task != {key: recipe["length" if key == "steps" else key] for key in task}
+    ):
         return "custom"
-    return "frozen" if recipe["seed"] == MANIFEST["seed"] and recipe["index"] < MANIFEST["items_a_task"] else "holdout"
+    return (
+        "frozen"
+        if recipe["seed"] == MANIFEST["seed"] and recipe["index"] < MANIFEST["items_a_task"]
+        else "holdout"
+    )
 
 
 def build(recipe: Row, prompt: bool) -> Item:
@@ -105,7 +135,11 @@ def build(recipe: Row, prompt: bool) -> Item:
         answer=to_rows(final),
         answer_names=names,
         recipe=canonical_json(recipe),
-        measures={"item_set": _item_set(recipe), "dies_out": not final.any(), "cycles": len(seen) <= steps},
+        measures={
+            "item_set": _item_set(recipe),
+            "dies_out": not final.any(),
+            "cycles": len(seen) <= steps,
+        },
     )
 
 
@@ -120,7 +154,10 @@ def mistakes(item: Item, prediction: Answer) -> list[tuple[str, str]]:
     if any(len(row or "") != start.shape[1] for row in prediction):
         return [("wrong shape", "a row is missing or has the wrong length")]
     return explanations(
-        Rule.named(recipe["rule"]), start, recipe["length"], to_board([row or "" for row in prediction])
+        Rule.named(recipe["rule"]),
+        start,
+        recipe["length"],
+        to_board([row or "" for row in prediction]),
     )
 
 
@@ -132,9 +169,13 @@ SUITE = Suite(
     plans={"automata": plan},
     build=build,
     find=lambda key, _: _frozen_set().get(key),
-    read=lambda item, text: read_grid(text, len(item.answer), len(item.answer[0])) if item.answer else None,
+    read=lambda item, text: (
+        read_grid(text, len(item.answer), len(item.answer[0])) if item.answer else None
+    ),
     write=lambda _, rows: "\n".join(f"ROW{number}: {row}" for number, row in enumerate(rows, 1)),
-    diagnose=lambda item, prediction: list(dict.fromkeys(kind for kind, _ in mistakes(item, prediction))),
+    diagnose=lambda item, prediction: list(
+        dict.fromkeys(kind for kind, _ in mistakes(item, prediction))
+    ),
     baselines={
         "all-zero": lambda item, rng: _filled(item, "0", rng),
         "all-one": lambda item, rng: _filled(item, "1", rng),

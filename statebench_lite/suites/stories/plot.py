@@ -13,18 +13,76 @@ from itertools import permutations
 
 from statebench_lite.suites.stories.world import Event, World
 
-PEOPLE = ("Ana", "Ben", "Cleo", "Dev", "Emil", "Fay", "Gus", "Hana", "Ivo", "June", "Kofi", "Lena", "Milo", "Nora")
+PEOPLE = (
+    "Ana",
+    "Ben",
+    "Cleo",
+    "Dev",
+    "Emil",
+    "Fay",
+    "Gus",
+    "Hana",
+    "Ivo",
+    "June",
+    "Kofi",
+    "Lena",
+    "Milo",
+    "Nora",
+)
 ROOMS = ("kitchen", "study", "workshop", "attic", "cellar", "library", "studio", "garage")
 CONTAINERS = (
-    *("red box", "blue bag", "green tin", "drawer", "basket", "cupboard", "suitcase", "crate", "bucket", "trunk"),
-    *("backpack", "jar", "cabinet", "locker", "barrel", "chest", "hamper", "satchel", "carton", "vase", "pouch"),
+    *(
+        "red box",
+        "blue bag",
+        "green tin",
+        "drawer",
+        "basket",
+        "cupboard",
+        "suitcase",
+        "crate",
+        "bucket",
+        "trunk",
+    ),
+    *(
+        "backpack",
+        "jar",
+        "cabinet",
+        "locker",
+        "barrel",
+        "chest",
+        "hamper",
+        "satchel",
+        "carton",
+        "vase",
+        "pouch",
+    ),
 )
-OBJECTS = ("key", "ring", "coin", "watch", "ticket", "map", "whistle", "badge", "pen", "torch", "stamp", "comb")
+OBJECTS = (
+    "key",
+    "ring",
+    "coin",
+    "watch",
+    "ticket",
+    "map",
+    "whistle",
+    "badge",
+    "pen",
+    "torch",
+    "stamp",
+    "comb",
+)
 GOODS = ("apples", "pears", "plums", "biscuits", "figs", "olives")
 APPOINTMENTS = ("meeting", "rehearsal", "delivery", "lesson", "inspection")
 TIMES = tuple(f"{hour} pm" for hour in range(1, 9))
 IDLING = (
-    *("yawns", "hums a tune", "stretches", "reties a shoelace", "sneezes", "thinks about the holidays"),
+    *(
+        "yawns",
+        "hums a tune",
+        "stretches",
+        "reties a shoelace",
+        "sneezes",
+        "thinks about the holidays",
+    ),
     *("remarks on the weather", "rolls up a sleeve", "stifles a laugh", "listens to the rain"),
 )
 MOST_GOODS = 12  # that one person holds
@@ -53,13 +111,19 @@ class Question:
     def answer(self, world: World) -> str:
         if self.type == "count":
             return str(world.stocks[self.people[0], self.topic])
-        return (world.belief(self.topic, *self.people) if self.people else world.facts[self.topic]) or ""
+        return (
+            world.belief(self.topic, *self.people) if self.people else world.facts[self.topic]
+        ) or ""
 
     def mentions(self, start: World, events: list[Event], own: bool = False) -> list[str]:
         """The values that the story names together with what is asked about and, if `own`, with who is."""
         about = [event for event in events if event.topic == self.topic]
         if self.people and (own or self.type == "count"):
-            about = [event for event in about if event.person in self.people or event.other in self.people]
+            about = [
+                event
+                for event in about
+                if event.person in self.people or event.other in self.people
+            ]
         return [self.answer(start), *(event.value or str(event.amount) for event in about)]
 
 
@@ -73,7 +137,9 @@ class Story:
 
 def _cast(rng: random.Random, size: int, reveal_on_entry: bool) -> World:
     people, rooms = rng.sample(PEOPLE, size), rng.sample(ROOMS, size)
-    places = [rooms[0]] * 2 + [room for room in rooms for _ in range(3)]  # five containers in the first room
+    places = [rooms[0]] * 2 + [
+        room for room in rooms for _ in range(3)
+    ]  # five containers in the first room
     containers = dict(zip(rng.sample(CONTAINERS, len(places)), places, strict=True))
     homes = [rooms[0], *rooms][: size + 1]
     facts = {
@@ -81,13 +147,17 @@ def _cast(rng: random.Random, size: int, reveal_on_entry: bool) -> World:
         for thing, home in zip(rng.sample(OBJECTS, len(homes)), homes, strict=True)
     }
     facts |= {appointment: rng.choice(TIMES) for appointment in rng.sample(APPOINTMENTS, 2)}
-    stocks = {(person, goods): rng.randint(3, 9) for goods in rng.sample(GOODS, 2) for person in people}
+    stocks = {
+        (person, goods): rng.randint(3, 9) for goods in rng.sample(GOODS, 2) for person in people
+    }
     return World(dict.fromkeys(people, rooms[0]), containers, facts, stocks, reveal_on_entry)
 
 
 def _walk(world: World, rng: random.Random) -> Event:
     rooms = list(dict.fromkeys(world.containers.values()))
-    last_one = world.present(rooms[0]) if len(world.present(rooms[0])) == 1 else []  # stays, so that things can happen
+    last_one = (
+        world.present(rooms[0]) if len(world.present(rooms[0])) == 1 else []
+    )  # stays, so that things can happen
     person = rng.choice([name for name in world.whereabouts if name not in last_one])
     if here := world.whereabouts[person]:
         return Event("leave", person, room=here)
@@ -104,10 +174,14 @@ def _update(world: World, rng: random.Random, topic: str, telling: float) -> Eve
         listener = rng.choice([person for person in people if person != speaker])
         return Event("tell", speaker, topic, world.belief(topic, speaker) or "", listener)
     if room:
-        others = [name for name, place in world.containers.items() if place == room and name != value]
+        others = [
+            name for name, place in world.containers.items() if place == room and name != value
+        ]
         return Event("move", rng.choice(world.present(room)), topic, rng.choice(others))
     room = rng.choice([place for place in world.whereabouts.values() if place])
-    return Event("supersede", "", topic, rng.choice([time for time in TIMES if time != value]), room=room)
+    return Event(
+        "supersede", "", topic, rng.choice([time for time in TIMES if time != value]), room=room
+    )
 
 
 def _trade(world: World, rng: random.Random, goods: str) -> Event:
@@ -164,12 +238,18 @@ def _attempt(rng: random.Random, start: World, shares: dict[str, int], slot: int
             if answer == mentions[-1] and slot not in _LAST_MENTION_SLOTS[question.type]:
                 return False
             own_slots = _OWN_MENTION_SLOTS.get(question.type)
-            if own_slots and slot not in own_slots and answer == question.mentions(start, drawn, own=True)[-1]:
+            if (
+                own_slots
+                and slot not in own_slots
+                and answer == question.mentions(start, drawn, own=True)[-1]
+            ):
                 return False
         # With two people, one's belief cannot be false while what they share is true.
         kind = question.type.removeprefix("nested-") if len(people) == 2 else question.type
         true_slots = _TRUE_BELIEF_SLOTS.get(kind)
-        return answer != mentions[0] and (not true_slots or (answer == world.facts[thing]) == (slot in true_slots))
+        return answer != mentions[0] and (
+            not true_slots or (answer == world.facts[thing]) == (slot in true_slots)
+        )
 
     def aside(world: World) -> Event:
         kind = rng.random()
@@ -185,8 +265,16 @@ def _attempt(rng: random.Random, start: World, shares: dict[str, int], slot: int
     plan: list[tuple[str, Callable[[World], Event], list[list[Question]]]] = [
         ("walk", lambda world: _walk(world, rng), []),
         ("object", lambda world: _update(world, rng, thing, 0.35), about_object),
-        ("time", lambda world: _update(world, rng, appointment, 0.4), [[Question("current-value", appointment)]]),
-        ("goods", lambda world: _trade(world, rng, goods), [[Question("count", goods, (name,)) for name in people]]),
+        (
+            "time",
+            lambda world: _update(world, rng, appointment, 0.4),
+            [[Question("current-value", appointment)]],
+        ),
+        (
+            "goods",
+            lambda world: _trade(world, rng, goods),
+            [[Question("count", goods, (name,)) for name in people]],
+        ),
         ("irrelevant", aside, []),
     ]
     questions: dict[str, Question] = {}

@@ -4,7 +4,21 @@ from statebench_lite.suites.stories.plot import Question
 from statebench_lite.suites.stories.world import Event, World, history
 
 NUMBER_WORDS = (
-    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
+    *(
+        "zero",
+        "one",
+        "two",
+        "three",
+        "four",
+        "five",
+        "six",
+        "seven",
+        "eight",
+        "nine",
+        "ten",
+        "eleven",
+        "twelve",
+    ),
     *("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"),
 )
 
@@ -29,7 +43,11 @@ def rules(reveal_on_entry: bool, penalty: float) -> str:
 
 
 def _fact(world: World, topic: str, value: str) -> str:
-    return f"the {topic} is in the {value}" if value in world.containers else f"the {topic} is at {value}"
+    return (
+        f"the {topic} is in the {value}"
+        if value in world.containers
+        else f"the {topic} is at {value}"
+    )
 
 
 def setting(world: World) -> str:
@@ -38,10 +56,20 @@ def setting(world: World) -> str:
     for room in dict.fromkeys(world.containers.values()):
         held = [f"a {name}" for name, place in world.containers.items() if place == room]
         sentences.append(f"The {room} has {_and(held)}.")
-    sentences += [_fact(world, topic, value).capitalize() + "." for topic, value in world.facts.items()]
+    sentences += [
+        _fact(world, topic, value).capitalize() + "." for topic, value in world.facts.items()
+    ]
     for holder in dict.fromkeys(holder for holder, _ in world.stocks):
-        held = [f"{NUMBER_WORDS[count]} {goods}" for (who, goods), count in world.stocks.items() if who == holder]
-        sentences.append(f"{holder} has {_and(held)}." if holder in people else f"On the {holder} are {_and(held)}.")
+        held = [
+            f"{NUMBER_WORDS[count]} {goods}"
+            for (who, goods), count in world.stocks.items()
+            if who == holder
+        ]
+        sentences.append(
+            f"{holder} has {_and(held)}."
+            if holder in people
+            else f"On the {holder} are {_and(held)}."
+        )
     return " ".join([*sentences, "Everyone knows all this."])
 
 
@@ -73,7 +101,9 @@ def sentence(world: World, event: Event) -> str:
 
 
 def sentences(start: World, events: list[Event]) -> list[str]:
-    return [sentence(world, event) for world, event in zip(history(start, events), events, strict=False)]
+    return [
+        sentence(world, event) for world, event in zip(history(start, events), events, strict=False)
+    ]
 
 
 def asked(question: Question) -> str:

@@ -23,16 +23,22 @@ _STORIES_A_RUNG = 40
 _INSTRUCTION = "Think first if you like, then close with one line of this form:\nANSWER: <option>"
 _NOT = r"(?P<negated>\b(?:not|n't|than|instead of|from)(?: in| at)?(?: the)? )?"
 _NUMBER = rf"\d{{1,9}}+|{'|'.join(prose.NUMBER_WORDS)}"
-_ECHO = re.compile(r"^ ?(?:\d+\. [A-Z]|Options:)|Everyone knows all this|A right answer scores|close with one line")
+_ECHO = re.compile(
+    r"^ ?(?:\d+\. [A-Z]|Options:)|Everyone knows all this|A right answer scores|close with one line"
+)
 _ASIDE = re.compile(r"\([^()]{0,80}\)")
-_CONTAINER = re.compile(rf"{_NOT}\b(?P<value>{'|'.join(plot.CONTAINERS).replace(' ', '[ _]')})\b", re.I)
+_CONTAINER = re.compile(
+    rf"{_NOT}\b(?P<value>{'|'.join(plot.CONTAINERS).replace(' ', '[ _]')})\b", re.I
+)
 _VALUES = {
     "count": re.compile(
         rf"{_NOT}(?<!step )(?<!event )(?<!no )(?<!\d\.)(?P<value>(?<![\w)] )(?<!\w)-\d{{1,9}}+|\b(?:{_NUMBER}|none))\b"
         rf"(?! ?[ap]\.?m\b|\.0*[1-9])(?: (?P<goods>{'|'.join(plot.GOODS)}))?",
         re.I,
     ),
-    "current-value": re.compile(rf"{_NOT}\b(?P<value>{_NUMBER})(?:(?::00)? ?p\.?m\b|:00| o.clock|\.?$)", re.I),
+    "current-value": re.compile(
+        rf"{_NOT}\b(?P<value>{_NUMBER})(?:(?::00)? ?p\.?m\b|:00| o.clock|\.?$)", re.I
+    ),
 }
 
 
@@ -52,24 +58,42 @@ def plan(
         check_choice("question type", name, TYPES)
     for length in lengths:
         check_range("the number of events", length, plot.SHORTEST, MAX_EVENTS)
-    shared = {"suite": "stories", "seed": seed, "reveal": reveal_on_entry, "penalty": float(penalty)}
+    shared = {
+        "suite": "stories",
+        "seed": seed,
+        "reveal": reveal_on_entry,
+        "penalty": float(penalty),
+    }
     for length in dict.fromkeys(lengths):
         for index in range(samples):
-            yield [shared | {"length": length, "index": index, "family": name} for name in dict.fromkeys(family)]
+            yield [
+                shared | {"length": length, "index": index, "family": name}
+                for name in dict.fromkeys(family)
+            ]
 
 
 @lru_cache(512)
-def story_with_end(seed: int, length: int, index: int, reveal_on_entry: bool) -> tuple[Story, World, str]:
+def story_with_end(
+    seed: int, length: int, index: int, reveal_on_entry: bool
+) -> tuple[Story, World, str]:
     """A story, the world when it ends, and its text."""
     story = plot.draw_story(
         random.Random(derive_seed(seed, "story", length, index)), length, index % 5, reveal_on_entry
     )
-    lines = [f"{at}. {line}" for at, line in enumerate(prose.sentences(story.start, story.events), 1)]
-    return story, history(story.start, story.events)[-1], prose.setting(story.start) + "\n\n" + "\n".join(lines)
+    lines = [
+        f"{at}. {line}" for at, line in enumerate(prose.sentences(story.start, story.events), 1)
+    ]
+    return (
+        story,
+        history(story.start, story.events)[-1],
+        prose.setting(story.start) + "\n\n" + "\n".join(lines),
+    )
 
 
 def _unpacked(recipe: Row) -> tuple[Story, World, str, Question]:
-    story, end, text = story_with_end(recipe["seed"], recipe["length"], recipe["index"], recipe["reveal"])
+    story, end, text = story_with_end(
+        recipe["seed"], recipe["length"], recipe["index"], recipe["reveal"]
+    )
     return story, end, text, story.questions[recipe["family"]]
 
 
@@ -80,12 +104,20 @@ def _behind(item: Item) -> tuple[Story, World, str, Question]:
 def build(recipe: Row, prompt: bool) -> Item:
     story, end, text, question = _unpacked(recipe)
     answer = question.answer(end)
-    choices = {"count": [str(count) for count in range(plot.MOST_GOODS + 1)], "current-value": list(plot.TIMES)}.get(
-        question.type, [name for name, room in end.containers.items() if room == end.containers.get(answer)]
+    choices = {
+        "count": [str(count) for count in range(plot.MOST_GOODS + 1)],
+        "current-value": list(plot.TIMES),
+    }.get(
+        question.type,
+        [name for name, room in end.containers.items() if room == end.containers.get(answer)],
     )
     rules = prose.rules(recipe["reveal"], recipe["penalty"])
     whole = f"{rules}\n\n{text}\n\nQuestion: {prose.asked(question)}\nOptions: {', '.join(choices)}\nAnswer:"
-    measures: Row = {"item_set": "stories", "num_people": len(end.whereabouts), "wrong_penalty": recipe["penalty"]}
+    measures: Row = {
+        "item_set": "stories",
+        "num_people": len(end.whereabouts),
+        "wrong_penalty": recipe["penalty"],
+    }
     measures["irrelevant_share"] = story.irrelevant / len(story.events)
     if "belief" in question.type:
         measures["false_belief"] = answer != end.facts[question.topic]
@@ -109,7 +141,11 @@ def build(recipe: Row, prompt: bool) -> Item:
 
 @cache
 def _standard_set() -> dict[str, Item]:
-    return {item.item_id: item for source in plan() for item in (build(recipe, False) for recipe in source)}
+    return {
+        item.item_id: item
+        for source in plan()
+        for item in (build(recipe, False) for recipe in source)
+    }
 
 
 def _stated(item: Item, line: str) -> list[str]:
@@ -131,15 +167,24 @@ def read(item: Item, text: str) -> Answer | None:
     marked = [section.strip().split("\n")[0] for section in replies.marked_sections(text)]
     # A value alone on the first line is the answer, and what follows explains it.
     marked = marked or [
-        line for line in lines[:1] if len(line.split()) <= 2 and ":" not in line and _stated(item, line)
+        line
+        for line in lines[:1]
+        if len(line.split()) <= 2 and ":" not in line and _stated(item, line)
     ]
-    for line, is_marked in reversed([(line, False) for line in lines] + [(line, True) for line in marked]):
+    for line, is_marked in reversed(
+        [(line, False) for line in lines] + [(line, True) for line in marked]
+    ):
         values = _stated(item, _ASIDE.sub("", line)) or _stated(item, line)
         if values and not _ECHO.search(line):
-            if re.search(r"\bor\b", line if is_marked else line.rpartition(". ")[2]) and len(set(values)) > 1:
+            if (
+                re.search(r"\bor\b", line if is_marked else line.rpartition(". ")[2])
+                and len(set(values)) > 1
+            ):
                 return None
             return [values[0] if is_marked and "=" not in line else values[-1]]
-        if is_marked and 0 < len(line.split()) <= 2 and "option" not in line:  # an answer, but none that we offer
+        if (
+            is_marked and 0 < len(line.split()) <= 2 and "option" not in line
+        ):  # an answer, but none that we offer
             return None
     return None
 
@@ -153,7 +198,9 @@ def diagnose(item: Item, prediction: Answer) -> list[str]:
         return ["starting state"]
     if question.type == "count":
         return ["lost count"]
-    return ["superseded value" if stated in question.mentions(story.start, story.events) else "other"]
+    return [
+        "superseded value" if stated in question.mentions(story.start, story.events) else "other"
+    ]
 
 
 def _mention(item: Item, which: int, own: bool = False) -> list[str]:
@@ -170,13 +217,20 @@ def reality(item: Item, rng: random.Random) -> list[str]:
 @cache
 def _answer_counts(seed: int, family: str, reveal_on_entry: bool) -> Counter[str]:
     ladder = plan(seed=seed, family=[family], reveal_on_entry=reveal_on_entry)
-    return Counter(question.answer(end) for (recipe,) in ladder for _, end, _, question in [_unpacked(recipe)])
+    return Counter(
+        question.answer(end) for (recipe,) in ladder for _, end, _, question in [_unpacked(recipe)]
+    )
 
 
 def most_common(item: Item, rng: random.Random) -> list[str]:
     """The option that is most often right for this type, over the whole ladder of the item's seed."""
     recipe = json.loads(item.recipe or "{}")
-    return [max(item.choices or [], key=_answer_counts(recipe["seed"], recipe["family"], recipe["reveal"]).__getitem__)]
+    return [
+        max(
+            item.choices or [],
+            key=_answer_counts(recipe["seed"], recipe["family"], recipe["reveal"]).__getitem__,
+        )
+    ]
 
 
 def guess(item: Item, rng: random.Random) -> list[str]:

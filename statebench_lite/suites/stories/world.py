@@ -31,7 +31,9 @@ class World:
 
     def __post_init__(self) -> None:
         if not self.sightings:  # everyone knows how things start
-            self.sightings = [(topic, value, frozenset(self.whereabouts)) for topic, value in self.facts.items()]
+            self.sightings = [
+                (topic, value, frozenset(self.whereabouts)) for topic, value in self.facts.items()
+            ]
 
     def copy(self) -> "World":
         state = dict(self.whereabouts), self.containers, dict(self.facts), dict(self.stocks)
@@ -71,7 +73,9 @@ class World:
                     if self.containers.get(container) == event.room:
                         self._show(thing, container, event.room)
             case "move":  # an object that is nowhere yet may be put down
-                require(here == self.containers[value] == self.containers[self.facts.get(topic, value)])
+                require(
+                    here == self.containers[value] == self.containers[self.facts.get(topic, value)]
+                )
                 self._show(topic, value, here)
             case "supersede":
                 self._show(topic, value, event.room)
@@ -79,7 +83,11 @@ class World:
                 require(person != other and value == self.belief(topic, person))
                 self.sightings.append((topic, value, frozenset((person, other))))
             case "give":
-                require(here and self.whereabouts[other] == here and self.stocks[person, topic] >= event.amount)
+                require(
+                    here
+                    and self.whereabouts[other] == here
+                    and self.stocks[person, topic] >= event.amount
+                )
                 self.stocks[person, topic] -= event.amount
                 self.stocks[other, topic] += event.amount
             case "consume":

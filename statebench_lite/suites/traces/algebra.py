@@ -25,7 +25,10 @@ def closure(generators: Iterable[Map], size: int) -> tuple[set[Map], list[Map]]:
         if generator not in elements:
             needed.append(generator)
             frontier = set(elements)
-            while frontier := {_then(element, step) for element in frontier for step in needed} - elements:
+            while (
+                frontier := {_then(element, step) for element in frontier for step in needed}
+                - elements
+            ):
                 elements |= frontier
     return elements, needed
 
@@ -54,7 +57,10 @@ def check_size(family: str, n: int, num_values: int) -> None:
         "solvable": (2 * num_values) ** n,
         "periodic": sum(comb(n, k) * perm(n, k) * num_values ** (n - k) for k in range(n + 1)),
     }
-    count, states = functions.get(family, (num_values + 1) ** n), (num_values + (family == "r-trivial")) ** n
+    count, states = (
+        functions.get(family, (num_values + 1) ** n),
+        (num_values + (family == "r-trivial")) ** n,
+    )
     if count * states * n * num_values > _MOST_WORK:
         raise InputError(
             f"with {n} variables and {num_values} values, {FAMILY_LABELS[family]} "
@@ -72,12 +78,16 @@ def statement_maps(family: str, n: int, num_values: int) -> list[Map]:
     index = {state: position for position, state in enumerate(states)}
 
     def writing(target: int, new: Callable[[int], int]) -> Map:
-        return tuple(index[(*state[:target], new(state[target]), *state[target + 1 :])] for state in states)
+        return tuple(
+            index[(*state[:target], new(state[target]), *state[target + 1 :])] for state in states
+        )
 
     def constant(value: int) -> Callable[[int], int]:
         return lambda old: old if once and old >= 0 else value
 
-    maps = [writing(target, constant(value)) for target, value in product(range(n), range(num_values))]
+    maps = [
+        writing(target, constant(value)) for target, value in product(range(n), range(num_values))
+    ]
     if family == "solvable":
         maps += [writing(target, lambda old: (old + 1) % num_values) for target in range(n)]
     if family == "periodic":
@@ -88,24 +98,36 @@ def statement_maps(family: str, n: int, num_values: int) -> list[Map]:
 def classify(maps: list[Map]) -> Row:
     """The size of the transition monoid, its largest subgroup, and the lowest of the four classes that holds it."""
     monoid, needed = closure(maps, len(maps[0]))
-    groups = defaultdict(list)  # maps that permute their own image form a group with those that share image and kernel
+    groups = defaultdict(
+        list
+    )  # maps that permute their own image form a group with those that share image and kernel
     for element in monoid:
         image = sorted(set(element))
         if len({element[point] for point in image}) == len(image):
             kernel = tuple(map(element.index, element))
-            groups[tuple(image), kernel].append(tuple(image.index(element[point]) for point in image))
+            groups[tuple(image), kernel].append(
+                tuple(image.index(element[point]) for point in image)
+            )
     largest = max(map(len, groups.values()))
     if not all(is_solvable(group, len(group[0])) for group in groups.values()):
         kind = "not solvable"
     else:
-        kind = "solvable" if largest > 1 else "aperiodic" if _can_return(monoid, needed) else "R-trivial"
+        kind = (
+            "solvable"
+            if largest > 1
+            else "aperiodic"
+            if _can_return(monoid, needed)
+            else "R-trivial"
+        )
     return {"monoid_size": len(monoid), "largest_group": largest, "class": kind}
 
 
 def _can_return(monoid: set[Map], generators: list[Map]) -> bool:
     """Whether further steps can leave some element and come back to it, which an R-trivial monoid forbids."""
     try:
-        TopologicalSorter({one: {_then(one, step) for step in generators} - {one} for one in monoid}).prepare()
+        TopologicalSorter(
+            {one: {_then(one, step) for step in generators} - {one} for one in monoid}
+        ).prepare()
     except CycleError:
         return True
     return False

@@ -24,19 +24,27 @@ _VERBS = (
     r"(?: (?:value|colou?r|magic number))?"
 )
 _DIGITS = r"\d{1,18}+"
-_NUMBER = rf"-?{_DIGITS}(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
+_NUMBER = (
+    rf"-?{_DIGITS}(?:\.0++)?(?!\w|\.\d| ?[+%×]| mod\b| or \d)"  # a sum is working, and "or" a hedge
+)
 _THOUSANDS = re.compile(r"(?<=\d)[, ](?=\d{3}(?!\d))")
 _ONE_THOUSANDS = re.compile(r"([=:] ?\d{1,3}),(\d{3})(?![\d,])")
 _BARE_TUPLES = re.compile(r"^((?:[\w ]++,)++[\w ]++)\??= ?([\w ,]++)", re.M)
 _TUPLES = re.compile(r"[(\[]([^()\[\]\n]++)[)\]] ?\??= ?[(\[]([^()\[\]\n]++)[)\]]")
-_HEDGED = re.compile(r" ?\??[=:] ?(?:\d{1,18}+(?:\.\d| or )|\?|<value>)")  # stated, but as no single value
+_HEDGED = re.compile(
+    r" ?\??[=:] ?(?:\d{1,18}+(?:\.\d| or )|\?|<value>)"
+)  # stated, but as no single value
 _AND = re.compile(r",? and |, ")
 _FINAL_COLUMN = re.compile(r"\b(?:final|end|ends|ending|after|result|last)\b", re.I)
-_POSITION_COLUMN = re.compile(r"\b(?:at|in|on) (?:step|line|statement)\b|^ ?(?:step|line|statement) ?$", re.I)
+_POSITION_COLUMN = re.compile(
+    r"\b(?:at|in|on) (?:step|line|statement)\b|^ ?(?:step|line|statement) ?$", re.I
+)
 _ASIDE = re.compile(r" ?(?:\([^()\n]{0,80}|# [^\n]{0,80})")  # from a value into a remark on it
 _AMENDMENT = re.compile(r"\b(?:correction|oops|i meant?|second thought)\W{0,4}$", re.I)
 _SUPPOSITION = re.compile(r"\bif\b[^.\n]{0,200}\bwould\b[^.\n]{0,60}$", re.I)
-_FILLER_WORDS = re.compile(r"\([^()]{0,60}\)|\b(?:and|the|final|value|magic|number|of|for|variable)\b|[\W\d_]", re.I)
+_FILLER_WORDS = re.compile(
+    r"\([^()]{0,60}\)|\b(?:and|the|final|value|magic|number|of|for|variable)\b|[\W\d_]", re.I
+)
 _BARE_LIST = re.compile(rf"[\s\[(]*+({_DIGITS}(?:\s*+[,;]\s*+{_DIGITS})++)[\s\]).;]*+")
 
 
@@ -49,7 +57,11 @@ class _Pair(NamedTuple):
 
 def alternatives(words: Iterable[str]) -> str:
     """A pattern for any of the words, the longest first."""
-    return "(?:" + "|".join(map(re.escape, sorted(set(words), key=lambda word: (-len(word), word)))) + ")"
+    return (
+        "(?:"
+        + "|".join(map(re.escape, sorted(set(words), key=lambda word: (-len(word), word))))
+        + ")"
+    )
 
 
 def spellings(names: Sequence[str], fold: Callable[[str], str]) -> dict[str, int]:
@@ -75,7 +87,11 @@ def _working(any_name: str, value: str) -> str:
 
 class _Reader:
     def __init__(
-        self, names: tuple[str, ...], values: tuple[str, ...], sentences: tuple[str, ...], arrows: bool
+        self,
+        names: tuple[str, ...],
+        values: tuple[str, ...],
+        sentences: tuple[str, ...],
+        arrows: bool,
     ) -> None:
         """`values` is empty where they are numbers. `sentences` are the format's own, with \\1 and \\2 as slots."""
         self.count = len(names)
@@ -93,16 +109,23 @@ class _Reader:
         working = _working(any_name, known_value if values else _DIGITS)
         lead_in = rf"(?:[io]n |at )?(?:the )?{working}(?:<(?={known_value}))?"
         own_sentences = [
-            re.escape(text).replace("\1", name, 1).replace("\2", f"(?P<value>{any_value})", 1) for text in sentences
+            re.escape(text).replace("\1", name, 1).replace("\2", f"(?P<value>{any_value})", 1)
+            for text in sentences
         ]
         self.patterns = [
             compiled(rf"{name}(?= ?{sign} ?{lead_in}(?P<value>{any_value}))"),  # a = 7
             compiled(rf"{name} {_VERBS}:? (?P<value>{known_value})"),  # a holds 7
             *map(compiled, own_sentences),
         ]
-        several_names = rf"(?<!\w)(?P<names>{any_name}(?:(?:{_AND.pattern}){any_name}(?!\w)){{1,32}}+)"
-        several_values = rf"(?P<values>{known_value}(?:(?:{_AND.pattern})(?:the )?{known_value}){{0,32}}+)"
-        self.group = compiled(rf"{several_names}(?: both| all)?(?: {_VERBS}:?| ?\??=) {several_values}")
+        several_names = (
+            rf"(?<!\w)(?P<names>{any_name}(?:(?:{_AND.pattern}){any_name}(?!\w)){{1,32}}+)"
+        )
+        several_values = (
+            rf"(?P<values>{known_value}(?:(?:{_AND.pattern})(?:the )?{known_value}){{0,32}}+)"
+        )
+        self.group = compiled(
+            rf"{several_names}(?: both| all)?(?: {_VERBS}:?| ?\??=) {several_values}"
+        )
         self.any_name, self.known_value = compiled(name), compiled(rf"(?<![\w.]){known_value}")
 
     def pairs(self, text: str) -> list[_Pair]:
@@ -110,7 +133,11 @@ class _Reader:
         for pattern in self.patterns:
             for match in pattern.finditer(text):
                 value = match["value"].casefold()
-                value = self.values.get(value, value) if self.values else str(int(value.partition(".")[0]))
+                value = (
+                    self.values.get(value, value)
+                    if self.values
+                    else str(int(value.partition(".")[0]))
+                )
                 if (register := self.registers.get(self.fold(match["name"]))) is not None:
                     found[match.start("name")] = _Pair(
                         register, value, match.start(), max(match.end(), match.end("value"))
@@ -125,7 +152,10 @@ class _Reader:
         """`a = 7, b = 3`, if `names` hold every register."""
         named = {self.registers.get(self.fold(name.strip())) for name in names} - {None}
         if len(names) == len(values) and len(named) == self.count:
-            return ", ".join(f"{name.strip()} = {value.strip()}" for name, value in zip(names, values, strict=True))
+            return ", ".join(
+                f"{name.strip()} = {value.strip()}"
+                for name, value in zip(names, values, strict=True)
+            )
         return None
 
     def _ungrouped(self, match: re.Match[str]) -> str:
@@ -133,12 +163,19 @@ class _Reader:
         names, values = _AND.split(match["names"]), _AND.split(match["values"])
         if len(values) == 1 and " and " in match["names"] and "=" not in match[0]:
             values *= len(names)
-        return ", ".join(map(" = ".join, zip(names, values, strict=True))) if len(names) == len(values) else match[0]
+        return (
+            ", ".join(map(" = ".join, zip(names, values, strict=True)))
+            if len(names) == len(values)
+            else match[0]
+        )
 
     def _as_pairs(self, text: str) -> str:
         """Writes out tuples, groups, and tables with a column or a row for each register."""
         for pattern in _TUPLES, _BARE_TUPLES:
-            text = pattern.sub(lambda match: self._zipped(match[1].split(","), match[2].split(",")) or match[0], text)
+            text = pattern.sub(
+                lambda match: self._zipped(match[1].split(","), match[2].split(",")) or match[0],
+                text,
+            )
         if " and " in text or " are " in text:
             text = self.group.sub(self._ungrouped, text)
         lines = text.split("\n")
@@ -149,7 +186,9 @@ class _Reader:
             elif not header or self._zipped(cells, cells):
                 header = cells
             elif len(cells) == len(header):
-                lines[at] = self._zipped(header, cells) or self._final_cell(header, cells) or lines[at]
+                lines[at] = (
+                    self._zipped(header, cells) or self._final_cell(header, cells) or lines[at]
+                )
         return "\n".join(lines)
 
     def _final_cell(self, header: list[str], cells: list[str]) -> str | None:
@@ -158,7 +197,9 @@ class _Reader:
         holding = [at for at, cell in enumerate(cells) if self.known_value.match(cell.strip())]
         holding = [at for at in holding if not _POSITION_COLUMN.search(header[at])]
         headed = [at for at in holding if _FINAL_COLUMN.search(header[at])]
-        headed = headed or [at for at in holding if re.fullmatch(r" ?(?:value|colou?r) ?", header[at], re.I)]
+        headed = headed or [
+            at for at in holding if re.fullmatch(r" ?(?:value|colou?r) ?", header[at], re.I)
+        ]
         return (
             f"{name} = {cells[(headed or holding)[-1]].strip()}"
             if holding and self.fold(name) in self.registers
@@ -183,7 +224,9 @@ class _Reader:
         for before, later in pairwise(lists):
             lead_in = text[max(before[-1].end, later[0].start - 300) : later[0].start]
             if self._is_full(later):
-                if replies.CORRECTION.search(text, since, later[0].start) and not _SUPPOSITION.search(lead_in):
+                if replies.CORRECTION.search(
+                    text, since, later[0].start
+                ) and not _SUPPOSITION.search(lead_in):
                     chosen = list(later)
                 since = later[-1].end
             elif _AMENDMENT.search(lead_in):
@@ -195,15 +238,26 @@ class _Reader:
         text = self._as_pairs(text)
         if not (pairs := self.pairs(text)):
             bare = _BARE_LIST.fullmatch(text)
-            numbers: Answer = [str(int(number)) for number in re.findall(r"\d+", bare[1])] if bare else []
+            numbers: Answer = (
+                [str(int(number)) for number in re.findall(r"\d+", bare[1])] if bare else []
+            )
             return numbers if len(numbers) == self.count else None
         lists = self._lists(text, pairs)
         full = list(filter(self._is_full, lists))
         chosen = pairs
-        if full and marked and full[0] is lists[0] and not _FILLER_WORDS.sub("", text[: pairs[0].start]):
+        if (
+            full
+            and marked
+            and full[0] is lists[0]
+            and not _FILLER_WORDS.sub("", text[: pairs[0].start])
+        ):
             chosen = self._as_corrected(text, lists)  # it stands right after the marker
-        elif full and (marked or len({pair.register for pair in pairs if pair.start > full[-1][-1].start}) < 2):
-            chosen = full[-1]  # a remark after it does not undo it, but unmarked working that goes on does
+        elif full and (
+            marked or len({pair.register for pair in pairs if pair.start > full[-1][-1].start}) < 2
+        ):
+            chosen = full[
+                -1
+            ]  # a remark after it does not undo it, but unmarked working that goes on does
         final = {pair.register: pair.value for pair in chosen}
         return [final.get(register) for register in range(self.count)]
 
@@ -215,9 +269,13 @@ class _Reader:
             for pair in reversed(self.pairs(line) if len(line) < 20_000 else []):
                 line = f"{line[: pair.start]};{line[pair.end :]}"
             unread = [
-                x for x in self.any_name.finditer(line) if answer[self.registers.get(self.fold(x["name"]), 0)] is None
+                x
+                for x in self.any_name.finditer(line)
+                if answer[self.registers.get(self.fold(x["name"]), 0)] is None
             ]
-            is_claim = any(not _HEDGED.match(line, name.end()) for name in unread) or line.lstrip().startswith("|")
+            is_claim = any(
+                not _HEDGED.match(line, name.end()) for name in unread
+            ) or line.lstrip().startswith("|")
             if is_claim and self.known_value.search(line):
                 return True
         return False
@@ -238,11 +296,16 @@ def _wording(format: str) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, 
     loaded = load_format(json.loads(format))
     answers, constants = (
         tuple(
-            Template(v["text"]).safe_substitute(variable="\1", target="\1", value="\2") for v in loaded.variants(name)
+            Template(v["text"]).safe_substitute(variable="\1", target="\1", value="\2")
+            for v in loaded.variants(name)
         )
         for name in ("state_assertion", "assign_constant")
     )
-    return tuple(loaded.spec["vocabulary"]["values"]), tuple(filter(None, map(_sentence, answers))), constants
+    return (
+        tuple(loaded.spec["vocabulary"]["values"]),
+        tuple(filter(None, map(_sentence, answers))),
+        constants,
+    )
 
 
 def read(item: Item, text: str) -> Answer | None:
@@ -253,29 +316,40 @@ def read(item: Item, text: str) -> Answer | None:
     values, sentences, constants = _wording(json.dumps(recipe.get("format", "integer-code")))
     if recipe.get(OWN_PROMPT) or not recipe:
         values = tuple(recipe["words"][1]) if "words" in recipe else values
-        if item.choices and item.correct_choice_index is not None:  # learn the sentence from the right choice
+        if (
+            item.choices and item.correct_choice_index is not None
+        ):  # learn the sentence from the right choice
             clause = item.choices[item.correct_choice_index]
             for slot, word in (("\1", names[0]), ("\2", truth[0])):
                 clause = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", slot, clause, count=1)
             sentences = (*sentences, *filter(None, [_sentence(clause)]))
     numeric = all(part.isdecimal() for part in truth)
-    if numeric and all(len(part) > 4 for part in truth):  # among smaller values, such a comma makes a list
+    if numeric and all(
+        len(part) > 4 for part in truth
+    ):  # among smaller values, such a comma makes a list
         text = _THOUSANDS.sub("", text)
     elif numeric:
         text = _ONE_THOUSANDS.sub(r"\1\2", text)
-    reader = partial(_reader, tuple(names), () if numeric else tuple(sorted({*values, *truth})), sentences)
+    reader = partial(
+        _reader, tuple(names), () if numeric else tuple(sorted({*values, *truth})), sentences
+    )
     answer, read_from = _marked_answer(reader(True), replies.marked_sections(text))
     if not answer:
         sample = replies.plain(" ".join(constants).replace("\1", names[0]).replace("\2", truth[0]))
         if reader(False).pairs(sample):  # this format's statements look like answers
             text = _without_echo(item, text)
-        answer, read_from = _marked_answer(reader(True), replies.marked_sections(text, headings=True)[-1:])
+        answer, read_from = _marked_answer(
+            reader(True), replies.marked_sections(text, headings=True)[-1:]
+        )
         if not answer or None in answer:
             answer, read_from = reader(False).read(text, marked=False), text
     if answer and reader(False).drops_values(read_from, answer):
         return None
     if answer and numeric:  # a format may pad its numbers
-        return [real if part == str(int(real)) else part for part, real in zip(answer, truth, strict=True)]
+        return [
+            real if part == str(int(real)) else part
+            for part, real in zip(answer, truth, strict=True)
+        ]
     return answer
 
 
@@ -284,7 +358,9 @@ def _marked_answer(reader: _Reader, sections: list[str]) -> tuple[Answer | None,
     answer, used = None, ""
     for section in reversed(sections):
         earlier = reader.read(section, marked=True)
-        if answer and not (earlier and all(None in pair for pair in zip(answer, earlier, strict=True))):
+        if answer and not (
+            earlier and all(None in pair for pair in zip(answer, earlier, strict=True))
+        ):
             # A remark on a few values, such as "the answer is right as a = 7", does not undo a whole answer.
             agrees = (
                 earlier
@@ -302,6 +378,7 @@ def _marked_answer(reader: _Reader, sections: list[str]) -> tuple[Answer | None,
 
 def _without_echo(item: Item, text: str) -> str:
     prompt, text = (
-        " ".join(part.split()) for part in (replies.plain(item.prompt or item_rendering(item).prompt()), text)
+        " ".join(part.split())
+        for part in (replies.plain(item.prompt or item_rendering(item).prompt()), text)
     )
     return "" if text in prompt else text.replace(prompt, "")

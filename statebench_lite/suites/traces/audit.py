@@ -56,7 +56,9 @@ def last_two(view: View) -> np.ndarray:
 
 def replayed_tail(view: View) -> np.ndarray:
     """Starts from the last literals and runs only the tail."""
-    return view.agreement(measures.replay(view.trace.program[-TAIL:], view.last_literals, view.trace.num_values)[-1])
+    return view.agreement(
+        measures.replay(view.trace.program[-TAIL:], view.last_literals, view.trace.num_values)[-1]
+    )
 
 
 def parity(view: View) -> np.ndarray:
@@ -82,7 +84,9 @@ def whole_answer(view: View) -> float:
     if len(relative) <= n:
         return 0.0
     literals, shape = view.literals[:, 2], np.array([relative[register] for register in range(n)])
-    states = (shape + (literals[-1] - shape)[:, None]) % trace.num_values  # the last literal is still held by someone
+    states = (
+        shape + (literals[-1] - shape)[:, None]
+    ) % trace.num_values  # the last literal is still held by someone
     fitting = np.unique(states[np.isin(states, literals).all(axis=1)], axis=0)
     return float((fitting == trace.final_state[:n]).all(axis=1).mean()) if len(fitting) else 0.0
 
@@ -115,23 +119,44 @@ def audit(items: Iterable[Item]) -> pl.DataFrame:
     rows = []
     for item in items:
         if item.suite != "traces" or not item.choices or item.correct_choice_index is None:
-            raise InputError(f"item {item.item_id} is not a trace with choices, so there is nothing to audit")
+            raise InputError(
+                f"item {item.item_id} is not a trace with choices, so there is nothing to audit"
+            )
         right, item = int(item.correct_choice_index), completed(item, prompt=False)
-        stated = [answers.read(item, replies.plain(choice)) or [None] for choice in item.choices or []]
+        stated = [
+            answers.read(item, replies.plain(choice)) or [None] for choice in item.choices or []
+        ]
         if any(None in answer for answer in stated):
             raise InputError(f"item {item.item_id} has a choice that does not state every value")
-        scores = {name: _credit(rule(np.array(stated)), right) for name, rule in CHOICE_RULES.items()}
+        scores = {
+            name: _credit(rule(np.array(stated)), right) for name, rule in CHOICE_RULES.items()
+        }
         if item.recipe:  # otherwise the program is not known
             rendering = item_rendering(item)
-            trace, index = rendering.trace, {word: i for i, word in enumerate(rendering.vocabulary.values)}
+            trace, index = (
+                rendering.trace,
+                {word: i for i, word in enumerate(rendering.vocabulary.values)},
+            )
             view = View(trace, np.full((len(stated), trace.num_registers), _UNASKED))
-            view.choices[:, trace.query] = [[index.get(word or "", _UNASKED) for word in answer] for answer in stated]
+            view.choices[:, trace.query] = [
+                [index.get(word or "", _UNASKED) for word in answer] for answer in stated
+            ]
             scores |= {name: _credit(rule(view), right) for name, rule in PROGRAM_RULES.items()}
             scores |= {WHOLE_ANSWER: whole_answer(view)} if item.family == "solvable" else {}
-        columns = {name: item.row().get(name) for name in ("item_id", "source_id", "item_set", "family", "format")}
+        columns = {
+            name: item.row().get(name)
+            for name in ("item_id", "source_id", "item_set", "family", "format")
+        }
         columns |= {"length": item.length, "num_variables": item.measures.get("num_variables")}
         for rule, score in scores.items():
-            rows.append(columns | {"rule": rule, "score": float(score), "chance": (rule != WHOLE_ANSWER) / len(stated)})
+            rows.append(
+                columns
+                | {
+                    "rule": rule,
+                    "score": float(score),
+                    "chance": (rule != WHOLE_ANSWER) / len(stated),
+                }
+            )
     if not rows:
         raise InputError("there are no items to audit")
     return pl.DataFrame(rows, infer_schema_length=None)

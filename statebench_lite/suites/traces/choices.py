@@ -39,7 +39,9 @@ def distractors(trace: Trace, seed: int) -> list[State]:
         return tuple(state)
 
     def relabelled() -> State:
-        labels = dict(zip(sorted(set(truth)), rng.sample(range(num_values), len(set(truth))), strict=True))
+        labels = dict(
+            zip(sorted(set(truth)), rng.sample(range(num_values), len(set(truth))), strict=True)
+        )
         return tuple(labels[value] for value in truth)
 
     if trace.family == "periodic":
@@ -48,7 +50,11 @@ def distractors(trace: Trace, seed: int) -> list[State]:
     top_up(lambda: shuffled(truth, rng), min(WRONG_CHOICES, arrangements - 1))
     if len(found) < WRONG_CHOICES:
         if deltas := _arguments(trace, INCREMENT):
-            top_up(lambda: edited(lambda value: (value + rng.choice(deltas) * rng.choice((1, -1))) % num_values))
+            top_up(
+                lambda: edited(
+                    lambda value: (value + rng.choice(deltas) * rng.choice((1, -1))) % num_values
+                )
+            )
         literals = _arguments(trace, CONSTANT)
         top_up(lambda: edited(lambda _: rng.choice(literals)))
         top_up(relabelled)

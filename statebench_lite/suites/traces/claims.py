@@ -25,22 +25,40 @@ _LABEL = re.compile(
     re.I,
 )
 _FINAL = re.compile(
-    r"\W{0,6}(?:so,? |thus,? |therefore,? )?(?:the )?(?:answer|final\b|at the end\b|in the end\b)", re.I
+    r"\W{0,6}(?:so,? |thus,? |therefore,? )?(?:the )?(?:answer|final\b|at the end\b|in the end\b)",
+    re.I,
 )
 _STOP_WORDS = frozenset(
-    ("the", "a", "an", "of", "and", "in", "on", "at", "is", "has", "now", "to", "with", "for", "was")
+    (
+        "the",
+        "a",
+        "an",
+        "of",
+        "and",
+        "in",
+        "on",
+        "at",
+        "is",
+        "has",
+        "now",
+        "to",
+        "with",
+        "for",
+        "was",
+    )
 )
 _SIGN = r"(?:<-|←|\??=>?|:=?|→|--?>|[–—]|-(?= ))"
 _VERB = r"(?:now |still |then )?"
-_VERB += (
-    r"(?:is|has|holds|becomes|gets|shows|contains|equals|stays|remains|ends|goes|moves|changes|got|became|should be)"
-)
+_VERB += r"(?:is|has|holds|becomes|gets|shows|contains|equals|stays|remains|ends|goes|moves|changes|got|became|should be)"
 _LINK = re.compile(rf" ?(?P<sign>{_SIGN}) ?| {_VERB}\b(?: from [\w ]{{1,30}}? to\b)? ?", re.I)
 _LEAD_IN = re.compile(
-    r"(?:(?:now|still|up|the|a|an|in|on|at|to|with|into|set|painted|value|[a-z]{2,12}ing) ){0,4}", re.I
+    r"(?:(?:now|still|up|the|a|an|in|on|at|to|with|into|set|painted|value|[a-z]{2,12}ing) ){0,4}",
+    re.I,
 )
 _WORDS = re.compile(r"[\w'’-]++(?: [\w'’-]++){0,7}")
-_NUMBER = re.compile(rf"(?:\.{{2,3}})?(\d{{1,18}}+)(?!\w|\.\d| or \d|%(?! ?\d)| (?:of|more|times?|changes?|{_UNIT})\b)")
+_NUMBER = re.compile(
+    rf"(?:\.{{2,3}})?(\d{{1,18}}+)(?!\w|\.\d| or \d|%(?! ?\d)| (?:of|more|times?|changes?|{_UNIT})\b)"
+)
 _ONWARD = re.compile(
     r" ?(?:=>?|≡|→|--?>|:) ?| \((?=[\w ]{1,40}\))|,? (?:and |so |which |it )*+(?:now |then )?(?:becomes|is|gives) "
 )
@@ -52,7 +70,9 @@ _ASIDE = re.compile(
     r"|(?:\+ ?|\bold )[^\W\d]\w{0,30} ?= ?\d++",
     re.I,
 )
-_NO_VALUE = re.compile(r" ?(?:=|:) ?(?!(?:un[a-z]+|same|none|empty|nothing|null)\b)[^\W\d]{3,30}+(?:[,;.]|$)", re.I)
+_NO_VALUE = re.compile(
+    r" ?(?:=|:) ?(?!(?:un[a-z]+|same|none|empty|nothing|null)\b)[^\W\d]{3,30}+(?:[,;.]|$)", re.I
+)
 _BARE_ANSWER = re.compile(r"[^:]{1,40}: ?[(\[]?([^:=]{1,2000}?)[)\]]?\.?")
 
 
@@ -89,7 +109,9 @@ class _Claim(NamedTuple):
 
 def _unambiguous(candidates: list[tuple[str, int]]) -> dict[str, int]:
     owners = Counter(text for text, _ in set(candidates))
-    return {text: index for text, index in candidates if owners[text] == 1 and text not in _STOP_WORDS}
+    return {
+        text: index for text, index in candidates if owners[text] == 1 and text not in _STOP_WORDS
+    }
 
 
 class Scanner:
@@ -101,7 +123,10 @@ class Scanner:
         self._fold = str.casefold if len({name.casefold() for name in names}) == len(names) else str
         self._registers, self._asked = spellings(names, self._fold), rendering.answer_names
         short = [
-            (name[:size], at) for name, at in self._registers.items() if " " not in name for size in range(1, len(name))
+            (name[:size], at)
+            for name, at in self._registers.items()
+            if " " not in name
+            for size in range(1, len(name))
         ]
         short += [
             (x, at)
@@ -111,11 +136,14 @@ class Scanner:
         ]
         if trace.has_temporary:
             self._registers = (
-                dict.fromkeys(map(self._fold, ("tmp", "temp", "TMP")), trace.num_variables) | self._registers
+                dict.fromkeys(map(self._fold, ("tmp", "temp", "TMP")), trace.num_variables)
+                | self._registers
             )
         # A shortened name could be any word, so it counts only right before a sign or at the head of a column.
         self._short = {
-            text: at for text, at in _unambiguous(short).items() if text not in self._registers and not text.isdigit()
+            text: at
+            for text, at in _unambiguous(short).items()
+            if text not in self._registers and not text.isdigit()
         }
         self._short |= {
             x: at
@@ -137,7 +165,9 @@ class Scanner:
         used = sorted(set(trace.states().ravel().tolist()) - {-1})
         texts = [replies.plain(value).casefold() for value in words.values]
         self._numeric = all(text.isdecimal() for text in texts)
-        self._exact = {(str(int(text)) if self._numeric else text): index for index, text in enumerate(texts)}
+        self._exact = {
+            (str(int(text)) if self._numeric else text): index for index, text in enumerate(texts)
+        }
         self._digits = max(map(len, texts))
         runs = [
             (" ".join(parts[i:j]), x)
@@ -147,7 +177,11 @@ class Scanner:
             for j in range(i + 1, len(parts) + 1)
         ]
         self._parts = {} if self._numeric else _unambiguous(runs)
-        cuts = [(text[:size], x) for text, x in [*runs, *((texts[x], x) for x in used)] for size in range(3, len(text))]
+        cuts = [
+            (text[:size], x)
+            for text, x in [*runs, *((texts[x], x) for x in used)]
+            for size in range(3, len(text))
+        ]
         if self._numeric:
             cuts = (
                 [*cuts, *((texts[x][-size:], x) for x in used for size in range(3, len(texts[x])))]
@@ -155,14 +189,24 @@ class Scanner:
                 else []
             )
         others = (
-            [] if self._numeric else [(text[:size], x) for x, text in enumerate(texts) for size in range(3, len(text))]
+            []
+            if self._numeric
+            else [(text[:size], x) for x, text in enumerate(texts) for size in range(3, len(text))]
         )
-        self._cuts = _unambiguous(others) | _unambiguous(cuts)  # a value that the trace holds is the likelier
-        self._literals = {(target, value) for kind, target, value in trace.program.tolist() if kind == CONSTANT}
+        self._cuts = _unambiguous(others) | _unambiguous(
+            cuts
+        )  # a value that the trace holds is the likelier
+        self._literals = {
+            (target, value) for kind, target, value in trace.program.tolist() if kind == CONSTANT
+        }
         is_code = rendering.format.name.startswith("integer-code")
-        self._sentences = [] if is_code or trace.vocabulary else statement_patterns(rendering.format)[0]
+        self._sentences = (
+            [] if is_code or trace.vocabulary else statement_patterns(rendering.format)[0]
+        )
         self._header: list[int | None] = []
-        self._change_columns: tuple[int, int] | None = None  # in a table of changes: the variable's, the new value's
+        self._change_columns: tuple[int, int] | None = (
+            None  # in a table of changes: the variable's, the new value's
+        )
 
     def _register(self, name: str) -> int | None:
         folded = self._fold(name.strip())
@@ -180,7 +224,9 @@ class Scanner:
             found = match[0].casefold().split(" ") if (match := _WORDS.match(line, start)) else []
             for count in range(len(found), 0, -1):
                 text = " ".join(found[:count])
-                value = self._exact.get(text, self._parts.get(text, self._cuts.get(text) if may_be_cut else None))
+                value = self._exact.get(
+                    text, self._parts.get(text, self._cuts.get(text) if may_be_cut else None)
+                )
                 if value is not None:
                     return value, start + len(text)
         return None, at
@@ -204,11 +250,15 @@ class Scanner:
             addition = _ADDITION.match(line, end) if self._numeric else None
             if source and value is None and link["sign"] != ":":
                 found.append(
-                    Echo(INCREMENT, target, 0) if addition else Echo(COPY, target, self._register(source[0]) or 0)
+                    Echo(INCREMENT, target, 0)
+                    if addition
+                    else Echo(COPY, target, self._register(source[0]) or 0)
                 )
             elif is_arrow and not hop and value is not None and not addition:
                 found.append(Echo(CONSTANT, target, value))
-                value = None if (target, value) in self._literals else value  # repeating the program claims nothing
+                value = (
+                    None if (target, value) in self._literals else value
+                )  # repeating the program claims nothing
             claimed, at = (None, addition.end()) if addition else (value, end)
             onward = _ONWARD.match(line, at)
             if not onward or (claimed is not None and "(" in onward[0]):
@@ -243,7 +293,10 @@ class Scanner:
         for start, end, echo in self._echoed_sentences(line):
             found.append((start, echo))
             masked[start:end] = ";" * (end - start)
-        line, at = _ASIDE.sub(lambda aside: ";" * len(aside[0]), "".join(masked) if found else line), 0
+        line, at = (
+            _ASIDE.sub(lambda aside: ";" * len(aside[0]), "".join(masked) if found else line),
+            0,
+        )
         while name := self._name.search(line, at):
             events, at = self._after_name(line, self._register(name[0]) or 0, name.end())
             found += [(name.start(), event) for event in events]
@@ -254,8 +307,14 @@ class Scanner:
         groups = re.findall(r"[(\[]([^()\[\]]{3,2000}+)[)\]]", line) if "|" not in line else []
         lists = [group.split(",") for group in groups if "," in group]
         events: list[tuple[int, Echo | _Claim]] | None = None
-        for cells in lists or [re.split(r"\|" if "|" in line else "," if "," in line else " ", line)]:
-            registers = list(map(self._register, cells)) if len(cells) <= self._trace.num_registers + 6 else []
+        for cells in lists or [
+            re.split(r"\|" if "|" in line else "," if "," in line else " ", line)
+        ]:
+            registers = (
+                list(map(self._register, cells))
+                if len(cells) <= self._trace.num_registers + 6
+                else []
+            )
             named = [register for register in registers if register is not None]
             if len(set(named)) == len(named) >= max(2, self._trace.num_variables) and not re.search(
                 r"=|<-|←", "".join(cells)
@@ -271,9 +330,13 @@ class Scanner:
                 others = (
                     line.partition(f"{','.join(cells)}")[0]
                     if lists
-                    else " ; ".join(c for c, x in zip(cells, self._header, strict=True) if x is None)
+                    else " ; ".join(
+                        c for c, x in zip(cells, self._header, strict=True) if x is None
+                    )
                 )
-                if claims and ("|" in line or len(claims) == len(self._header) - self._header.count(None)):
+                if claims and (
+                    "|" in line or len(claims) == len(self._header) - self._header.count(None)
+                ):
                     echoes = [event for event in self._prose(others) if isinstance(event[1], Echo)]
                     events = [*echoes, *((len(line), claim) for claim in claims)]
         return events
@@ -282,7 +345,11 @@ class Scanner:
         """A row of a table of changes, or an answer that lists only values, with its names written out."""
         cells = [cell.strip() for cell in line.split("|")]
         lowered = [cell.lower() for cell in cells]
-        new = [at for at, cell in enumerate(lowered) if re.fullmatch("(?:new|after)(?: value)?|value", cell)]
+        new = [
+            at
+            for at, cell in enumerate(lowered)
+            if re.fullmatch("(?:new|after)(?: value)?|value", cell)
+        ]
         if "variable" in lowered and new:
             self._change_columns = lowered.index("variable"), new[-1]
         elif self._change_columns and len(cells) > max(self._change_columns):
@@ -291,13 +358,19 @@ class Scanner:
         elif _FINAL.match(line) and (bare := _BARE_ANSWER.fullmatch(line)):
             values = re.split("[,;] ?", bare[1])
             if len(values) == len(self._asked) and None not in map(self._cell, values):
-                return "answer: " + ", ".join(map(" = ".join, zip(self._asked, values, strict=True)))
+                return "answer: " + ", ".join(
+                    map(" = ".join, zip(self._asked, values, strict=True))
+                )
         return line
 
     def _has_unknown_word(self, line: str) -> bool:
-        words = filter(None, (_NO_VALUE.match(line, name.end()) for name in self._name.finditer(line)))
+        words = filter(
+            None, (_NO_VALUE.match(line, name.end()) for name in self._name.finditer(line))
+        )
         stated = (word[0].strip(" =:,;.") for word in words)
-        return not self._numeric and any(self._cell(x) is None and self._register(x) is None for x in stated)
+        return not self._numeric and any(
+            self._cell(x) is None and self._register(x) is None for x in stated
+        )
 
     def _cell(self, cell: str) -> int | None:
         return self._value_at(re.split("→|--?>", cell)[-1].strip(), 0, True)[0]
@@ -316,11 +389,19 @@ class Scanner:
             events = self._prose(line)
         elif self._header[:1] != [None] and "|" not in line and not re.search(r"[(\[]", line):
             label = None  # the first number is a value
-        if not label and events and self._header[:1] == [None] and (first := re.match(r"(?P<bare>\d{1,8})[, ]", line)):
+        if (
+            not label
+            and events
+            and self._header[:1] == [None]
+            and (first := re.match(r"(?P<bare>\d{1,8})[, ]", line))
+        ):
             label = first
         cues = [cue.start() for cue in replies.CORRECTION.finditer(line)]
         steps = [
-            Step(int(label[label.lastgroup or 0].replace(",", "")) if label else None, final=bool(_FINAL.match(line)))
+            Step(
+                int(label[label.lastgroup or 0].replace(",", "")) if label else None,
+                final=bool(_FINAL.match(line)),
+            )
         ]
         next_cue = 0
         for at, event in events:
@@ -329,9 +410,13 @@ class Scanner:
                 next_cue += 1
             step = steps[-1]
             repeats = isinstance(event, _Claim) and event.register in step.values and not corrects
-            if repeats and (step.echoes or step.label is not None or UNKNOWN_VALUE in step.values.values()):
+            if repeats and (
+                step.echoes or step.label is not None or UNKNOWN_VALUE in step.values.values()
+            ):
                 step.values, step.lines = {}, {}
-            if step.values and (corrects or isinstance(event, Echo) or event.register in step.values):
+            if step.values and (
+                corrects or isinstance(event, Echo) or event.register in step.values
+            ):
                 steps.append(step := Step(final=step.final))
             step.corrects |= corrects
             if isinstance(event, Echo):

@@ -72,19 +72,32 @@ class Diagnosis:
 
 def _at_statements(steps: list[int]) -> str:
     listed = f" at statement {', '.join(map(str, steps[:_LISTED_STEPS]))}" if steps else ""
-    return f"{listed} and {len(steps) - _LISTED_STEPS:,} more" if len(steps) > _LISTED_STEPS else listed
+    return (
+        f"{listed} and {len(steps) - _LISTED_STEPS:,} more"
+        if len(steps) > _LISTED_STEPS
+        else listed
+    )
 
 
 def _outcomes(trace: Program, stale: np.ndarray | None = None) -> np.ndarray:
     stale = np.empty((0, 3), np.int64) if stale is None else stale
-    return outcomes(trace.program, trace.num_variables, trace.num_registers, trace.num_values, trace.query, stale)
+    return outcomes(
+        trace.program,
+        trace.num_variables,
+        trace.num_registers,
+        trace.num_values,
+        trace.query,
+        stale,
+    )
 
 
 def _as_one_too_many(answers: np.ndarray, truth: np.ndarray, modulus: int) -> np.ndarray:
     """One wrong value shifts all outputs that it reaches by the same amount. Such answers get a shift of 1 instead."""
     shifts = (answers - truth) % modulus
     largest = shifts.max(axis=1, keepdims=True)
-    alike = ((shifts == 0) | (shifts == largest)).all(axis=1) & ((answers >= 0) & (answers < modulus)).all(axis=1)
+    alike = ((shifts == 0) | (shifts == largest)).all(axis=1) & (
+        (answers >= 0) & (answers < modulus)
+    ).all(axis=1)
     return np.where(alike[:, None], (truth + (shifts > 0)) % modulus, _NOT_A_VALUE)
 
 
@@ -92,35 +105,56 @@ def explain(rendering: Rendering, prediction: Answer) -> Diagnosis:
     """The diagnosis of an answer given in the rendering's words."""
     trace, values = rendering.trace, rendering.vocabulary.values
     if len(prediction) != len(trace.query):
-        raise InputError(f"the answer has {len(prediction)} values, and the trace asks for {len(trace.query)}")
+        raise InputError(
+            f"the answer has {len(prediction)} values, and the trace asks for {len(trace.query)}"
+        )
 
     def index(word: str | None) -> int:
         if word in values:
             return values.index(word)
-        return int(word) if word and word.isdecimal() and values[0] == "0" else _NOT_A_VALUE  # as a missed wrap gives
+        return (
+            int(word) if word and word.isdecimal() and values[0] == "0" else _NOT_A_VALUE
+        )  # as a missed wrap gives
 
-    stated, truth = np.array([[index(word) for word in prediction]]), np.array(trace.final_state)[trace.query]
+    stated, truth = (
+        np.array([[index(word) for word in prediction]]),
+        np.array(trace.final_state)[trace.query],
+    )
     found = _outcomes(trace, rendering.stale_lines())
     any_value = found[:, KIND] == ALTER
     start = fingerprints(np.array([trace.starting_state()])[:, trace.query])
     correct = bool((stated == truth).all())
-    steps: dict[str, list[int]] = {"starting values": []} if not correct and start == fingerprints(stated) else {}
-    sought = np.where(any_value, fingerprints(_as_one_too_many(stated, truth, trace.num_values)), fingerprints(stated))
+    steps: dict[str, list[int]] = (
+        {"starting values": []} if not correct and start == fingerprints(stated) else {}
+    )
+    sought = np.where(
+        any_value,
+        fingerprints(_as_one_too_many(stated, truth, trace.num_values)),
+        fingerprints(stated),
+    )
     fitting = found[found[:, FINGERPRINT] == sought]
     for kind in np.unique(fitting[:, KIND]):
         steps[CHANGES[kind]] = np.unique(fitting[fitting[:, KIND] == kind, STATEMENT] + 1).tolist()
 
-    exact, shifted = np.sort(np.append(found[~any_value, FINGERPRINT], start)), np.sort(found[any_value, FINGERPRINT])
+    exact, shifted = (
+        np.sort(np.append(found[~any_value, FINGERPRINT], start)),
+        np.sort(found[any_value, FINGERPRINT]),
+    )
 
     def share_explained(drawn: np.ndarray) -> float:
         wrong = drawn[(drawn != truth).any(axis=1)]
-        fits = _among(exact, wrong) | _among(shifted, _as_one_too_many(wrong, truth, trace.num_values))
+        fits = _among(exact, wrong) | _among(
+            shifted, _as_one_too_many(wrong, truth, trace.num_values)
+        )
         return float(fits.mean()) if len(wrong) else 0.0
 
     rng = np.random.default_rng(0)
     shuffles, ordinary = np.tile(truth, (_RANDOM_ANSWERS, 1)), trace.query < trace.num_variables
     shuffles[:, ordinary] = rng.permuted(shuffles[:, ordinary], axis=1)
-    rates = share_explained(shuffles), share_explained(rng.integers(trace.num_values, size=shuffles.shape))
+    rates = (
+        share_explained(shuffles),
+        share_explained(rng.integers(trace.num_values, size=shuffles.shape)),
+    )
     return Diagnosis(correct, steps, *rates)
 
 
@@ -147,13 +181,25 @@ def diagnose(
     if isinstance(reply, Mapping):
         for name in reply:
             check_choice("variable", name, rendering.answer_names)
-        return explain(rendering, [str(reply[name]) if name in reply else None for name in rendering.answer_names])
+        return explain(
+            rendering,
+            [str(reply[name]) if name in reply else None for name in rendering.answer_names],
+        )
     if not isinstance(reply, str):
         stated: Answer = [str(value) for value in reply]
-        if stated != rendering.answer() and stated == [str(trace.final_state[at]) for at in trace.query]:
-            raise InputError(f"give the values as this format writes them, such as {rendering.answer()}")
+        if stated != rendering.answer() and stated == [
+            str(trace.final_state[at]) for at in trace.query
+        ]:
+            raise InputError(
+                f"give the values as this format writes them, such as {rendering.answer()}"
+            )
         return explain(rendering, stated)
-    item = Item("", prompt=rendering.prompt(), answer=rendering.answer(), answer_names=rendering.answer_names)
+    item = Item(
+        "",
+        prompt=rendering.prompt(),
+        answer=rendering.answer(),
+        answer_names=rendering.answer_names,
+    )
     words = {OWN_PROMPT: True, "words": astuple(trace.vocabulary)} if trace.vocabulary else {}
     item.recipe = canonical_json({"format": rendering.format.reference, **words})
     prediction = answers.read(item, replies.plain(replies.visible(reply)[0]))
@@ -166,7 +212,8 @@ def intervention_sensitivity(trace: Trace) -> Row:
     """The share of statements that the answer depends on by structure, and that move it when changed or dropped."""
     found, structural = _outcomes(trace), trace.depends_on()
     changed, dropped = (
-        np.bincount(found[found[:, KIND] == kind, STATEMENT], minlength=len(trace)) > 0 for kind in (ALTER, SKIP)
+        np.bincount(found[found[:, KIND] == kind, STATEMENT], minlength=len(trace)) > 0
+        for kind in (ALTER, SKIP)
     )
     return {
         "structural": structural.mean(),

@@ -27,13 +27,19 @@ def check_filler(format: Format, proportion: float, level: str | None) -> str | 
         return None
     level = level or "easy"
     if not format.variants(f"filler_{level}"):
-        raise InputError(f"the format {format.name!r} has no {level} filler. Every built-in format has, such as ruler")
+        raise InputError(
+            f"the format {format.name!r} has no {level} filler. Every built-in format has, such as ruler"
+        )
     return level
 
 
 @lru_cache(1)  # the families of a source follow one another, and share their filler
 def draw_filler(
-    rng_before: bytes, count: int, statements: int, corpus_size: int, mentions: tuple[int, int] | None
+    rng_before: bytes,
+    count: int,
+    statements: int,
+    corpus_size: int,
+    mentions: tuple[int, int] | None,
 ) -> Filler:
     """`count` lines among `statements`. `mentions` is how many registers and values there are, if lines name them."""
     rng = np.frombuffer(rng_before, np.int64).copy()

@@ -5,13 +5,28 @@ from string import Template
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from statebench_lite.errors import MAX_FORMAT_BYTES, MAX_NESTING, InputError, check_choice
 from statebench_lite.records import Row
 
 FILLER_LEVELS = ("easy", "medium", "hard")
-_ANYWHERE = {"num_variables", "num_values", "num_assignments", "complexity", "query_count", "query_variables"}
+_ANYWHERE = {
+    "num_variables",
+    "num_values",
+    "num_assignments",
+    "complexity",
+    "query_count",
+    "query_variables",
+}
 _IN_FILLER = {"filler_index", "filler_dots", "filler_text", "variable", "value"}
 PLACEHOLDERS = {
     "task_description": set(),
@@ -65,7 +80,9 @@ class _Vocabulary(_Section):
     @model_validator(mode="after")
     def _temporary_is_apart(self) -> Self:
         if self.temporary_variable in self.variables:
-            raise InputError(f"temporary_variable {self.temporary_variable!r} is also among the variables")
+            raise InputError(
+                f"temporary_variable {self.temporary_variable!r} is also among the variables"
+            )
         return self
 
 
@@ -79,7 +96,11 @@ class _Template(_Section):
 
 
 class _Layout(_Section):
-    prompt_blocks: Annotated[list[Block], AfterValidator(_distinct)] = ["task_description", "program", "answer_prompt"]
+    prompt_blocks: Annotated[list[Block], AfterValidator(_distinct)] = [
+        "task_description",
+        "program",
+        "answer_prompt",
+    ]
     trailing_newline: bool = False
     block_separator: Text = "\n\n"
     instruction_separator: Text = " "
@@ -106,7 +127,10 @@ class _FormatFile(_Section):
     def _text_is_one_variant(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {name: {"choices": [{"text": own}]} if isinstance(own, str) else own for name, own in given.items()}
+        return {
+            name: {"choices": [{"text": own}]} if isinstance(own, str) else own
+            for name, own in given.items()
+        }
 
     @model_validator(mode="after")
     def _templates_can_be_filled(self) -> Self:
@@ -115,11 +139,17 @@ class _FormatFile(_Section):
                 raise InputError(f"templates.{name} is missing")
         for name, template in self.templates.items():
             check_choice("key in templates", name, PLACEHOLDERS)
-            for text in (Template(variant.text) for variant in template.choices) if template else ():
+            for text in (
+                (Template(variant.text) for variant in template.choices) if template else ()
+            ):
                 if not text.is_valid():
                     raise InputError(f"{name} has a stray $. Write $$ for a dollar sign")
                 for placeholder in text.get_identifiers():
-                    check_choice(f"placeholder in {name}", placeholder, sorted(PLACEHOLDERS[name] | _ANYWHERE))
+                    check_choice(
+                        f"placeholder in {name}",
+                        placeholder,
+                        sorted(PLACEHOLDERS[name] | _ANYWHERE),
+                    )
         return self
 
 
@@ -142,7 +172,9 @@ def read_text(path: Path, what: str) -> str:
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the {what} as UTF-8") from None
+        raise InputError(
+            f"{path}: byte {error.start} is not UTF-8. Save the {what} as UTF-8"
+        ) from None
 
 
 def read_spec(path: Path) -> Row:
@@ -156,9 +188,17 @@ def read_spec(path: Path) -> Row:
         raise InputError(f"{path}: nested more than {MAX_NESTING} levels deep") from None
     except ValidationError as error:
         first = error.errors()[0]
-        parts = (str(path), ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, "))
+        parts = (
+            str(path),
+            ".".join(map(str, first["loc"])),
+            first["msg"].removeprefix("Value error, "),
+        )
         raise InputError(": ".join(filter(None, parts))) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {error}") from None
     templates = spec["templates"]
-    return spec | {"templates": {name: templates.get(name) and templates[name]["choices"] for name in PLACEHOLDERS}}
+    return spec | {
+        "templates": {
+            name: templates.get(name) and templates[name]["choices"] for name in PLACEHOLDERS
+        }
+    }

@@ -88,7 +88,11 @@ class Format:
         """The pool of variable names, extended to `count` where the format allows."""
         listed = self.spec["vocabulary"]["variables"]
         pattern = self._further_names()
-        return listed + [pattern.format(i + 1) for i in range(len(listed), count)] if pattern else listed
+        return (
+            listed + [pattern.format(i + 1) for i in range(len(listed), count)]
+            if pattern
+            else listed
+        )
 
     def values(self, count: int) -> list[str]:
         listed = self.spec["vocabulary"]["values"]
@@ -109,20 +113,32 @@ class Format:
     def _find_obstacle(self, family: str, num_variables: int, num_values: int) -> str | None:
         drawn_values = self.spec["vocabulary"]["value_selection"] != "prefix"
         if len(self.names(num_variables)) < num_variables:
-            return f"has only {len(self.names(0))} variable names, and the trace needs {num_variables}"
+            return (
+                f"has only {len(self.names(0))} variable names, and the trace needs {num_variables}"
+            )
         if not drawn_values and len(self.values(num_values)) < num_values:
-            return f"has only {len(self.values(num_values))} values, and the trace needs {num_values}"
+            return (
+                f"has only {len(self.values(num_values))} values, and the trace needs {num_values}"
+            )
         if family == "periodic" and not self.variants("assign_reference"):
             return "cannot express the periodic family: it has no copy statement"
         if family == "solvable" and not self.variants("assign_increment"):
             return "cannot express the solvable family: it has no increment statement"
-        if family == "solvable" and (drawn_values or self.values(num_values) != [str(i) for i in range(num_values)]):
-            return f"cannot express the solvable family: its values do not read 0 to {num_values - 1}"
+        if family == "solvable" and (
+            drawn_values or self.values(num_values) != [str(i) for i in range(num_values)]
+        ):
+            return (
+                f"cannot express the solvable family: its values do not read 0 to {num_values - 1}"
+            )
         return None
 
     def require(self, family: str, num_variables: int, num_values: int) -> None:
         if obstacle := self.obstacle(family, num_variables, num_values):
-            able = [name for name in BUILT_IN if not load_format(name).obstacle(family, num_variables, num_values)]
+            able = [
+                name
+                for name in BUILT_IN
+                if not load_format(name).obstacle(family, num_variables, num_values)
+            ]
             raise InputError(f"the format {self.name!r} {obstacle}. Use {' or '.join(able[:2])}")
 
 

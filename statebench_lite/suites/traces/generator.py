@@ -52,7 +52,9 @@ def _draw_swaps(rng: np.ndarray, n: int, count: int) -> np.ndarray:
             picked = pool[index]
             swaps[swap, side] = picked
             size -= 1
-            if excluded >= 0:  # an odd count: the round ended in mid-swap, and only `picked` is ahead
+            if (
+                excluded >= 0
+            ):  # an odd count: the round ended in mid-swap, and only `picked` is ahead
                 size = n - 1
                 for i in range(size):
                     pool[i] = i + (i >= picked)
@@ -66,7 +68,9 @@ def _draw_swaps(rng: np.ndarray, n: int, count: int) -> np.ndarray:
 def _draw_reset_target(rng: np.ndarray, swaps_left: np.ndarray, times_reset: np.ndarray) -> int:
     most, fewest, ties = -1, 0, 0
     for variable in range(len(swaps_left)):
-        if swaps_left[variable] > most or (swaps_left[variable] == most and times_reset[variable] < fewest):
+        if swaps_left[variable] > most or (
+            swaps_left[variable] == most and times_reset[variable] < fewest
+        ):
             most, fewest, ties = swaps_left[variable], times_reset[variable], 0
         ties += swaps_left[variable] == most and times_reset[variable] == fewest
     skip = below(rng, ties)
@@ -114,7 +118,9 @@ def draw_opening(rng: np.ndarray, program: np.ndarray, n: int, num_values: int) 
 
 
 @njit(cache=True)
-def draw_source(rng: np.ndarray, n: int, num_values: int, length: int, fewest: int, most: int) -> np.ndarray:
+def draw_source(
+    rng: np.ndarray, n: int, num_values: int, length: int, fewest: int, most: int
+) -> np.ndarray:
     """The general finite program with n variables, `length` extra assignments and `fewest` to `most` resets."""
     below(rng, 1)  # upstream draws the length even where it is fixed
     resets = min(draw_resets(rng, fewest, most), length - 3)
@@ -153,9 +159,15 @@ def draw_source(rng: np.ndarray, n: int, num_values: int, length: int, fewest: i
 
 
 @njit(cache=True)
-def derive_families(source: np.ndarray, registers: int, num_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def derive_families(
+    source: np.ndarray, registers: int, num_values: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The r-trivial, aperiodic and solvable programs with the source's targets."""
-    r_trivial, aperiodic, solvable = np.empty_like(source), np.empty_like(source), np.empty_like(source)
+    r_trivial, aperiodic, solvable = (
+        np.empty_like(source),
+        np.empty_like(source),
+        np.empty_like(source),
+    )
     state = np.full(registers, UNSET, np.int32)
     first = np.full(registers, UNSET, np.int32)
     for at in range(len(source)):

@@ -49,7 +49,13 @@ def fingerprints(answers: np.ndarray) -> np.ndarray:
 
 @small
 def _record(
-    found: np.ndarray, count: int, kind: int, at: int, state: np.ndarray, ahead: np.ndarray, modulus: int
+    found: np.ndarray,
+    count: int,
+    kind: int,
+    at: int,
+    state: np.ndarray,
+    ahead: np.ndarray,
+    modulus: int,
 ) -> int:
     """Notes the answer that `state` leads to, unless that is the true one."""
     fingerprint, moved = np.uint64(1), 0
@@ -62,7 +68,11 @@ def _record(
         moved += value != ahead[output, _TRUTH]
     if not moved:
         return count
-    found[count, KIND], found[count, STATEMENT], found[count, FINGERPRINT] = kind, at, np.int64(fingerprint)
+    found[count, KIND], found[count, STATEMENT], found[count, FINGERPRINT] = (
+        kind,
+        at,
+        np.int64(fingerprint),
+    )
     return count + 1
 
 
@@ -73,13 +83,17 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @small
-def _aliased(program: np.ndarray, old: np.ndarray, copy: int, stop: int, state: np.ndarray, modulus: int) -> None:
+def _aliased(
+    program: np.ndarray, old: np.ndarray, copy: int, stop: int, state: np.ndarray, modulus: int
+) -> None:
     """Turns the true state after `stop` statements into what it is if a copy's target follows its source till then."""
     for at in range(stop - 1, copy, -1):
         state[program[at, 1]] = old[at]
     alias, source = program[copy, 1], program[copy, 2]
     for at in range(copy + 1, stop):
-        state[program[at, 1]] = written(state, program[at, 0], program[at, 1], program[at, 2], modulus)
+        state[program[at, 1]] = written(
+            state, program[at, 0], program[at, 1], program[at, 2], modulus
+        )
         if program[at, 1] == source:
             state[alias] = state[source]
 
@@ -121,13 +135,19 @@ def outcomes(
         first = at - 2
         if first >= registers and has_swap_targets(program, first, n):
             _copy(state, changed)
-            if wired_as_swap(program, first, n):  # the last copy reads the overwritten variable, with TMP loaded or not
+            if wired_as_swap(
+                program, first, n
+            ):  # the last copy reads the overwritten variable, with TMP loaded or not
                 changed[target] = state[targets[at - 1]]
                 count = _record(found, count, NO_TEMPORARY, first, changed, ahead, modulus)
                 changed[n] = old[first]
                 count = _record(found, count, NO_TEMPORARY, first, changed, ahead, modulus)
             if kinds[first] == kinds[at - 1] == kind:
-                changed[n], changed[targets[at - 1]], changed[target] = old[first], old[at - 1], old[at]
+                changed[n], changed[targets[at - 1]], changed[target] = (
+                    old[first],
+                    old[at - 1],
+                    old[at],
+                )
                 count = _record(found, count, SKIP_SWAP, first, changed, ahead, modulus)
         value = state[target]
         state[target] = (value + 1) % modulus

@@ -49,7 +49,9 @@ class Draw(NamedTuple):
     def of(cls, recipe: Row) -> "Draw":
         seed = derive_seed(recipe["seed"], "semantic", recipe["source"])
         size = (recipe["n"], recipe["values"], recipe["length"], tuple(recipe["resets"]))
-        return cls(recipe["set"], seed, *size, recipe.get("retire", 0), recipe.get("ask_temporary", True))
+        return cls(
+            recipe["set"], seed, *size, recipe.get("retire", 0), recipe.get("ask_temporary", True)
+        )
 
 
 @lru_cache(2)  # the items of a source follow one another
@@ -64,13 +66,22 @@ def _source(draw: Draw) -> tuple[dict[str, Trace], StrictSource | None]:
 def rendering_of(recipe: Row) -> Rendering:
     format = load_format(recipe["format"])
     if "program" in recipe:
-        program = np.frombuffer(zlib.decompress(base64.b64decode(recipe["program"])), "<i4").reshape(-1, 3)
+        program = np.frombuffer(
+            zlib.decompress(base64.b64decode(recipe["program"])), "<i4"
+        ).reshape(-1, 3)
         trace = Trace.checked(
-            recipe["family"], program, recipe["n"], recipe["values"], recipe["query"], recipe["temporary"]
+            recipe["family"],
+            program,
+            recipe["n"],
+            recipe["values"],
+            recipe["query"],
+            recipe["temporary"],
         )
         return Rendering(trace, format, (trace.instance_id, "surface"))
     trace = _source(Draw.of(recipe))[0][recipe["family"]]
-    return Rendering(trace, format, (recipe["seed"], "surface", recipe["source"], format.name), *recipe["filler"])
+    return Rendering(
+        trace, format, (recipe["seed"], "surface", recipe["source"], format.name), *recipe["filler"]
+    )
 
 
 def item_rendering(item: Item) -> Rendering:
@@ -90,7 +101,9 @@ def item_id_of(recipe: Row) -> str:
 
 
 def closing_line(names: list[str], values: list[str]) -> str:
-    return "ANSWER: " + " ".join(f"{name} ?= {value};" for name, value in zip(names, values, strict=True))
+    return "ANSWER: " + " ".join(
+        f"{name} ?= {value};" for name, value in zip(names, values, strict=True)
+    )
 
 
 def instruction_for(names: list[str]) -> str:
@@ -113,7 +126,9 @@ def trace_measures(trace: Trace) -> Row:
     }
 
 
-def five_choices(rendering: Rendering, wrong: list[State], order: list[int] | None = None) -> tuple[list[str], int]:
+def five_choices(
+    rendering: Rendering, wrong: list[State], order: list[int] | None = None
+) -> tuple[list[str], int]:
     order = order or rendering.choice_order(len(wrong) + 1)
     states = [tuple(rendering.trace.final_state), *wrong]
     return [rendering.completion(states[index]) for index in order], order.index(0)
@@ -170,8 +185,17 @@ def preview(trace: Trace, rendering: Rendering) -> Row:
     choices, index = five_choices(rendering, wrong)
     words = rendering.vocabulary
     size = {"num_variables": trace.num_variables, "num_values": trace.num_values}
-    canonical = {"instance_id": trace.instance_id, "complexity": trace.family, **size, "num_assignments": len(trace)}
-    canonical |= {"operations": trace.operations(), "query": trace.query.tolist(), "final_state": trace.final_state}
+    canonical = {
+        "instance_id": trace.instance_id,
+        "complexity": trace.family,
+        **size,
+        "num_assignments": len(trace),
+    }
+    canonical |= {
+        "operations": trace.operations(),
+        "query": trace.query.tolist(),
+        "final_state": trace.final_state,
+    }
     rendered = {
         "instance_id": trace.instance_id,
         "formatter": rendering.format.name,

@@ -39,7 +39,9 @@ def replay(program: np.ndarray, start: np.ndarray, num_values: int) -> np.ndarra
         for register in range(len(state)):
             states[at, register] = state[register]
         if at < len(program):
-            state[program[at, 1]] = written(state, program[at, 0], program[at, 1], program[at, 2], num_values)
+            state[program[at, 1]] = written(
+                state, program[at, 0], program[at, 1], program[at, 2], num_values
+            )
     return states
 
 
@@ -102,7 +104,8 @@ def sample_points(program: np.ndarray, n: int, registers: int) -> np.ndarray:
     sampled[at - 1] = True
     while at < len(program):
         if has_swap_targets(program, at, n) and (
-            program[at, 0] + program[at + 1, 0] + program[at + 2, 0] == CONSTANT or wired_as_swap(program, at, n)
+            program[at, 0] + program[at + 1, 0] + program[at + 2, 0] == CONSTANT
+            or wired_as_swap(program, at, n)
         ):
             at += 2
         sampled[at] = program[at, 1] != n
@@ -111,10 +114,14 @@ def sample_points(program: np.ndarray, n: int, registers: int) -> np.ndarray:
 
 
 @njit(cache=True)
-def liveness(program: np.ndarray, n: int, registers: int, query: np.ndarray) -> tuple[int, int, int, int]:
+def liveness(
+    program: np.ndarray, n: int, registers: int, query: np.ndarray
+) -> tuple[int, int, int, int]:
     """Sample points, outputs, and the sums over sample points of live variables and of the outputs they feed."""
     sampled = sample_points(program, n, registers)
-    feeds = np.zeros(n + 1, np.int64)  # an output's chain runs through one register at a time, so counts suffice
+    feeds = np.zeros(
+        n + 1, np.int64
+    )  # an output's chain runs through one register at a time, so counts suffice
     for register in query:
         feeds[register] = register < n
     outputs = feeds.sum()
@@ -157,7 +164,9 @@ def relevant(program: np.ndarray, registers: int, outputs: np.ndarray) -> np.nda
 
 
 @njit(cache=True)
-def run_with_errors(program: np.ndarray, registers: int, num_values: int, errors: np.ndarray) -> np.ndarray:
+def run_with_errors(
+    program: np.ndarray, registers: int, num_values: int, errors: np.ndarray
+) -> np.ndarray:
     """The final state when statement i writes a value that is off by `errors[i]`."""
     state = np.full(registers, UNSET, np.int64)
     for at in range(len(program)):

@@ -41,8 +41,15 @@ def _release_block(condition: int, n: int) -> Iterator[tuple[int | None, Filler]
         variants = [(0.0, None), *product((0.25, 0.5, 0.75, 0.9), FILLER_LEVELS)]
         return ((None, filler) for filler in _dealt(variants, _SOURCES_A_BLOCK, filler_rng))
     lengths = _dealt(RELEASE_LENGTHS, _SOURCES_A_BLOCK, length_rng)
-    variants = [(0.25, level) for level in FILLER_LEVELS] if condition == _CODE_ONLY_CONDITION else [(0.0, None)]
-    fillers = {length: iter(_dealt(variants, lengths.count(length), filler_rng)) for length in dict.fromkeys(lengths)}
+    variants = (
+        [(0.25, level) for level in FILLER_LEVELS]
+        if condition == _CODE_ONLY_CONDITION
+        else [(0.0, None)]
+    )
+    fillers = {
+        length: iter(_dealt(variants, lengths.count(length), filler_rng))
+        for length in dict.fromkeys(lengths)
+    }
     return ((length, next(fillers[length])) for length in lengths)
 
 
@@ -56,8 +63,19 @@ def release_sources() -> list[Row]:
             parts += [] if target is None else [target]
             parts += [f"{proportion:.17g}", level] if proportion else []
             sources.append(
-                {"suite": "traces", "set": "release", "seed": RELEASE_SEED, "source": digest(*parts)}
-                | {"condition": condition, "n": n, "values": 100, "length": target or 32, "resets": list(RESETS)}
+                {
+                    "suite": "traces",
+                    "set": "release",
+                    "seed": RELEASE_SEED,
+                    "source": digest(*parts),
+                }
+                | {
+                    "condition": condition,
+                    "n": n,
+                    "values": 100,
+                    "length": target or 32,
+                    "resets": list(RESETS),
+                }
                 | {"filler": [proportion, level]}
             )
     return sources
@@ -73,7 +91,9 @@ def released_examples() -> dict[str, Row]:
     }
 
 
-def _versions(family: Sequence[str] | None, format: Sequence[str], n: int, num_values: int) -> list[tuple[str, Format]]:
+def _versions(
+    family: Sequence[str] | None, format: Sequence[str], n: int, num_values: int
+) -> list[tuple[str, Format]]:
     """The pairs of family and format. With no family named, each format gets those that it can express."""
     pairs = []
     for loaded in map(load_format, format):
@@ -95,10 +115,17 @@ def plan_release(
 ) -> Iterator[list[Row]]:
     """The released set, or the part of it that the options select."""
     if seed != RELEASE_SEED:
-        raise InputError(f"the released set has seed {RELEASE_SEED}. For another seed, use `generate traces`")
-    for name, asked, known in (("variables", num_variables, RELEASE_VARIABLES), ("length", lengths, RELEASE_LENGTHS)):
+        raise InputError(
+            f"the released set has seed {RELEASE_SEED}. For another seed, use `generate traces`"
+        )
+    for name, asked, known in (
+        ("variables", num_variables, RELEASE_VARIABLES),
+        ("length", lengths, RELEASE_LENGTHS),
+    ):
         for value in set(asked) - set(known):
-            raise InputError(f"the released set has {name} {list(known)}, not {value}. Use `generate traces`")
+            raise InputError(
+                f"the released set has {name} {list(known)}, not {value}. Use `generate traces`"
+            )
     check_range("samples", samples, 1, MAX_SAMPLES)
     versions = {n: _versions(family, format, n, 100) for n in num_variables}
     taken = dict.fromkeys(product(num_variables, lengths), 0)
@@ -134,7 +161,11 @@ def plan_grid(
     check_range("samples", samples, 1, MAX_SAMPLES)
     if retire and item_set != "strict":
         raise InputError("only `generate strict` can retire variables")
-    cells = list(dict.fromkeys(product(num_variables, lengths, [(k, k) for k in resets] if resets else [RESETS])))
+    cells = list(
+        dict.fromkeys(
+            product(num_variables, lengths, [(k, k) for k in resets] if resets else [RESETS])
+        )
+    )
     for n, length, bounds in cells:
         check_size(n, num_values, length, bounds)
         check_retired(retire, n)
@@ -145,20 +176,44 @@ def plan_grid(
             {"family": name, "format": loaded.reference, "filler": [float(proportion), level]}
             for name, loaded in _versions(family, format, n, num_values)
             for proportion, level in dict.fromkeys(
-                (p, check_filler(loaded, p, level)) for p, level in product(filler_proportion, filler_distraction)
+                (p, check_filler(loaded, p, level))
+                for p, level in product(filler_proportion, filler_distraction)
             )
         ]
         for n in num_variables
     }
     for n, length, bounds in cells:
-        shared: Row = {"suite": "traces", "set": item_set, "seed": seed, "n": n, "values": num_values}
+        shared: Row = {
+            "suite": "traces",
+            "set": item_set,
+            "seed": seed,
+            "n": n,
+            "values": num_values,
+        }
         shared |= {"length": length, "resets": list(bounds)}
-        shared |= {"retire": retire} if item_set == "strict" else {} if ask_temporary else {"ask_temporary": False}
+        shared |= (
+            {"retire": retire}
+            if item_set == "strict"
+            else {}
+            if ask_temporary
+            else {"ask_temporary": False}
+        )
         for index in range(samples):
-            source_id = digest("statebench-lite", item_set, seed, n, num_values, length, *bounds, retire, index)
+            source_id = digest(
+                "statebench-lite", item_set, seed, n, num_values, length, *bounds, retire, index
+            )
             recipes = [shared | {"source": source_id} | version for version in versions[n]]
-            if item_set == "training" and num_values == 100 and n in RELEASE_VARIABLES and length in RELEASE_LENGTHS:
-                recipes = [recipe for recipe in recipes if _instance(recipe) not in _released_instances(n, length)]
+            if (
+                item_set == "training"
+                and num_values == 100
+                and n in RELEASE_VARIABLES
+                and length in RELEASE_LENGTHS
+            ):
+                recipes = [
+                    recipe
+                    for recipe in recipes
+                    if _instance(recipe) not in _released_instances(n, length)
+                ]
             yield recipes
 
 
@@ -177,7 +232,11 @@ def _instance(recipe: Row) -> str:
 @cache
 def _released_instances(n: int, length: int) -> frozenset[str]:
     """Training sources have seeds of their own, but a short trace could still equal a released one by luck."""
-    sources = [source for source in release_sources() if (source["n"], source["length"]) == (n, length)]
+    sources = [
+        source for source in release_sources() if (source["n"], source["length"]) == (n, length)
+    ]
     return frozenset(
-        _instance(x | {"family": family, "format": DEFAULT_FORMAT}) for x in sources for family in FAMILIES
+        _instance(x | {"family": family, "format": DEFAULT_FORMAT})
+        for x in sources
+        for family in FAMILIES
     )

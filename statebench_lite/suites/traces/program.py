@@ -14,7 +14,11 @@ from statebench_lite.records import Row
 from statebench_lite.suites.traces import generator, measures
 from statebench_lite.suites.traces.formatting import Vocabulary
 
-OPERATIONS = (("constant", "value"), ("variable", "source"), ("increment", "delta"))  # upstream's names, by kind
+OPERATIONS = (
+    ("constant", "value"),
+    ("variable", "source"),
+    ("increment", "delta"),
+)  # upstream's names, by kind
 
 
 @dataclass(eq=False, repr=False)
@@ -32,7 +36,13 @@ class Program:
 
     @classmethod
     def checked(
-        cls, family: str, program: Any, num_variables: int, num_values: int, query: Any, has_temporary: bool
+        cls,
+        family: str,
+        program: Any,
+        num_variables: int,
+        num_values: int,
+        query: Any,
+        has_temporary: bool,
     ) -> Self:
         """A trace from outside. The compiled loops trust their input, so this is where it is checked."""
         check_range("the number of variables", num_variables, 1, MAX_VARIABLES)
@@ -42,21 +52,30 @@ class Program:
         kinds, targets, arguments = program.T
         limits = np.where(kinds == generator.COPY, registers, num_values)
         wrong = (
-            (program < 0).any(axis=1) | (kinds > generator.INCREMENT) | (targets >= registers) | (arguments >= limits)
+            (program < 0).any(axis=1)
+            | (kinds > generator.INCREMENT)
+            | (targets >= registers)
+            | (arguments >= limits)
         )
         if wrong.any():
-            raise InputError(f"statement {wrong.argmax() + 1} names a register or value that does not exist")
+            raise InputError(
+                f"statement {wrong.argmax() + 1} names a register or value that does not exist"
+            )
         first_write = np.full(registers, len(program))
         np.minimum.at(first_write, targets, np.arange(len(program)))
         read = np.where(kinds == generator.COPY, arguments, targets)
         early = (kinds != generator.CONSTANT) & (first_write[read] >= np.arange(len(program)))
         if early.any():
-            raise InputError(f"statement {early.argmax() + 1} reads a variable that has no value yet")
+            raise InputError(
+                f"statement {early.argmax() + 1} reads a variable that has no value yet"
+            )
         if (first_write == len(program)).any():
             raise InputError(f"register {first_write.argmax()} is never given a value")
         if not len(query) or query.min() < 0 or query.max() >= registers:
             raise InputError("the query names a register that does not exist")
-        return cls(family, program.astype(np.int32), num_variables, num_values, query, has_temporary)
+        return cls(
+            family, program.astype(np.int32), num_variables, num_values, query, has_temporary
+        )
 
     def __len__(self) -> int:
         return len(self.program)
@@ -94,7 +113,16 @@ class Program:
     def instance_id(self) -> str:
         state, query = self._outcome[0], self.query.tolist()
         temporary = self.num_variables if self.has_temporary else -1
-        header = (self.num_variables, self.num_values, temporary, len(query), *query, len(state), *state, len(self))
+        header = (
+            self.num_variables,
+            self.num_values,
+            temporary,
+            len(query),
+            *query,
+            len(state),
+            *state,
+            len(self),
+        )
         hashed = hashlib.sha256(self.family.encode() + struct.pack(f"<{len(header)}i", *header))
         hashed.update(self.program.data)
         return hashed.hexdigest()[:20]
@@ -103,7 +131,9 @@ class Program:
     def sensitivity(self) -> Row:
         """Upstream's five sensitivity columns."""
         n = self.num_variables
-        points, outputs, live, affected = measures.liveness(self.program, n, self.num_registers, self.query)
+        points, outputs, live, affected = measures.liveness(
+            self.program, n, self.num_registers, self.query
+        )
         return {
             "sensitivity_state_count": points,
             "sensitivity_output_count": outputs,

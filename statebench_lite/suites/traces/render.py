@@ -69,7 +69,9 @@ class Rendering(Generic[P]):
     ) -> None:
         if trace.vocabulary is None or trace.family == "solvable":
             format.require(trace.family, trace.num_variables, trace.num_values)
-        for kind in np.unique(trace.program[:, 0]) if trace.vocabulary else ():  # a pasted program may mix them
+        for kind in (
+            np.unique(trace.program[:, 0]) if trace.vocabulary else ()
+        ):  # a pasted program may mix them
             if not format.variants(STATEMENT_TEMPLATES[kind]):
                 lacking = ("constant", "copy", "increment")[kind]
                 raise InputError(
@@ -80,15 +82,21 @@ class Rendering(Generic[P]):
         self.filler_proportion = filler_proportion
         self.num_filler_lines = 0
         if filler_proportion:
-            self.num_filler_lines = max(1, round(self._real_lines * filler_proportion / (1 - filler_proportion)))
+            self.num_filler_lines = max(
+                1, round(self._real_lines * filler_proportion / (1 - filler_proportion))
+            )
             if self.num_filler_lines > MAX_FILLER_LINES:
-                raise InputError(f"that is {self.num_filler_lines:,} filler lines; the limit is {MAX_FILLER_LINES:,}")
+                raise InputError(
+                    f"that is {self.num_filler_lines:,} filler lines; the limit is {MAX_FILLER_LINES:,}"
+                )
         self.vocabulary = trace.vocabulary or self._choose_vocabulary()
 
     @property
     def _real_lines(self) -> int:
         blocks = self.format.spec["layout"]["prompt_blocks"]
-        return len(self.trace) + sum(bool(self.format.variants(block)) for block in blocks if block != "program")
+        return len(self.trace) + sum(
+            bool(self.format.variants(block)) for block in blocks if block != "program"
+        )
 
     @property
     def actual_filler_proportion(self) -> float:
@@ -107,7 +115,10 @@ class Rendering(Generic[P]):
         if words["variable_selection"] != "prefix":
             names = [names[i] for i in twister.sample(self._rng, len(names), n)]
         if words["value_selection"] != "prefix":
-            values = [str(1_000_000 + value) for value in twister.sample(self._rng, 9_000_000, num_values).tolist()]
+            values = [
+                str(1_000_000 + value)
+                for value in twister.sample(self._rng, 9_000_000, num_values).tolist()
+            ]
         vocabulary = Vocabulary((*names[:n], words["temporary_variable"]), tuple(values))
         if not self.format.draws_vocabulary:
             memo[n, num_values] = vocabulary
@@ -116,12 +127,20 @@ class Rendering(Generic[P]):
     @cached_property
     def _filler(self) -> Filler:
         trace, count = self.trace, self.num_filler_lines
-        mentions = None if self.filler_distraction == "easy" else (trace.num_registers, trace.num_values)
-        return draw_filler(self._rng.tobytes(), count, len(trace), count and len(self.format.corpus), mentions)
+        mentions = (
+            None if self.filler_distraction == "easy" else (trace.num_registers, trace.num_values)
+        )
+        return draw_filler(
+            self._rng.tobytes(), count, len(trace), count and len(self.format.corpus), mentions
+        )
 
     def stale_lines(self) -> np.ndarray:
         """Filler that pairs a register with a value. A row has the count of statements before it, and those two."""
-        variants = self.format.variants(f"filler_{self.filler_distraction}") if self.num_filler_lines else []
+        variants = (
+            self.format.variants(f"filler_{self.filler_distraction}")
+            if self.num_filler_lines
+            else []
+        )
         shown = any({"variable", "value"} <= _compiled(variant["text"])[1] for variant in variants)
         return self._filler.lines if shown else self._filler.lines[:0]
 
@@ -146,29 +165,49 @@ class Rendering(Generic[P]):
         if not variants:
             return ""
         variant = variants[0]
-        if len(variants) > 1:  # seeded by position, so a window shows the same words as the whole prompt
-            draw = derive_seed(*self._seed_parts, template, position) / 2**64 * sum(v["weight"] for v in variants)
+        if (
+            len(variants) > 1
+        ):  # seeded by position, so a window shows the same words as the whole prompt
+            draw = (
+                derive_seed(*self._seed_parts, template, position)
+                / 2**64
+                * sum(v["weight"] for v in variants)
+            )
             for variant in variants:
                 if (draw := draw - variant["weight"]) < 0:
                     break
         pattern, names = _compiled(variant["text"])
         return pattern.format_map(fields if names <= fields.keys() else self._context | fields)
 
-    def _fill_many(self, template: str, positions: range, columns: dict[str, Iterable[object]]) -> list[str]:
+    def _fill_many(
+        self, template: str, positions: range, columns: dict[str, Iterable[object]]
+    ) -> list[str]:
         """`_fill` at each position, with its fields from the columns."""
         if len(self.format.variants(template)) > 1:
             rows = zip(positions, *columns.values(), strict=False)
-            return [self._fill(template, at, **dict(zip(columns, row, strict=True))) for at, *row in rows]
+            return [
+                self._fill(template, at, **dict(zip(columns, row, strict=True)))
+                for at, *row in rows
+            ]
         slots = {name: f"\0{index}\1" for index, name in enumerate(columns)}
-        return list(islice(map(_pattern(self._fill(template, 0, **slots)).format, *columns.values()), len(positions)))
+        return list(
+            islice(
+                map(_pattern(self._fill(template, 0, **slots)).format, *columns.values()),
+                len(positions),
+            )
+        )
 
     def _statement(self, kind: int, target: int, argument: int, position: int = 0) -> str:
         names, template = self.vocabulary.names, STATEMENT_TEMPLATES[kind]
         if kind == CONSTANT:
-            return self._fill(template, position, target=names[target], value=self.vocabulary.values[argument])
+            return self._fill(
+                template, position, target=names[target], value=self.vocabulary.values[argument]
+            )
         if kind == COPY:
             return self._fill(template, position, target=names[target], source=names[argument])
-        return self._fill(template, position, target=names[target], delta=argument, modulus=self.trace.num_values)
+        return self._fill(
+            template, position, target=names[target], delta=argument, modulus=self.trace.num_values
+        )
 
     def statements(self, start: int = 0, stop: int | None = None) -> list[str]:
         program = self.trace.program[start:stop]
@@ -176,7 +215,9 @@ class Rendering(Generic[P]):
             return [self._statement(*row, at) for at, row in enumerate(program.tolist(), start)]  # type: ignore[call-arg]
         codes = program.astype(np.int64) @ np.array([1 << 60, 1 << 32, 1])
         _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-        return np.array([self._statement(*row) for row in program[first].tolist()], object)[inverse].tolist()
+        return np.array([self._statement(*row) for row in program[first].tolist()], object)[
+            inverse
+        ].tolist()
 
     def _table(self, separator: str) -> tuple[np.ndarray, np.ndarray] | None:
         """Every possible statement as bytes, where it is the same for all traces of this size and they are few."""
@@ -185,12 +226,19 @@ class Rendering(Generic[P]):
             return None
         key = ("table", registers, num_values)
         if key not in format.memo:
-            texts = [variant["text"] for name in STATEMENT_TEMPLATES for variant in format.variants(name)]
+            texts = [
+                variant["text"] for name in STATEMENT_TEMPLATES for variant in format.variants(name)
+            ]
             used = frozenset().union(*(_compiled(text)[1] for text in texts))
             varies = used - {"target", "value", "source", "delta", "modulus"}
             shape = (3, registers, max(registers, num_values))
             format.memo[key] = None
-            if not (varies or format.has_variants or format.draws_vocabulary or np.prod(shape) > _MAX_TABLE):
+            if not (
+                varies
+                or format.has_variants
+                or format.draws_vocabulary
+                or np.prod(shape) > _MAX_TABLE
+            ):
                 lines = [
                     (self._statement(kind, target, argument) + separator).encode()
                     if argument < (registers if kind == COPY else num_values)
@@ -198,8 +246,13 @@ class Rendering(Generic[P]):
                     for kind, target, argument in np.ndindex(shape)
                 ]
                 width = -(-max(map(len, lines)) // 8) * 8
-                words = np.frombuffer(b"".join(line.ljust(width) for line in lines), "<i8").reshape(*shape, -1)
-                format.memo[key] = words, np.array([len(line) for line in lines], np.int32).reshape(shape)
+                words = np.frombuffer(b"".join(line.ljust(width) for line in lines), "<i8").reshape(
+                    *shape, -1
+                )
+                format.memo[key] = (
+                    words,
+                    np.array([len(line) for line in lines], np.int32).reshape(shape),
+                )
         return format.memo[key]
 
     def _lines(self, start: int, stop: int) -> list[str]:
@@ -232,21 +285,26 @@ class Rendering(Generic[P]):
         return "." * round(sum(map(len, self.statements())) / len(self.trace))
 
     def _program(self, most_lines: int | None) -> str:
-        separator = "\n" if self.num_filler_lines else self.format.spec["layout"]["instruction_separator"]
+        separator = (
+            "\n" if self.num_filler_lines else self.format.spec["layout"]["instruction_separator"]
+        )
         total = len(self.trace) + self.num_filler_lines
         if most_lines and total > most_lines:
             half = most_lines // 2
             gap = f"[… {total - 2 * half:,} lines are not shown here …]"
             return separator.join([*self._lines(0, half), gap, *self._lines(total - half, total)])
         if not self.num_filler_lines and (table := self._table(separator)):
-            return str(_join(self.trace.program, *table)[: -len(separator.encode()) or None].data, "utf-8")
+            return str(
+                _join(self.trace.program, *table)[: -len(separator.encode()) or None].data, "utf-8"
+            )
         return separator.join(self._lines(0, total))
 
     def prompt(self, most_lines: int | None = None) -> str:
         """With `most_lines`, an excerpt for people to read: a longer program loses its middle."""
         layout = self.format.spec["layout"]
         blocks = [
-            self._program(most_lines) if name == "program" else self._fill(name) for name in layout["prompt_blocks"]
+            self._program(most_lines) if name == "program" else self._fill(name)
+            for name in layout["prompt_blocks"]
         ]
         ending = "\n" if layout["trailing_newline"] else ""
         return layout["block_separator"].join(filter(None, blocks)) + ending

@@ -45,7 +45,9 @@ def _correct(steps: list[Step], step: Step) -> bool:
         return False
     if step.label is not None:
         redone = len(steps)
-        while redone and (steps[redone - 1].label is None or (steps[redone - 1].label or 0) >= step.label):
+        while redone and (
+            steps[redone - 1].label is None or (steps[redone - 1].label or 0) >= step.label
+        ):
             redone -= 1
         same = next((at for at in range(redone, len(steps)) if steps[at].label == step.label), None)
         if same is None:

@@ -40,7 +40,13 @@ class _Middle:
         counts = [self.mixing - len(everyone), self.later]
         if limit:
             counts = [min(count, limit + (count - limit) % 2) for count in counts]
-        return np.vstack([everyone, _swaps(rng, np.arange(self.n), counts[0]), _swaps(rng, self.active, counts[1])])
+        return np.vstack(
+            [
+                everyone,
+                _swaps(rng, np.arange(self.n), counts[0]),
+                _swaps(rng, self.active, counts[1]),
+            ]
+        )
 
 
 def _swaps(rng: np.random.Generator, variables: np.ndarray, count: int) -> np.ndarray:
@@ -57,7 +63,9 @@ def _apply(state: list[int], swaps: np.ndarray) -> State:
 
 
 def check_retired(retired: int, num_variables: int) -> None:
-    check_range(f"with {num_variables} variables, the number that retire", retired, 0, num_variables - 2)
+    check_range(
+        f"with {num_variables} variables, the number that retire", retired, 0, num_variables - 2
+    )
 
 
 def check_room(num_variables: int, length: int, resets: int) -> None:
@@ -73,14 +81,18 @@ def check_room(num_variables: int, length: int, resets: int) -> None:
 class StrictSource:
     """`retired` variables are left alone from about a third of the way on, so their last write lies far back."""
 
-    def __init__(self, seed: int, n: int, num_values: int, length: int, resets: tuple[int, int], retired: int) -> None:
+    def __init__(
+        self, seed: int, n: int, num_values: int, length: int, resets: tuple[int, int], retired: int
+    ) -> None:
         check_size(n, num_values, length, resets)
         check_retired(retired, n)
         self._seed = seed
         rng, draws = np.random.default_rng(seed), twister.seeded(seed)
         reset_count = min(generator.draw_resets(draws, *resets), length - 3)
         swap_count, loads = divmod(length - reset_count, 3)
-        enough = math.ceil(n / 2 + n * math.log(n))  # swaps after which a shuffle is close to uniform
+        enough = math.ceil(
+            n / 2 + n * math.log(n)
+        )  # swaps after which a shuffle is close to uniform
         tail_count = min(_TAIL_SWAPS, swap_count // 2)
         early_count = max(0, min(swap_count // 3, swap_count - tail_count - enough))
         middle_count = swap_count - early_count - tail_count
@@ -92,17 +104,25 @@ class StrictSource:
 
         opening = np.empty((n + 1, 3), np.int32)
         held = generator.draw_opening(draws, opening, n, num_values)
-        pieces = [opening, np.array([(COPY, n, rng.integers(n)) for _ in range(loads)]).reshape(-1, 3)]
+        pieces = [
+            opening,
+            np.array([(COPY, n, rng.integers(n)) for _ in range(loads)]).reshape(-1, 3),
+        ]
         early = _swaps(rng, np.arange(n), early_count)
         done = 0
         for position in np.sort(rng.integers(early_count + 1, size=reset_count)):
             held = np.array(_apply(held.tolist(), early[done:position]))
             target = int(rng.integers(n))
             held[target] = generator.draw_reset_value(draws, held, target, num_values)
-            pieces += [_statements(early[done:position], n), np.array([(CONSTANT, target, held[target])])]
+            pieces += [
+                _statements(early[done:position], n),
+                np.array([(CONSTANT, target, held[target])]),
+            ]
             done = position
         self._before_middle = list(_apply(held.tolist(), early[done:]))
-        pieces += [_statements(swaps, n) for swaps in (early[done:], self._middle.draw(rng), self._tail)]
+        pieces += [
+            _statements(swaps, n) for swaps in (early[done:], self._middle.draw(rng), self._tail)
+        ]
         source = np.vstack(pieces).astype(np.int32)
 
         r_trivial, aperiodic, solvable = generator.derive_families(source, n + 1, num_values)
@@ -110,7 +130,9 @@ class StrictSource:
         _scramble_increments(solvable, n + 1, num_values, middle_start, rng)
         self.traces = {
             family: Trace(family, program, n, num_values, np.arange(n))
-            for family, program in zip(FAMILIES, (r_trivial, aperiodic, solvable, source), strict=True)
+            for family, program in zip(
+                FAMILIES, (r_trivial, aperiodic, solvable, source), strict=True
+            )
         }
 
     def distractors(self, family: str) -> list[State]:
@@ -121,10 +143,17 @@ class StrictSource:
         rng, plain = np.random.default_rng([self._seed, 1]), random.Random(self._seed)
 
         def redrawn() -> State:
-            return _apply(self._before_middle, np.vstack([self._middle.draw(rng, self._redraw_limit), self._tail]))
+            return _apply(
+                self._before_middle,
+                np.vstack([self._middle.draw(rng, self._redraw_limit), self._tail]),
+            )
 
         # The later kinds serve traces too short or too narrow to have five outcomes.
-        kinds = [redrawn, lambda: shuffled(truth, plain), lambda: tuple(plain.choices(range(num_values), k=n))]
+        kinds = [
+            redrawn,
+            lambda: shuffled(truth, plain),
+            lambda: tuple(plain.choices(range(num_values), k=n)),
+        ]
         found = {truth: None}
         for draw in kinds[family == "r-trivial" :]:
             for _ in range(_TRIES):
@@ -135,11 +164,17 @@ class StrictSource:
 
 def _statements(swaps: np.ndarray, n: int) -> np.ndarray:
     copy, temporary, (left, right) = np.full(len(swaps), COPY), np.full(len(swaps), n), swaps.T
-    return np.column_stack([copy, temporary, left, copy, left, right, copy, right, temporary]).reshape(-1, 3)
+    return np.column_stack(
+        [copy, temporary, left, copy, left, right, copy, right, temporary]
+    ).reshape(-1, 3)
 
 
 def _scramble_increments(
-    program: np.ndarray, registers: int, num_values: int, middle_start: int, rng: np.random.Generator
+    program: np.ndarray,
+    registers: int,
+    num_values: int,
+    middle_start: int,
+    rng: np.random.Generator,
 ) -> None:
     """Makes every increment uniform but one for each register, which keeps the register's final value."""
     kinds, targets, matched = program[:, 0], program[:, 1], program[:, 2].astype(np.int64)

@@ -22,7 +22,11 @@ _SHARED_VOCABULARY = ("integer-code", "spreadsheet-cells")
 
 @cache
 def _release_by_item_id(format: str) -> dict[str, Row]:
-    return {items.item_id_of(recipe): recipe for source in plans.plan_release(format=[format]) for recipe in source}
+    return {
+        items.item_id_of(recipe): recipe
+        for source in plans.plan_release(format=[format])
+        for recipe in source
+    }
 
 
 def find(key: str, format: str | None) -> Item | None:
@@ -36,7 +40,14 @@ def find(key: str, format: str | None) -> Item | None:
         item = replace(item, choices=None, correct_choice_index=None)
         if same_words:
             return item
-        return replace(item, item_id=f"{key}-{format}"[:64], format=format, answer=None, answer_names=None, recipe=None)
+        return replace(
+            item,
+            item_id=f"{key}-{format}"[:64],
+            format=format,
+            answer=None,
+            answer_names=None,
+            recipe=None,
+        )
     for name in [format] if format in BUILT_IN else BUILT_IN if len(key) == 24 else ():
         if recipe := _release_by_item_id(name).get(key):
             return items.build(recipe, False)
@@ -68,12 +79,24 @@ def slipping_aloud(item: Item, rng: random.Random, slip: float) -> str:
     rendering = items.item_rendering(item)
     trace, words = rendering.trace, rendering.vocabulary
     state, lines = np.zeros(trace.num_registers, np.int64), []
-    steps = zip(rendering.statements(), trace.program.tolist(), _slips(trace, rng, slip), strict=True)
+    steps = zip(
+        rendering.statements(), trace.program.tolist(), _slips(trace, rng, slip), strict=True
+    )
     for number, (statement, (kind, target, argument), error) in enumerate(steps, 1):
-        read = argument if kind == CONSTANT else state[argument] if kind == COPY else state[target] + argument
+        read = (
+            argument
+            if kind == CONSTANT
+            else state[argument]
+            if kind == COPY
+            else state[target] + argument
+        )
         state[target] = (read + error) % trace.num_values
-        lines.append(f"{number}. {statement} Now {words.names[target]} = {words.values[state[target]]}.")
-    return "\n".join([*lines, items.closing_line(rendering.answer_names, rendering.answer(state.tolist()))])
+        lines.append(
+            f"{number}. {statement} Now {words.names[target]} = {words.values[state[target]]}."
+        )
+    return "\n".join(
+        [*lines, items.closing_line(rendering.answer_names, rendering.answer(state.tolist()))]
+    )
 
 
 def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
@@ -81,7 +104,9 @@ def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
     rendering = items.item_rendering(item)
     trace, errors = rendering.trace, _slips(rendering.trace, rng, slip)
     return rendering.answer(
-        measures.run_with_errors(trace.program, trace.num_registers, trace.num_values, errors).tolist()
+        measures.run_with_errors(
+            trace.program, trace.num_registers, trace.num_values, errors
+        ).tolist()
     )
 
 
@@ -108,9 +133,14 @@ def _inspect(item: Item, prediction: Answer | None, text: str) -> Inspection:
 
     rendering = items.item_rendering(item)
     found = replace(
-        explain(rendering, prediction or [None] * len(rendering.answer_names)), working=check_working(rendering, text)
+        explain(rendering, prediction or [None] * len(rendering.answer_names)),
+        working=check_working(rendering, text),
     )
-    suspects = [found.lost_at] if found.lost_at else sorted({step for steps in found.steps.values() for step in steps})
+    suspects = (
+        [found.lost_at]
+        if found.lost_at
+        else sorted({step for steps in found.steps.values() for step in steps})
+    )
     return Inspection(str(found), found.first_wrong_line, suspects, rendering)
 
 

@@ -31,11 +31,16 @@ def coverage(item_set: str, **options: Any) -> pl.DataFrame:
     for source in SUITE.plans[item_set](**options):
         matched = {recipe["family"]: rendering_of(recipe).trace for recipe in source}
         copying = matched.get("periodic")
-        resets = copying and int(np.count_nonzero(copying.program[:, 0] == CONSTANT)) - copying.num_registers
+        resets = (
+            copying
+            and int(np.count_nonzero(copying.program[:, 0] == CONSTANT)) - copying.num_registers
+        )
         shared = (source[0]["source"], source[0]["length"], source[0]["n"], resets)
         rows += [(*shared, family, trace.sensitivity_coverage) for family, trace in matched.items()]
     return pl.DataFrame(
-        rows, ["source_id", "length", "num_variables", "num_resets", "family", "coverage"], orient="row"
+        rows,
+        ["source_id", "length", "num_variables", "num_resets", "family", "coverage"],
+        orient="row",
     )
 
 
@@ -44,13 +49,17 @@ def histogram(values: pl.DataFrame, bins: int = 16) -> pl.DataFrame:
     start = (pl.col("coverage") * bins).floor().clip(0, bins - 1) / bins
     binned = values.with_columns(median=pl.col("coverage").median().over("family"), start=start)
     counts = binned.group_by("family", "median", "start").len("n").sort("family", "start")
-    return counts.with_columns(end=pl.col("start") + 1 / bins, share=pl.col("n") / pl.col("n").sum().over("family"))
+    return counts.with_columns(
+        end=pl.col("start") + 1 / bins, share=pl.col("n") / pl.col("n").sum().over("family")
+    )
 
 
 def quartiles(values: pl.DataFrame, column: str) -> pl.DataFrame:
     """For each `family` and each `x` of `column`, the median `coverage`, with its middle half as `low` to `high`."""
     low, high = (pl.col("coverage").quantile(share, "linear") for share in (0.25, 0.75))
-    spread = values.group_by("family", x=column).agg(n=pl.len(), coverage=pl.median("coverage"), low=low, high=high)
+    spread = values.group_by("family", x=column).agg(
+        n=pl.len(), coverage=pl.median("coverage"), low=low, high=high
+    )
     return spread.sort("family", "x")
 
 
@@ -59,7 +68,9 @@ def released(condition: int, num_variables: int, sample: int, family: str) -> Re
     check_choice("condition", condition, (0, 1, 3))
     check_choice("number of variables", num_variables, plans.RELEASE_VARIABLES)
     block = [
-        source for source in plans.release_sources() if (source["condition"], source["n"]) == (condition, num_variables)
+        source
+        for source in plans.release_sources()
+        if (source["condition"], source["n"]) == (condition, num_variables)
     ]
     check_range("sample", sample, 0, len(block) - 1)
     return rendering_of(block[sample] | {"family": trace_family(family), "format": DEFAULT_FORMAT})
@@ -85,7 +96,9 @@ def interventions(samples: int, num_variables: int, length: int) -> pl.DataFrame
     from statebench_lite.suites.traces.diagnosis import intervention_sensitivity
 
     check_range("samples", samples, 1, 100_000)
-    drawn = (pair for seed in range(samples) for pair in draw_traces(seed, num_variables, length).items())
+    drawn = (
+        pair for seed in range(samples) for pair in draw_traces(seed, num_variables, length).items()
+    )
     rows = [{"family": family, **intervention_sensitivity(trace)} for family, trace in drawn]
     return pl.DataFrame(rows).group_by("family", maintain_order=True).mean()
 
@@ -107,7 +120,11 @@ def side_by_side(traces: dict[str, Trace]) -> pl.DataFrame:
 
 
 def braid(
-    rendering: Rendering, start: int, stop: int, lit: np.ndarray | None = None, suspects: Sequence[int] = ()
+    rendering: Rendering,
+    start: int,
+    stop: int,
+    lit: np.ndarray | None = None,
+    suspects: Sequence[int] = (),
 ) -> list[Row]:
     """The marks for statements `start` to `stop`, at x = the number of statements done.
 
@@ -118,15 +135,38 @@ def braid(
     states, marks = trace.states(start, stop), []
     survivors = {value: rank for rank, value in enumerate(dict.fromkeys(trace.final_state))}
 
-    def add(mark: str, register: int, value: int, x: float, written_at: int, **more: object) -> None:
+    def add(
+        mark: str, register: int, value: int, x: float, written_at: int, **more: object
+    ) -> None:
         is_lit = lit is None or bool(lit[written_at])
-        place = {"x": x, "x2": x, "row": register, "register": words.names[register], "step": written_at + 1}
-        look = {"value": words.value(value), "survivor": survivors.get(value, -1 - value), "lit": is_lit}
-        marks.append({"mark": mark, **place, **look, "temporary": register == trace.num_variables, "text": "", **more})
+        place = {
+            "x": x,
+            "x2": x,
+            "row": register,
+            "register": words.names[register],
+            "step": written_at + 1,
+        }
+        look = {
+            "value": words.value(value),
+            "survivor": survivors.get(value, -1 - value),
+            "lit": is_lit,
+        }
+        marks.append(
+            {
+                "mark": mark,
+                **place,
+                **look,
+                "temporary": register == trace.num_variables,
+                "text": "",
+                **more,
+            }
+        )
 
     earlier = np.full(trace.num_registers, -1)
     earlier[trace.program[:start, 1]] = np.arange(start)
-    strands = {register: (float(start), int(earlier[register])) for register in range(trace.num_registers)}
+    strands = {
+        register: (float(start), int(earlier[register])) for register in range(trace.num_registers)
+    }
 
     def end_strand(register: int, value: int, x: float) -> None:
         if value >= 0:
@@ -141,11 +181,18 @@ def braid(
         end_strand(target, before, at + (0.35 if kind == COPY else 1))
         strands[target] = (at + 1.0, at)
         if kind == COPY:
-            for x, register in ((at, argument), (at + 0.5, argument), (at + 0.5, target), (at + 1, target)):
+            for x, register in (
+                (at, argument),
+                (at + 0.5, argument),
+                (at + 0.5, target),
+                (at + 1, target),
+            ):
                 add("copy", register, value, x, at)
         else:
             text = words.value(value) if kind == CONSTANT else f"+{argument}"
-            add("literal" if kind == CONSTANT else "increment", target, value, at + 1, at, text=text)
+            add(
+                "literal" if kind == CONSTANT else "increment", target, value, at + 1, at, text=text
+            )
     for register, value in enumerate(states[-1].tolist()):
         end_strand(register, value, stop)
         if value >= 0:
@@ -155,7 +202,9 @@ def braid(
     for label in reversed(labels):
         label["room"] = (following.get(label["row"], 2 * stop) - label["x"]) / max(1, stop - start)
         following[label["row"]] = label["x"]
-    return [{"mark": "suspect", "x": at - 1, "x2": at} for at in suspects if start < at <= stop] + marks
+    return [
+        {"mark": "suspect", "x": at - 1, "x2": at} for at in suspects if start < at <= stop
+    ] + marks
 
 
 def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
@@ -165,30 +214,44 @@ def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
     if (wrong := found.first_wrong_line) is None:
         raise InputError(f"no line of this reply is surely wrong. {found}")
     step = found.lost_at or found.right_until
-    marks = braid(rendering, max(0, step - 12), min(len(rendering.trace), step + 4), suspects=[step])
+    marks = braid(
+        rendering, max(0, step - 12), min(len(rendering.trace), step + 4), suspects=[step]
+    )
     lines = list(enumerate(text.split("\n")))[max(0, wrong - 4) : wrong + 3]
-    return marks, pl.DataFrame({"line": at, "text": line[:90], "wrong": at == wrong} for at, line in lines)
+    return marks, pl.DataFrame(
+        {"line": at, "text": line[:90], "wrong": at == wrong} for at, line in lines
+    )
 
 
 def as_code(trace: Trace) -> str:
     """An expression that makes this very trace again."""
     if trace.vocabulary is None:
         from_seed = draw_traces(
-            trace.seed, trace.num_variables, max(3, trace.extra_assignments), num_values=trace.num_values
+            trace.seed,
+            trace.num_variables,
+            max(3, trace.extra_assignments),
+            num_values=trace.num_values,
         )
         if from_seed[trace.family].instance_id == trace.instance_id:
-            sizes = f"{trace.num_variables}, {trace.extra_assignments}, num_values={trace.num_values}"
+            sizes = (
+                f"{trace.num_variables}, {trace.extra_assignments}, num_values={trace.num_values}"
+            )
             return f"sb.traces({trace.seed}, {sizes})[{trace.family!r}]"
     if len(trace) > _LONGEST_AS_CODE:
         return "YOUR_TRACE"
     names = [
-        name if name.isidentifier() else "_" + re.sub(r"\W", "_", name) for name in trace.render().vocabulary.names
+        name if name.isidentifier() else "_" + re.sub(r"\W", "_", name)
+        for name in trace.render().vocabulary.names
     ]
-    values = [value if value.isdecimal() else f'"{value}"' for value in trace.render().vocabulary.values]
+    values = [
+        value if value.isdecimal() else f'"{value}"' for value in trace.render().vocabulary.values
+    ]
     lines = []
     for kind, target, argument in trace.program.tolist():
         read = values[argument] if kind == CONSTANT else names[argument] if kind == COPY else None
-        lines.append(f"{names[target]} = {read or f'({names[target]} + {argument}) % {trace.num_values}'}")
+        lines.append(
+            f"{names[target]} = {read or f'({names[target]} + {argument}) % {trace.num_values}'}"
+        )
     return f"sb.parse({'; '.join(lines)!r})"
 
 

@@ -55,7 +55,11 @@ class Trace(Program):
         rendering = self.render()
         vocabulary = rendering.vocabulary
         half = _SHOWN_STATEMENTS // 2
-        spans = [(0, len(self))] if len(self) <= _SHOWN_STATEMENTS else [(0, half), (len(self) - half, len(self))]
+        spans = (
+            [(0, len(self))]
+            if len(self) <= _SHOWN_STATEMENTS
+            else [(0, half), (len(self) - half, len(self))]
+        )
 
         def cells(values: Any, tag: str = "td") -> str:
             return "".join(f"<{tag}>{html.escape(str(value))}</{tag}>" for value in values)
@@ -67,7 +71,9 @@ class Trace(Program):
             for at, (line, state) in enumerate(zip(lines, states, strict=True), start):
                 values = [cells([vocabulary.value(value)]) for value in state]
                 target = self.program[at, 1]
-                values[target] = values[target].replace("<td>", '<td style="font-weight:bold;background:#8883">')
+                values[target] = values[target].replace(
+                    "<td>", '<td style="font-weight:bold;background:#8883">'
+                )
                 code = f'<td style="text-align:left"><code>{html.escape(line)}</code></td>'
                 rows.append(f"<tr><td>{at + 1:,}</td>{code}{''.join(values)}</tr>")
             blocks.append("".join(rows))
@@ -90,7 +96,12 @@ def check_size(num_variables: int, num_values: int, length: int, resets: tuple[i
             raise InputError(f"{name} must be a whole number, not {value!r}")
         check_range(name, value, low, high)
     if resets[0] != resets[1]:
-        check_range("the low end of a range of resets, which is drawn on a log scale,", resets[0], 1, resets[1])
+        check_range(
+            "the low end of a range of resets, which is drawn on a log scale,",
+            resets[0],
+            1,
+            resets[1],
+        )
 
 
 def matched_traces(
@@ -105,7 +116,9 @@ def matched_traces(
 ) -> dict[str, Trace]:
     """The four families of the source that upstream draws from `random.Random(source_seed)`."""
     check_size(num_variables, num_values, length, resets)
-    source = generator.draw_source(twister.seeded(source_seed), num_variables, num_values, length, *resets)
+    source = generator.draw_source(
+        twister.seeded(source_seed), num_variables, num_values, length, *resets
+    )
     programs = (*generator.derive_families(source, num_variables + 1, num_values), source)
     query = np.arange(num_variables + ask_temporary)
     return {
@@ -128,6 +141,10 @@ def traces(
 
         sb.traces(seed=13, num_variables=4, extra_assignments=64)["periodic"]
     """
-    source_seed = derive_seed(seed, "preview", "semantic", num_variables, num_values, *[extra_assignments] * 2)
+    source_seed = derive_seed(
+        seed, "preview", "semantic", num_variables, num_values, *[extra_assignments] * 2
+    )
     bounds = (resets[0], resets[1]) if isinstance(resets, tuple | list) else (resets, resets)
-    return matched_traces(source_seed, num_variables, num_values, extra_assignments, bounds, seed=seed)
+    return matched_traces(
+        source_seed, num_variables, num_values, extra_assignments, bounds, seed=seed
+    )

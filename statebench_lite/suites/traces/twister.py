@@ -44,7 +44,9 @@ def _init_by_array(low: int, high: int) -> np.ndarray:
 def _refill(state: np.ndarray) -> None:
     for i in range(_SIZE):
         mixed = (state[i] & 0x80000000) | (state[i + 1 if i + 1 < _SIZE else 0] & 0x7FFFFFFF)
-        state[i] = state[i + 397 if i < 227 else i - 227] ^ (mixed >> 1) ^ (-(mixed & 1) & 0x9908B0DF)
+        state[i] = (
+            state[i + 397 if i < 227 else i - 227] ^ (mixed >> 1) ^ (-(mixed & 1) & 0x9908B0DF)
+        )
     state[_SIZE] = 0
 
 
