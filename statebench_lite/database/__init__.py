@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -46,7 +46,7 @@ class Database(store.Store):
 
     def load(
         self,
-        *paths: str | Path | Sequence[str | Path],
+        *paths: Any,
         model: str | None = None,
         items: str | Path | None = None,
         columns: Mapping[str, str] | None = None,
@@ -72,11 +72,10 @@ class Database(store.Store):
             name: str(value)
             for name, value in ({**(set or {})} | {k: v for k, v in named.items() if v}).items()
         }
-        flat = [one for path in paths for one in ([path] if isinstance(path, str | Path) else path)]
         self.refresh()
         settle = "replace" if replace else "keep-both" if keep_both else None
         report = load(
-            self, flat, items, Options(dict(columns or {}), values, match, encoding), settle
+            self, paths, items, Options(dict(columns or {}), values, match, encoding), settle
         )
         for warning in report.warnings:
             warn(warning)

@@ -53,13 +53,14 @@ def _check(options: Options) -> None:
 
 def load(
     db: store.Store,
-    paths: Iterable[str | Path],
+    given: Iterable[str | Path | Iterable[str | Path]],
     items: str | Path | None,
     options: Options,
     settle: str | None,
 ) -> LoadReport:
     """`settle` is `replace` or `keep-both`, for rows that an earlier load also has."""
     _check(options)
+    paths = [one for path in given for one in ([path] if isinstance(path, str | Path) else path)]
     sources = [(Source(path, options), named) for path, named in expand(paths, db.path).items()]
     said = options.values | {f"column {ours}": theirs for ours, theirs in options.columns.items()}
     flags = {

@@ -82,6 +82,8 @@ class Suite:
     # Rules that give an answer, or a whole reply. One whose name ends in `-P` takes a probability as a third argument.
     baselines: Mapping[str, Callable[..., list[str] | str]] = field(default_factory=dict)
     guess: Callable[[Item, random.Random], list[str]] | None = None  # for items without choices
+    # The instruction that asks for the whole state in a fixed form, after every so many steps.
+    ask_for_working: Callable[[Item, int], str] | None = None
     stores_answers: bool = True
     max_tokens: int = 16_384
 

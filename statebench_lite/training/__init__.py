@@ -21,6 +21,7 @@ from statebench_lite.errors import (
     missing_extra,
     warn,
 )
+from statebench_lite.fingerprints import fingerprint
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, known_family, trained_name
 from statebench_lite.suites.traces.trace import RESETS, check_size
 from statebench_lite.variants import run_variant
@@ -183,7 +184,7 @@ def _entrants(
             entrants.append(Entrant(source, name or ARCHITECTURES[source]))
         else:
             mixer = own_layer.from_file(source) if isinstance(source, str) else source
-            code = own_layer.fingerprint(mixer)
+            code = fingerprint(mixer)
             with torch.random.fork_rng([]):
                 own_layer.check(
                     mixer, budget.width, budget.train_length, longest or _LONGEST_WITH_ATTENTION

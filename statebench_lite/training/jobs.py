@@ -11,6 +11,7 @@ import torch
 
 from statebench_lite import files, store
 from statebench_lite.errors import InputError
+from statebench_lite.fingerprints import fingerprint
 from statebench_lite.records import ARCHITECTURES, Row
 from statebench_lite.training import own_layer, testing
 from statebench_lite.training.fitting import Architecture, Budget, fit
@@ -31,7 +32,7 @@ class Entrant:
         if not isinstance(self.source, str) or self.source in ARCHITECTURES:
             return self.source
         mixer = own_layer.from_file(self.source)
-        if own_layer.fingerprint(mixer) != self.code:
+        if fingerprint(mixer) != self.code:
             raise InputError(f"{self.source} was edited during the training. Run the command again")
         return mixer
 
