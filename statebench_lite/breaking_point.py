@@ -1,7 +1,6 @@
 """Finds the length at which a model breaks, by running it on new items near the estimate."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from statebench_lite.database import Database
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.errors import InputError
 from statebench_lite.evaluate import RunReport, run
+from statebench_lite.models import AnyModel
 from statebench_lite.stats import Search
 from statebench_lite.store import quoted
 
@@ -27,7 +27,7 @@ class Break:
 
 
 def find_break(
-    model: str | Callable[[str], str],
+    model: AnyModel,
     search: Search | None = None,
     *,
     family: str = "periodic",

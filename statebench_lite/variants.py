@@ -17,6 +17,7 @@ _UNREMARKABLE: Row = {
     "prefill": False,
     "reasoning_effort": None,
     "temperature": None,
+    "working": None,
     # Of `train`:
     "code": None,
     "layers": 2,

@@ -4,6 +4,7 @@ import itertools
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,10 @@ import pytest
 from oracles import interpret, read_lines
 
 import statebench_lite as sb
-from statebench_lite import stats
+from statebench_lite import evaluate, stats
+from statebench_lite.models import Model
+from statebench_lite.records import Reply
+from statebench_lite.suites import suite_named
 from statebench_lite.suites.traces.formatting import BUILT_IN
 from statebench_lite.tokens import token_range
 
@@ -59,6 +63,64 @@ def test_a_function_is_stored_graded_and_resumed(db, items):
     assert db.summary("model").select("n", "sources").row(0) == (12, 4)
     with pytest.raises(sb.InputError, match="needs a name"):
         sb.run(solver, items, data=db.path)
+
+
+class Network:
+    """Callable, as a torch module is."""
+
+    def __init__(self, **columns):
+        self.columns, self.asked = columns, []
+
+    def __call__(self, tensor):
+        raise AssertionError("it was taken for a function")
+
+    def answer(self, requests, deliver):
+        self.asked += (requests := list(requests))
+        deliver(
+            [(x, Reply("choice", response="ABCDE"[x.item.correct_choice_index])) for x in requests]
+        )
+
+    def as_model(self, settings):
+        self.mode = settings.mode
+        return Model("net", "measured", {"width": 7}, self.answer, "r1", columns=self.columns)
+
+
+def test_an_object_makes_its_own_model(db, items):
+    net = Network(variant="steps=5", architecture="GDN+", sample=3)
+    assert [sb.run(net, items, data=db.path).requests for _ in range(2)] == [4, 0]
+    assert net.mode == "choice"
+    stored = "select distinct model, variant, architecture, sample, correct from results"
+    assert db.sql(stored).rows() == [("net", "steps=5", "GDN+", 3, True)]
+    assert sb.run(Network(variant="steps=6"), items, data=db.path).requests == 4
+    sb.run(Network(), items, data=db.path, name="again")
+    (variant,) = db.sql("select distinct variant from results where model = 'again'")["variant"]
+    assert "revision=r1" in variant and "width=7" in variant
+    with pytest.raises(sb.InputError, match="Linear is a torch module"):
+        sb.run(pytest.importorskip("torch").nn.Linear(1, 1), items, name="x", data=db.path)
+
+
+def test_working_rewords_the_request_and_not_the_item(db, items, monkeypatch, tmp_path):
+    asking = replace(suite_named("traces"), ask_for_working=lambda item, n: f"Show every {n}.")
+    monkeypatch.setattr(evaluate, "suite_named", lambda x: asking if x == "traces" else None)
+    own = [replace(x, prompt=f"{x.prompt}\n") for x in items]  # so the store keeps their text
+    for working in None, 4, 5:
+        sb.run(lambda prompt: prompt[-13:], own, name="echo", data=db.path, working=working)
+    rows = db.sql("select * from results")
+    assert set(rows["instruction"]) == {items[0].instruction} and rows["item_id"].n_unique() == 4
+    assert set(rows.filter(pl.col("variant").str.contains("working=4"))["response"]) == {
+        "Show every 4."
+    }
+    for options, cause in ({"mode": "choice"}, "mode choice"), ({"prefill": True}, "prefill"):
+        with pytest.raises(sb.InputError, match=f"--working .* --{cause}"):
+            sb.run("hf/any", items, data=db.path, working=4, **options)
+    with pytest.raises(sb.InputError, match="'stories' has no fixed form"):
+        sb.run("baseline/chance", sb.items("stories", samples=1), data=db.path, working=4)
+    sb.run("baseline/chance", items, data=db.path, working=4)
+    baseline = "select distinct mode, variant from results where origin = 'baseline'"
+    assert db.sql(baseline).rows() == [("generate", "working=4")]
+    pytest.importorskip("inspect_ai")
+    sb.run("openai/m", items, data=db.path, working=3, batch_file=tmp_path / "batch.jsonl")
+    assert (tmp_path / "batch.jsonl").read_text().count("Show every 3.") == 4
 
 
 def test_pass_at_k_is_the_mean_over_all_subsets():

@@ -27,6 +27,9 @@ def run(
     max_tokens: Annotated[
         int | None, Option(help="Output budget. Default: 16,384, or 96,000 for automata.")
     ] = None,
+    working: Annotated[
+        int | None, text_option("Ask for the whole state after every so many statements.", "EVERY")
+    ] = None,
     seed: Annotated[int, Option(help="For baselines.")] = 0,
     device: Annotated[str, Option(help="hf/: cpu, cuda, mps or auto.")] = "cpu",
     dtype: Annotated[str, Option(help="hf/: float32, bfloat16 or float16.")] = "float32",

@@ -7,6 +7,11 @@ from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import Reply
 
 
+def as_dollars(amount: float) -> str:
+    """Small sums get more digits."""
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
+
+
 @dataclass
 class Meter:
     price: tuple[float, float] | None = None  # dollars per million tokens, in and out

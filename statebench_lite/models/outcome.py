@@ -1,0 +1,78 @@
+"""What `run` did, or would do, and how it says so."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from statebench_lite.models.cost import Meter, as_dollars
+
+
+class Estimate(NamedTuple):
+    """The size of the requests that a dry run or a batch would send."""
+
+    characters: int
+    most_output_tokens: int
+    fewest_input_tokens: int
+    most_input_tokens: int
+
+
+@dataclass
+class RunReport:
+    """The result of `sb.run`. `requests` counts the replies that the store lacked."""
+
+    run_id: str
+    model: str
+    stored_before: int
+    requests: int
+    statuses: Counter[str] = field(default_factory=Counter)
+    correct: int = 0
+    last_error: str | None = None
+    estimate: Estimate | None = None  # of a dry run or a batch file
+    meter: Meter = field(default_factory=Meter)
+    batch_file: Path | None = None
+
+    @property
+    def spent(self) -> float:
+        """Dollars, at the price that the user gave."""
+        return self.meter.spent
+
+    def _forecast(self, size: Estimate) -> str:
+        text = (
+            f"{self.requests:,} requests, {size.fewest_input_tokens:,} to "
+            f"{size.most_input_tokens:,} input tokens ({size.characters:,} characters) "
+            f"and at most {size.most_output_tokens:,} output tokens."
+        )
+        if self.meter.price:
+            least = as_dollars(self.meter.dollars(size.fewest_input_tokens, 0))
+            most = as_dollars(self.meter.dollars(size.most_input_tokens, size.most_output_tokens))
+            text += f" That costs from {least}, for the input alone, to {most}."
+        if self.batch_file:
+            way_on = "Load its results into this store with `statebench-lite load`."
+            return f"Wrote {self.batch_file}: {text} {way_on}"
+        return f"Dry run: {text} Nothing was sent."
+
+    def __str__(self) -> str:
+        head = f"{self.model}: {self.stored_before:,} already stored"
+        if self.estimate:
+            return f"{head}. {self._forecast(self.estimate)}"
+        new = self.statuses.total()
+        statuses = "".join(f", {n:,} {status}" for status, n in sorted(self.statuses.items()))
+        lines = [f"{head}, {new:,} new ({self.correct:,} correct{statuses}) in run {self.run_id}"]
+        if self.meter.price:
+            lines.append(f"Spent {as_dollars(self.spent)}.")
+        if self.meter.estimated:
+            lines.append(
+                f"{self.meter.estimated:,} requests gave no token counts and may have been "
+                "billed, so that sum has them at their highest possible cost."
+            )
+        if self.meter.stopped:
+            lines.append(
+                f"Stopped with {self.requests - new:,} requests left, since the next could pass "
+                "the budget if it used all of --max-tokens. Run it again to go on."
+            )
+        if self.statuses["error"]:
+            lines += [f"Last error: {self.last_error}", "Run it again to retry the errors."]
+        return "\n".join(lines)
+
+    __repr__ = __str__
