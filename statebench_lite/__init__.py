@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # what an editor sees
     from statebench_lite.readers import read_items
     from statebench_lite.real_code import code_sensitivity
     from statebench_lite.records import FAMILY_LABELS
+    from statebench_lite.suites.machines.tasks import machine
     from statebench_lite.suites.traces import algebra, tables
     from statebench_lite.suites.traces.audit import audit
     from statebench_lite.suites.traces.diagnosis import diagnose
@@ -37,6 +38,7 @@ __all__ = [
     "diagnose",
     "find_break",
     "items",
+    "machine",
     "parse",
     "read_items",
     "report",
@@ -55,6 +57,7 @@ _NAMES = {
     "diagnose": "suites.traces.diagnosis",
     "find_break": "breaking_point",
     "items": "generate",
+    "machine": "suites.machines.tasks",
     "open": "database",
     "parse": "suites.traces.parse",
     "read_items": "readers",

@@ -57,7 +57,9 @@ def sample(
 
 
 def generate(
-    item_set: Annotated[str, Argument(metavar="traces|release|strict|training|stories|automata")],
+    item_set: Annotated[
+        str, Argument(metavar="traces|release|strict|training|stories|automata|machines")
+    ],
     out: Annotated[Path, Option(metavar="FILE.jsonl|.parquet")],
     seed: int | None = None,
     family: Annotated[
@@ -66,7 +68,7 @@ def generate(
     format: Annotated[str | None, text_option("Format names or YAML files.")] = None,
     num_variables: Annotated[str | None, text_option("Counts of variables.", "4,8")] = None,
     lengths: Annotated[
-        str | None, text_option("Extra assignments, events or steps.", "8,64,4k")
+        str | None, text_option("Extra assignments, events, steps or actions.", "8,64,4k")
     ] = None,
     tokens: Annotated[
         str | None, text_option("In place of --lengths: each prompt's size in tokens.", "4k,16k")
@@ -100,6 +102,9 @@ def generate(
     density: Annotated[
         float | None, Option(help="automata: the share of cells that start live.")
     ] = None,
+    task: Annotated[
+        str | None, text_option("machines: standard tasks, or your own.", "NAME|FILE.py:NAME")
+    ] = None,
     prompts: Annotated[
         bool, Option(help="Without them, `run` rebuilds each prompt from its recipe.")
     ] = True,
@@ -124,6 +129,7 @@ def generate(
         filler_distraction=split(filler_distraction),
         reveal_on_entry=reveal_on_entry or None,
         density=density,
+        task=split(task),
     )
     print(
         f"Wrote {write(item_set, out, prompts, shard_of(shard), cores(jobs), options):,} items to {out}"

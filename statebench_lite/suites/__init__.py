@@ -16,6 +16,7 @@ SUITES = {
     "traces": "statebench_lite.suites.traces",
     "stories": "statebench_lite.suites.stories",
     "automata": "statebench_lite.suites.automata",
+    "machines": "statebench_lite.suites.machines",
 }
 OWN_PROMPT = "own_prompt"  # in a recipe: the item was worded elsewhere, so the recipe rebuilds all but its text
 _LONGEST_STORED_PROMPT = 20_000

@@ -1,0 +1,158 @@
+"""The machines suite: recipes, prompts, reading replies, and baselines.
+
+A number starts as 0. Each action is added to it, modulo 2. Actions: 1, 0, 1, 1   ->   ANSWER: 1
+"""
+
+import base64
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from statebench_lite.errors import MAX_SAMPLES, InputError, check_range, warn
+from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
+from statebench_lite.suites import Answer, Suite, replies
+from statebench_lite.suites.machines.machine import NOTHING, Machine
+from statebench_lite.suites.machines.standard import standard
+from statebench_lite.suites.machines.tasks import machine
+
+LADDER = (5, 9, 17, 33, 65, 129, 257)  # odd, so that every task has an answer at each
+MAX_ACTIONS = 1_000_000
+MAX_TABLE = 20_000  # states times actions, of a machine whose prompts and recipes hold its table
+_INSTRUCTION = "Think first if you like, then close with one line of this form:\nANSWER: <output>"
+
+
+def _packed(task: Machine) -> str:
+    """A user's machine as short text. Differences between neighbouring states compress well."""
+    if (size := len(task.shown) * len(task.actions)) > MAX_TABLE:
+        raise InputError(
+            f"{task.name} has {size:,} pairs of a state and an action. Its prompts must list them "
+            f"all, and the limit is {MAX_TABLE:,}"
+        )
+    steps = np.diff([task.shown, *task.moves], prepend=0).tolist()
+    text = canonical_json([task.actions, task.outputs, steps])
+    return base64.b64encode(zlib.compress(text.encode(), 9)).decode()
+
+
+@lru_cache(32)
+def _unpacked(name: str, table: str) -> Machine:
+    try:
+        actions, outputs, steps = json.loads(zlib.decompress(base64.b64decode(table)))
+    except zlib.error as error:
+        raise ValueError(error) from None
+    shown, *moves = map(tuple, np.cumsum(steps, axis=1).tolist())
+    return Machine(name, tuple(actions), tuple(outputs), tuple(moves), shown)
+
+
+def _answered_length(task: Machine, length: int) -> int:
+    """The most actions, up to `length`, after which something is read out."""
+    check_range("the number of actions", length, 1, MAX_ACTIONS)
+    outputs = task.read_out(task.draw(np.random.default_rng(0), 1, length))[0]
+    return int(np.flatnonzero(outputs != NOTHING)[-1]) + 1
+
+
+def plan(
+    *,
+    task: Sequence[str | Machine] = (),
+    seed: int = 13,
+    lengths: Sequence[int] = LADDER,
+    samples: int = 40,
+) -> Iterator[list[Row]]:
+    """`samples` words of each length, for each task."""
+    check_range("samples", samples, 1, MAX_SAMPLES)
+    if not task:
+        raise InputError("name the machine, as in --task parity or --task FILE.py:NAME")
+    for one in dict.fromkeys(map(machine, task)):
+        shared: Row = {"suite": "machines", "family": one.name, "seed": seed}
+        shared |= {} if one.rules else {"table": _packed(one)}
+        answered = {length: _answered_length(one, length) for length in lengths}
+        if cut := [f"{asked} becomes {got}" for asked, got in answered.items() if asked != got]:
+            warn(f"{one.name} has no answer at some --lengths, so {', '.join(cut)}")
+        for length in dict.fromkeys(answered.values()):
+            for index in range(samples):
+                yield [shared | {"length": length, "index": index}]
+
+
+def _drawn(recipe: Row) -> tuple[Machine, np.ndarray]:
+    name, length = recipe["family"], recipe["length"]
+    task = _unpacked(name, recipe["table"]) if "table" in recipe else standard(name)
+    check_range("the number of actions", length, 1, MAX_ACTIONS)
+    seed = derive_seed(recipe["seed"], task.fingerprint, length, recipe["index"])
+    # NumPy promises that RandomState's numbers never change, and does not for Generator's.
+    return task, task.draw(np.random.RandomState(np.random.PCG64(seed)), 1, length)[0]
+
+
+def word_of(item: Item) -> tuple[Machine, np.ndarray]:
+    """An item's machine, and its actions as indices."""
+    if item.suite != "machines" or not item.recipe:
+        raise InputError(f"item {item.item_id} has no recipe of a machine")
+    return _drawn(json.loads(item.recipe))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(json.dumps(x, ensure_ascii=False) if "," in x else x for x in names)
+
+
+@lru_cache(32)
+def _table_in_words(task: Machine) -> str:
+    lines = [
+        "It starts in the state s0. Each line gives a state, what the machine shows in it, and the "
+        "state to which each action leads."
+    ]
+    for state, shown in enumerate(task.shown):
+        output = "" if shown == NOTHING else f" shows {_listed([task.outputs[shown]])}"
+        moves = (
+            f"{_listed([action])} -> s{targets[state]}"
+            for action, targets in zip(task.actions, task.moves, strict=True)
+        )
+        lines.append(f"s{state}{output}: {', '.join(moves)}")
+    return "\n".join(lines)
+
+
+def _prompt(task: Machine, word: np.ndarray) -> str:
+    actions = [task.actions[action] for action in word]
+    return (
+        f"Run this machine yourself, without tools.\n\n{task.rules or _table_in_words(task)}\n\n"
+        f"Actions, in order: {' '.join(actions) if task.rules else _listed(actions)}\n\n"
+        "What does the machine show after the last action?\nAnswer:"
+    )
+
+
+def build(recipe: Row, prompt: bool) -> Item:
+    """Equal words are separate items of one source, so that short lengths keep their odds."""
+    task, word = _drawn(recipe)
+    answer = int(task.read_out(word)[-1])
+    source_id = digest(task.fingerprint, word.tolist())
+    return Item(
+        item_id=digest(task.name, source_id, recipe["seed"], recipe["index"]),
+        source_id=source_id,
+        suite="machines",
+        family=task.name,
+        format="words" if task.rules else "table",
+        length=len(word),
+        prompt=_prompt(task, word) if prompt else None,
+        instruction=_INSTRUCTION if prompt else None,
+        answer=[task.outputs[answer]],
+        choices=list(task.outputs),
+        correct_choice_index=answer,
+        recipe=canonical_json(recipe),
+        measures={"item_set": "machines", "machine": task.fingerprint},
+    )
+
+
+def read(item: Item, text: str) -> Answer | None:
+    """The output that follows the last answer marker."""
+    stated = (replies.marked_sections(text) or [text])[-1].strip()
+    return next(([x] for x in item.choices or [] if replies.plain(x) == stated), None)
+
+
+SUITE = Suite(
+    plans={"machines": plan},
+    build=build,
+    read=read,
+    write=lambda _, answer: f"ANSWER: {answer[0]}",
+    diagnose=lambda item, answer: [],
+    guess=lambda item, rng: [rng.choice(item.choices or [])],
+)
