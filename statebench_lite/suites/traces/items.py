@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statebench_lite.errors import InputError
+from statebench_lite.errors import MAX_LENGTH, InputError, check_range
 from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
 from statebench_lite.suites import OWN_PROMPT
 from statebench_lite.suites.traces.choices import State, distractors
@@ -17,6 +17,8 @@ from statebench_lite.suites.traces.generator import CONSTANT
 from statebench_lite.suites.traces.render import Rendering
 from statebench_lite.suites.traces.strict import StrictSource
 from statebench_lite.suites.traces.trace import Trace, matched_traces
+
+STATE_TAG = "STATE@"  # begins a line of working in the fixed form
 
 
 def program_recipe(trace: Trace) -> Row:
@@ -109,6 +111,25 @@ def closing_line(names: list[str], values: list[str]) -> str:
 def instruction_for(names: list[str]) -> str:
     template = closing_line(names, ["<value>"] * len(names))
     return f"Give every final value. Think first if you like, then close with one line of this form:\n{template}"
+
+
+def ask_for_working(item: Item, every: int) -> str:
+    """The instruction that asks for the whole state in a fixed form, every so many statements."""
+    check_range("the number of statements between states", every, 1, MAX_LENGTH)
+    rendering = item_rendering(item)
+    total = len(rendering.trace)
+    names = rendering.vocabulary.names[: rendering.trace.num_registers]
+    state = " ".join(f"{name} = <value>;" for name in names)
+    stops = [*map(str, range(every, total, every)[:3]), str(total)]
+    if total > 4 * every:
+        stops.insert(-1, "...")
+    return (
+        f"Number the {total} statements from 1, starting with the very first, and counting no "
+        f"remark or comment. After each statement N in {', '.join(stops)}, write the whole state "
+        f"on one line of this form:\n{STATE_TAG}N: {state}\n"
+        "Leave out only what has no value yet. Then close with one line of this form:\n"
+        + closing_line(rendering.answer_names, ["<value>"] * len(rendering.answer_names))
+    )
 
 
 def trace_measures(trace: Trace) -> Row:

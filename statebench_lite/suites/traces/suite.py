@@ -157,6 +157,7 @@ SUITE = Suite(
     write=lambda item, values: items.closing_line(item.answer_names or [], values),
     diagnose=_diagnose,
     follow=_follow,
+    ask_for_working=items.ask_for_working,
     inspect=_inspect,
     at_length=plans.at_length,
     baselines={
