@@ -43,11 +43,7 @@ def _plain(name: str, value: Any) -> Any:
     """NumPy's numbers as Python's, which a recipe can hold, and a length such as `4k` as a number."""
     value = value.item() if isinstance(value, np.generic) else value
     try:
-        return (
-            cells.whole(value)
-            if name in ("lengths", "tokens") and isinstance(value, str)
-            else value
-        )
+        return cells.whole(value) if name in ("lengths", "tokens") else value
     except InputError as error:
         raise InputError(f"--{name}: {error}") from None
 

@@ -11,14 +11,15 @@ from typing import Any
 from statebench_lite.errors import InputError
 from statebench_lite.records import SHARED_MEASURES, Item, Row, digest
 
-# Each is a package with a light `DECLARATION`, and a module `suite` with the `SUITE` that does the work.
+# Each is a package with a light `DECLARATION`, and a module `suite` whose `SUITE` does the work.
 SUITES = {
     "traces": "statebench_lite.suites.traces",
     "stories": "statebench_lite.suites.stories",
     "automata": "statebench_lite.suites.automata",
     "machines": "statebench_lite.suites.machines",
 }
-OWN_PROMPT = "own_prompt"  # in a recipe: the item was worded elsewhere, so the recipe rebuilds all but its text
+# In a recipe: the item was worded elsewhere, so the recipe rebuilds all but its text.
+OWN_PROMPT = "own_prompt"
 _LONGEST_STORED_PROMPT = 20_000
 
 Answer = list[str | None]
@@ -33,18 +34,15 @@ class Declaration:
     measures: Mapping[str, str]  # column -> DuckDB type
     length_title: str
     families: tuple[str, ...] = ()  # a loaded row of one of these belongs to the suite
-    conditions: tuple[
-        str, ...
-    ] = ()  # measures that are chosen, not observed: a caption says when they are pooled
+    # Measures that are chosen, not observed. A caption says when they are pooled.
+    conditions: tuple[str, ...] = ()
     usual_choices: int = 0  # gives the chance level where a file holds only the verdict on a choice
-    closed_answers: bool = (
-        False  # the prompt lists the choices, so a written answer has their chance level too
-    )
-    length_terms: tuple[Mapping[str, int], int] | None = (
-        None  # length = a weighted sum of measures + a constant
-    )
+    closed_answers: bool = False  # a written answer is one of the choices, and has their chance
+    # An item's length, as a weighted sum of its measures and a constant.
+    length_terms: tuple[Mapping[str, int], int] | None = None
 
     def usual_chance(self, mode: str | None) -> float | None:
+        """The chance level of a row that has no choices of its own, if the mode implies one."""
         if mode == "choice":
             return 1 / self.usual_choices if self.usual_choices else None
         return 0.0 if mode == "generate" and not self.closed_answers else None
@@ -62,25 +60,23 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Suite:
+    """How a suite makes its items, and reads and explains replies to them."""
+
     plans: Mapping[str, Plan]  # set name -> options -> the recipes of each source in turn
     build: Callable[[Row, bool], Item]  # recipe, whether to write the prompt
     read: Callable[[Item, str], Answer | None]  # the answer in a reply's plain text
     write: Callable[[Item, list[str]], str]  # an answer as a reply would state it
-    diagnose: Callable[
-        [Item, Answer], list[str]
-    ]  # the kinds of mistake that explain a wrong answer
-    find: Callable[[str, str | None], Item | None] = lambda key, format: (
-        None
-    )  # in the suite's standard set
+    # The kinds of mistake that explain a wrong answer.
+    diagnose: Callable[[Item, Answer], list[str]] = lambda item, answer: []
+    # An item of the suite's standard set, by its id and format.
+    find: Callable[[str, str | None], Item | None] = lambda key, format: None
     # How a reply's written working went, and the first step that it gets wrong.
     follow: Callable[[Item, str], tuple[str, int | None]] | None = None
-    inspect: Callable[[Item, Answer | None, str], Inspection] | None = (
-        None  # given the answer and the reply's text
-    )
-    at_length: Callable[[Row, int], Row] | None = (
-        None  # a recipe made longer or shorter, for a target in tokens
-    )
-    # Rules that give an answer, or a whole reply. One whose name ends in `-P` takes a probability as a third argument.
+    # What to show of a reply, given its answer and its text.
+    inspect: Callable[[Item, Answer | None, str], Inspection] | None = None
+    # A recipe made longer or shorter, for a target in tokens.
+    at_length: Callable[[Row, int], Row] | None = None
+    # Rules that give an answer, or a whole reply. One named `...-P` also takes a probability.
     baselines: Mapping[str, Callable[..., list[str] | str]] = field(default_factory=dict)
     guess: Callable[[Item, random.Random], list[str]] | None = None  # for items without choices
     # The instruction that asks for the whole state in a fixed form, after every so many steps.
@@ -95,18 +91,22 @@ def _attribute(module: str, name: str) -> Any:
 
 
 def declarations() -> dict[str, Declaration]:
+    """Each suite's declaration, by the suite's name."""
     return {name: _attribute(package, "DECLARATION") for name, package in SUITES.items()}
 
 
 def declaration_of(name: str | None) -> Declaration | None:
+    """A suite's declaration, or None for another benchmark."""
     return _attribute(SUITES[name], "DECLARATION") if name in SUITES else None
 
 
 def suite_named(name: str | None) -> Suite | None:
+    """A suite, imported on first use, or None for another benchmark."""
     return _attribute(f"{SUITES[name]}.suite", "SUITE") if name in SUITES else None
 
 
 def measure_columns() -> dict[str, str]:
+    """The measures of all suites, with their DuckDB types."""
     own = {
         name: kind
         for declared in declarations().values()
@@ -140,7 +140,7 @@ def completed(item: Item, prompt: bool = True) -> Item:
 
 
 def verified(item: Item) -> Item:
-    """An item from a file. If someone has edited it, it gets a new id, so that older replies are not taken for its."""
+    """An item from a file. An edited one gets a new id, so that it inherits no older replies."""
     suite = suite_named(item.suite)
     recipe = json.loads(item.recipe) if item.recipe else {OWN_PROMPT: True}
     if not suite or recipe.get(OWN_PROMPT):
@@ -162,7 +162,7 @@ def verified(item: Item) -> Item:
 
 
 def stored_row(item: Item) -> Row:
-    """The item as the store keeps it: a prompt only where it is short and no recipe can write it again."""
+    """The item as the store keeps it: with a prompt only if that is short and has no recipe."""
     row, suite = item.row(), suite_named(item.suite)
     if item.recipe and OWN_PROMPT not in item.recipe:
         row["prompt"] = row["instruction"] = None

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from statebench_lite.records import digest
+from statebench_lite.suites.machines.hierarchy import level_and_witness
 
 NOTHING = -1  # in place of an output's index, where nothing is read out
 
@@ -37,14 +38,32 @@ class Machine:
         """The accuracy of a guess that is uniform over the outputs."""
         return 1 / len(self.outputs)
 
-    def probabilities(self, length: int) -> np.ndarray:
-        """The probability of each action at each place of a word, as (length, actions)."""
-        weights = np.array(self.weights or [[1] * len(self.actions)] * 2)
-        return (weights / weights.sum(axis=1, keepdims=True))[self._phases(length)]
+    @property
+    def level(self) -> str:
+        """The lowest class that holds it: `r-trivial`, `aperiodic`, `solvable` or `periodic`."""
+        return self._classified[0]
+
+    @property
+    def witness(self) -> str:
+        """Why it has its level: words of actions, in square brackets, and what they do."""
+        return self._classified[1]
+
+    @cached_property
+    def _classified(self) -> tuple[str, str]:
+        return level_and_witness(self)
 
     def _phases(self, length: int) -> np.ndarray:
         places = np.arange(length)
         return np.where(places == 0, 0, 1 + (places - 1) % max(1, len(self.weights) - 1))
+
+    def odds(self, length: int) -> np.ndarray:
+        """The probability of each output after a random word of this length."""
+        weights = np.array(self.weights or [[1] * len(self.actions)] * 2)
+        shares = np.eye(1, len(self.shown))[0]  # of the states
+        for phase in self._phases(length):
+            flows = np.outer(weights[phase] / weights[phase].sum(), shares)
+            shares = np.bincount(self._table.ravel(), flows.ravel(), len(shares))
+        return np.bincount(np.array(self.shown) - NOTHING, shares, len(self.outputs) + 1)[1:]
 
     def draw(
         self, rng: np.random.Generator | np.random.RandomState, count: int, length: int
@@ -70,7 +89,5 @@ class Machine:
         return np.array(self.shown)[states]
 
     def __repr__(self) -> str:
-        sizes = (
-            f"{len(self.shown)} states, {len(self.actions)} actions, {len(self.outputs)} outputs"
-        )
-        return f"<machine {self.name} ({self.fingerprint}): {sizes}>"
+        sizes = f"{len(self.shown)} states and {len(self.actions)} actions"
+        return f"<machine {self.name} ({self.fingerprint}) with {sizes}>"

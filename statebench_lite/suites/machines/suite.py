@@ -5,6 +5,7 @@ A number starts as 0. Each action is added to it, modulo 2. Actions: 1, 0, 1, 1 
 
 import base64
 import json
+import random
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -13,24 +14,43 @@ import numpy as np
 
 from statebench_lite.errors import MAX_SAMPLES, InputError, check_range, warn
 from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
-from statebench_lite.suites import Answer, Suite, replies
+from statebench_lite.suites import Suite, replies
 from statebench_lite.suites.machines.machine import NOTHING, Machine
+from statebench_lite.suites.machines.outputs import read_output
 from statebench_lite.suites.machines.standard import standard
 from statebench_lite.suites.machines.tasks import machine
 
 LADDER = (5, 9, 17, 33, 65, 129, 257)  # odd, so that every task has an answer at each
 MAX_ACTIONS = 1_000_000
 MAX_TABLE = 20_000  # states times actions, of a machine whose prompts and recipes hold its table
+_SKEW, _SKEW_LENGTH = 0.1, 1_000  # a fixed answer that beats chance by this much gets a warning
 _INSTRUCTION = "Think first if you like, then close with one line of this form:\nANSWER: <output>"
 
 
-def _packed(task: Machine) -> str:
-    """A user's machine as short text. Differences between neighbouring states compress well."""
+def _check_as_text(task: Machine, length: int) -> None:
+    """Refuses a user's machine that text cannot carry, and warns if guessing beats its chance."""
     if (size := len(task.shown) * len(task.actions)) > MAX_TABLE:
         raise InputError(
             f"{task.name} has {size:,} pairs of a state and an action. Its prompts must list them "
             f"all, and the limit is {MAX_TABLE:,}"
         )
+    for output in task.outputs:
+        if read_output(task.outputs, replies.plain(f"ANSWER: {output}")) != [output]:
+            raise InputError(
+                f"the output {output!r} of {task.name} cannot be told from the others in a reply, "
+                "which is read without its markup. Let output= give one line of words or numbers"
+            )
+    odds = task.odds(length := min(length, _SKEW_LENGTH))
+    if odds.max() > task.chance + _SKEW:
+        warn(
+            f"after {length:,} actions, {odds.max():.0%} of {task.name}'s answers are "
+            f"{task.outputs[odds.argmax()]!r}, though its chance level is {task.chance:.0%}. "
+            "Compare a model with baseline/most-common"
+        )
+
+
+def _packed(task: Machine) -> str:
+    """A user's machine as short text. Differences between neighbouring states compress well."""
     steps = np.diff([task.shown, *task.moves], prepend=0).tolist()
     text = canonical_json([task.actions, task.outputs, steps])
     return base64.b64encode(zlib.compress(text.encode(), 9)).decode()
@@ -62,12 +82,14 @@ def plan(
 ) -> Iterator[list[Row]]:
     """`samples` words of each length, for each task."""
     check_range("samples", samples, 1, MAX_SAMPLES)
-    if not task:
-        raise InputError("name the machine, as in --task parity or --task FILE.py:NAME")
+    if not task or not lengths:
+        raise InputError("machines need lengths and a task: --task parity, or --task FILE.py:NAME")
     for one in dict.fromkeys(map(machine, task)):
         shared: Row = {"suite": "machines", "family": one.name, "seed": seed}
-        shared |= {} if one.rules else {"table": _packed(one)}
         answered = {length: _answered_length(one, length) for length in lengths}
+        if not one.rules:
+            _check_as_text(one, max(lengths))
+            shared["table"] = _packed(one)
         if cut := [f"{asked} becomes {got}" for asked, got in answered.items() if asked != got]:
             warn(f"{one.name} has no answer at some --lengths, so {', '.join(cut)}")
         for length in dict.fromkeys(answered.values()):
@@ -124,13 +146,17 @@ def build(recipe: Row, prompt: bool) -> Item:
     """Equal words are separate items of one source, so that short lengths keep their odds."""
     task, word = _drawn(recipe)
     answer = int(task.read_out(word)[-1])
+    if answer == NOTHING:
+        raise InputError(f"{task.name} has no answer after {len(word)} actions")
     source_id = digest(task.fingerprint, word.tolist())
+    # Curves keep formats apart, and so two machines that were given one name.
+    format = "words" if task.rules else f"table-{task.fingerprint}"
     return Item(
-        item_id=digest(task.name, source_id, recipe["seed"], recipe["index"]),
+        item_id=digest(task.name, format, source_id, recipe["seed"], recipe["index"]),
         source_id=source_id,
         suite="machines",
         family=task.name,
-        format="words" if task.rules else "table",
+        format=format,
         length=len(word),
         prompt=_prompt(task, word) if prompt else None,
         instruction=_INSTRUCTION if prompt else None,
@@ -142,17 +168,22 @@ def build(recipe: Row, prompt: bool) -> Item:
     )
 
 
-def read(item: Item, text: str) -> Answer | None:
-    """The output that follows the last answer marker."""
-    stated = (replies.marked_sections(text) or [text])[-1].strip()
-    return next(([x] for x in item.choices or [] if replies.plain(x) == stated), None)
+@lru_cache(256)
+def _likeliest(task: Machine, length: int) -> str:
+    return task.outputs[task.odds(length).round(12).argmax()]
+
+
+def most_common(item: Item, rng: random.Random) -> list[str]:
+    """The likeliest output at the item's length, which is the best answer that ignores the word."""
+    task, word = word_of(item)
+    return [_likeliest(task, len(word))]
 
 
 SUITE = Suite(
     plans={"machines": plan},
     build=build,
-    read=read,
+    read=lambda item, text: read_output(tuple(item.choices or item.answer or ()), text),
     write=lambda _, answer: f"ANSWER: {answer[0]}",
-    diagnose=lambda item, answer: [],
+    baselines={"most-common": most_common},
     guess=lambda item, rng: [rng.choice(item.choices or [])],
 )

@@ -49,10 +49,10 @@ def machine(
 
 def _text(value: Any) -> str:
     if isinstance(value, set | frozenset):  # their order differs between processes
-        return "{" + ", ".join(sorted(map(_text, value))) + "}"
+        value = f"{{{', '.join(sorted(map(_text, value)))}}}" if value else ""
     if " at 0x" in str(value):
         raise ValueError(f"{value} has no text that a model could give")
-    return str(value)
+    return str(value) or "(empty)"
 
 
 def _own(start: Any, actions: Any, output: Function, name: str | None) -> Machine:
