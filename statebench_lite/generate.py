@@ -40,7 +40,7 @@ def _takes_list(hint: Any) -> bool:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """NumPy's numbers as Python's, which a recipe can hold, and a length such as `4k` as a number."""
+    """NumPy's numbers as Python's, which a recipe can hold, and a length like `4k` as a number."""
     value = value.item() if isinstance(value, np.generic) else value
     try:
         return cells.whole(value) if name in ("lengths", "tokens") else value
@@ -55,11 +55,8 @@ def _recipes(item_set: str, shard: tuple[int, int], options: Row) -> Iterator[Ro
     given: Row = {}
     for name, value in options.items():
         if name not in accepted:
-            raise unknown(
-                f"option for {item_set}",
-                name.replace("_", "-"),
-                [key.replace("_", "-") for key in accepted],
-            )
+            flags = [key.replace("_", "-") for key in accepted]
+            raise unknown(f"option for {item_set}", name.replace("_", "-"), flags)
         if _takes_list(accepted[name]) and value is not None:
             several = isinstance(value, Iterable) and not isinstance(value, str | dict)
             given[name] = [_plain(name, part) for part in (value if several else [value])]
@@ -111,7 +108,6 @@ def _training_row(item: Item) -> Row:
         "prompt": item.prompt,
         "completion": f" {completion}",
         "text": f"{item.prompt} {completion}",
-    } | {
         "family": item.family,
         "length": item.length,
         "instance_id": item.measures["instance_id"],
@@ -124,9 +120,8 @@ def _build(item_set: str, prompts: bool, as_lines: bool, recipes: list[Row]) -> 
         as_row(_item(item_set, recipe, prompts or item_set == TRAINING_TEXT)) for recipe in recipes
     ]
     if as_lines:
-        return len(rows), "".join(
-            json.dumps(row, ensure_ascii=False) + "\n" for row in rows
-        ).encode()
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        return len(rows), "".join(lines).encode()
     return len(rows), rows  # as Arrow, they would cost each worker 90 MB of libraries
 
 

@@ -13,20 +13,21 @@ _PROMISED, _GOOD_ENOUGH = 0.05, 0.015  # how far a prompt may be from its target
 _FIRST_LENGTH = 256  # one that every set of items can be made at
 _TRIES = 12
 _UNMATCHED = (
-    "each prompt has its own length, since families and formats differ in tokens per step (Soluble takes up to three "
-    "times General finite's). So they no longer share a trace, and cannot be paired. Use --lengths for matched families"
+    "each prompt has its own length, since families and formats differ in tokens per step (Soluble "
+    "takes up to three times General finite's). So they no longer share a trace, and cannot be "
+    "paired. Use --lengths for matched families"
 )
 
 
 def sized_sources(
     suite: Suite, item_set: str, options: Row, targets: list[int] | None, tokenizer: str | None
 ) -> Iterator[Callable[[], list[Row]]]:
-    """For each source, a function that gives its recipes. Counting is slow, so a shard calls only its own."""
+    """For each source, a function that gives its recipes, so that a shard counts only its own."""
     if not (targets and tokenizer) or "lengths" in options:
         raise InputError("--tokens and --tokenizer go together, in place of --lengths")
     if suite.at_length is None or item_set == "release":
         raise InputError(
-            f"the set {item_set} has fixed lengths or prompts that do not grow. --tokens is for `traces` and `strict`"
+            f"the set {item_set} cannot be sized in tokens. --tokens is for `traces` and `strict`"
         )
     for target in targets:
         check_range("a number of tokens", target, 1, 20 * MAX_LENGTH)
@@ -46,17 +47,17 @@ class _Search:
         self._suite, self._count = suite, count
 
     def all_at(self, recipes: list[Row], target: int) -> list[Row]:
+        """Each recipe, at the length that comes nearest to the target."""
         return [self._at(recipe, target) for recipe in recipes]
 
     def _measured(self, recipe: Row, length: int) -> Row:
         assert self._suite.at_length
         resized = self._suite.at_length(recipe, length)
-        return resized | {
-            "token_length": self._count(self._suite.build(resized, True).prompt or "")
-        }
+        prompt = self._suite.build(resized, True).prompt or ""
+        return resized | {"token_length": self._count(prompt)}
 
     def _at(self, recipe: Row, target: int) -> Row:
-        """Tokens grow almost in proportion to length, so a few corrections do. Then its neighbours are tried."""
+        """Tokens grow almost in proportion to length, so a few corrections come near the target."""
         tried: dict[int, Row] = {}
         length = _FIRST_LENGTH
         for _ in range(_TRIES):

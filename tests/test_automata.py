@@ -13,7 +13,7 @@ from oracles import read_lines, write_lines
 import statebench_lite as sb
 from statebench_lite import stats
 from statebench_lite.records import Reply
-from statebench_lite.suites.automata.machine import Rule, to_rows
+from statebench_lite.suites.automata.rules import Rule, to_rows
 from statebench_lite.suites.automata.suite import SUITE, build, mistakes, start_of
 from statebench_lite.suites.grading import grade
 

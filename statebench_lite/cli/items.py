@@ -131,9 +131,8 @@ def generate(
         density=density,
         task=split(task),
     )
-    print(
-        f"Wrote {write(item_set, out, prompts, shard_of(shard), cores(jobs), options):,} items to {out}"
-    )
+    count = write(item_set, out, prompts, shard_of(shard), cores(jobs), options)
+    print(f"Wrote {count:,} items to {out}")
 
 
 def audit(
@@ -146,9 +145,5 @@ def audit(
     from statebench_lite.stats import audit_table
     from statebench_lite.suites.traces.audit import audit as score
 
-    print_table(
-        audit_table(
-            score(item for item in read_items(items) if (item.length or 0) >= min_length),
-            split(by) or [],
-        )
-    )
+    long_enough = (item for item in read_items(items) if (item.length or 0) >= min_length)
+    print_table(audit_table(score(long_enough), split(by) or []))

@@ -13,7 +13,7 @@ from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
 from statebench_lite.errors import InputError
 from statebench_lite.records import Item, Reply
-from statebench_lite.suites.automata.machine import Rule
+from statebench_lite.suites.automata.rules import Rule
 from statebench_lite.suites.automata.suite import MANIFEST, SUITE, mistakes, start_of
 from statebench_lite.suites.grading import grade
 from statebench_lite.widgets.base import (

@@ -16,8 +16,8 @@ import numpy as np
 from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
 from statebench_lite.suites import Answer, Suite
-from statebench_lite.suites.automata.grids import read_grid
-from statebench_lite.suites.automata.machine import Rule, explanations, to_board, to_rows
+from statebench_lite.suites.automata.boards import read_grid
+from statebench_lite.suites.automata.rules import Rule, explanations, to_board, to_rows
 
 MANIFEST = tomllib.loads((Path(__file__).parent / "manifest.toml").read_text())
 MAX_SIDE = 1_024
@@ -26,21 +26,17 @@ _MAX_SAMPLES = 10_000  # beyond this, the published seeding would run into the n
 
 
 def _task(name: str, size: str | None, density: float | None) -> Row:
-    """A task of the manifest, or any other rule with the shape and steps of the manifest's nearest."""
+    """A task of the manifest, or another rule with the shape and steps of the nearest one."""
     name = name.upper() if name.upper() in MANIFEST["tasks"] else Rule.named(name).name
     task = MANIFEST["tasks"].get(name)
     if task is None:
-        task = MANIFEST["tasks"]["ECA30" if Rule.named(name).on_ring else "LIFE"] | {
-            "rule": name,
-            "order": None,
-        }
+        nearest = MANIFEST["tasks"]["ECA30" if Rule.named(name).on_ring else "LIFE"]
+        task = nearest | {"rule": name, "order": None}
     task = task | {"family": name} | ({} if density is None else {"density": density})
     check_range("the density", task["density"], 0, 1)
     if size is not None:
-        on_ring, match = (
-            Rule.named(task["rule"]).on_ring,
-            re.fullmatch(r"(\d{1,9})(?:x(\d{1,9}))?", str(size)),
-        )
+        on_ring = Rule.named(task["rule"]).on_ring
+        match = re.fullmatch(r"(\d{1,9})(?:x(\d{1,9}))?", str(size))
         if not match or (on_ring and match[2]):
             raise InputError(
                 f"the size for {name} is like {'40' if on_ring else '9x9'}, not {size!r}"
@@ -65,32 +61,25 @@ def plan(
     check_range("the seed", seed, 0, 2**63)
     for steps in lengths:
         check_range("the number of steps", steps, 1, MAX_STEPS)
-    for task in {
-        task["family"]: task for task in (_task(name, size, density) for name in family)
-    }.values():
-        shared = {key: value for key, value in task.items() if key != "steps"} | {
-            "suite": "automata",
-            "seed": seed,
-        }
+    tasks = {task["family"]: task for task in (_task(name, size, density) for name in family)}
+    for task in tasks.values():
+        shared = {key: value for key, value in task.items() if key != "steps"}
+        shared |= {"suite": "automata", "seed": seed}
+        ladder = dict.fromkeys(lengths or [task["steps"]])
         for index in range(samples):
-            yield [
-                shared | {"index": index, "length": steps}
-                for steps in dict.fromkeys(lengths or [task["steps"]])
-            ]
+            yield [shared | {"index": index, "length": steps} for steps in ladder]
 
 
 def start_of(recipe: Row) -> np.ndarray:
+    """The board that a recipe gives, or that its seed draws."""
     if "start" in recipe:
         return to_board(recipe["start"])
-    seed, order, index, (rows, columns) = (
-        recipe[key] for key in ("seed", "order", "index", "shape")
-    )
-    published = order is not None
-    rng = random.Random(
-        seed * 1_000_000 + order * 10_000 + index
-        if published
-        else derive_seed(seed, recipe["rule"], index)
-    )
+    seed, order, index = recipe["seed"], recipe["order"], recipe["index"]
+    if order is None:
+        rng = random.Random(derive_seed(seed, recipe["rule"], index))
+    else:  # the published seeding
+        rng = random.Random(seed * 1_000_000 + order * 10_000 + index)
+    rows, columns = recipe["shape"]
     return np.array(
         [[rng.random() < recipe["density"] for _ in range(columns)] for _ in range(rows)], np.uint8
     )
@@ -104,11 +93,8 @@ def _item_set(recipe: Row) -> str:
         or task != {key: recipe["length" if key == "steps" else key] for key in task}
     ):
         return "custom"
-    return (
-        "frozen"
-        if recipe["seed"] == MANIFEST["seed"] and recipe["index"] < MANIFEST["items_a_task"]
-        else "holdout"
-    )
+    is_frozen = recipe["seed"] == MANIFEST["seed"] and recipe["index"] < MANIFEST["items_a_task"]
+    return "frozen" if is_frozen else "holdout"
 
 
 def build(recipe: Row, prompt: bool) -> Item:
@@ -120,8 +106,9 @@ def build(recipe: Row, prompt: bool) -> Item:
     board, names = "\n".join(to_rows(start)), [f"ROW{row + 1}" for row in range(len(start))]
     template = "\n".join(f"{name}: <{start.shape[1]} digits>" for name in names)
     text = (
-        f"Run this cellular automaton yourself, without tools. Every cell is 0 or 1.\n\n{rule.describe(start.shape)}"
-        f"\n\nIt starts as:\n{board}\n\nGive its state after exactly {steps} {'step' if steps == 1 else 'steps'}. "
+        "Run this cellular automaton yourself, without tools. Every cell is 0 or 1.\n\n"
+        f"{rule.describe(start.shape)}\n\nIt starts as:\n{board}\n\n"
+        f"Give its state after exactly {steps} {'step' if steps == 1 else 'steps'}. "
         f"Think first if you like, then close with this form:\n{template}"
     )
     return Item(
@@ -149,16 +136,13 @@ def _frozen_set() -> dict[str, Item]:
 
 
 def mistakes(item: Item, prediction: Answer) -> list[tuple[str, str]]:
+    """The single mistakes that would end in the predicted board, as kinds and details."""
     recipe = json.loads(item.recipe or "{}")
     start = start_of(recipe)
     if any(len(row or "") != start.shape[1] for row in prediction):
         return [("wrong shape", "a row is missing or has the wrong length")]
-    return explanations(
-        Rule.named(recipe["rule"]),
-        start,
-        recipe["length"],
-        to_board([row or "" for row in prediction]),
-    )
+    stated = to_board([row or "" for row in prediction])
+    return explanations(Rule.named(recipe["rule"]), start, recipe["length"], stated)
 
 
 def _filled(item: Item, digits: str, rng: random.Random) -> list[str]:

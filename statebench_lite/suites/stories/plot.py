@@ -1,8 +1,8 @@
 """Draws a story and its five questions.
 
-First comes a skeleton: who comes and goes, and which thread each other event belongs to. The threads (an object, some
-goods, an appointment, and irrelevant events) do not affect one another, so each is drawn again until its questions
-are fair.
+First comes a skeleton: who comes and goes, and which thread each other event belongs to. The
+threads (an object, some goods, an appointment, and irrelevant events) do not affect one another, so
+each is drawn again until its questions are fair.
 """
 
 import math
@@ -13,84 +13,32 @@ from itertools import permutations
 
 from statebench_lite.suites.stories.world import Event, World
 
-PEOPLE = (
-    "Ana",
-    "Ben",
-    "Cleo",
-    "Dev",
-    "Emil",
-    "Fay",
-    "Gus",
-    "Hana",
-    "Ivo",
-    "June",
-    "Kofi",
-    "Lena",
-    "Milo",
-    "Nora",
-)
+
+def _names(listed: str) -> tuple[str, ...]:
+    return tuple(listed.split(", "))
+
+
+PEOPLE = _names("Ana, Ben, Cleo, Dev, Emil, Fay, Gus, Hana, Ivo, June, Kofi, Lena, Milo, Nora")
 ROOMS = ("kitchen", "study", "workshop", "attic", "cellar", "library", "studio", "garage")
-CONTAINERS = (
-    *(
-        "red box",
-        "blue bag",
-        "green tin",
-        "drawer",
-        "basket",
-        "cupboard",
-        "suitcase",
-        "crate",
-        "bucket",
-        "trunk",
-    ),
-    *(
-        "backpack",
-        "jar",
-        "cabinet",
-        "locker",
-        "barrel",
-        "chest",
-        "hamper",
-        "satchel",
-        "carton",
-        "vase",
-        "pouch",
-    ),
+CONTAINERS = _names(
+    "red box, blue bag, green tin, drawer, basket, cupboard, suitcase, crate, bucket, trunk, "
+    "backpack, jar, cabinet, locker, barrel, chest, hamper, satchel, carton, vase, pouch"
 )
-OBJECTS = (
-    "key",
-    "ring",
-    "coin",
-    "watch",
-    "ticket",
-    "map",
-    "whistle",
-    "badge",
-    "pen",
-    "torch",
-    "stamp",
-    "comb",
-)
+OBJECTS = _names("key, ring, coin, watch, ticket, map, whistle, badge, pen, torch, stamp, comb")
 GOODS = ("apples", "pears", "plums", "biscuits", "figs", "olives")
 APPOINTMENTS = ("meeting", "rehearsal", "delivery", "lesson", "inspection")
 TIMES = tuple(f"{hour} pm" for hour in range(1, 9))
-IDLING = (
-    *(
-        "yawns",
-        "hums a tune",
-        "stretches",
-        "reties a shoelace",
-        "sneezes",
-        "thinks about the holidays",
-    ),
-    *("remarks on the weather", "rolls up a sleeve", "stifles a laugh", "listens to the rain"),
+IDLING = _names(
+    "yawns, hums a tune, stretches, reties a shoelace, sneezes, thinks about the holidays, "
+    "remarks on the weather, rolls up a sleeve, stifles a laugh, listens to the rain"
 )
 MOST_GOODS = 12  # that one person holds
 TYPES = ("location", "count", "belief", "nested-belief", "current-value")
 SHORTEST = 6
 _FAIR_FROM = 24  # events: shorter stories have no room for misleading mentions
 _THREAD_TRIES = 30
-# A shortcut may be right only on these of every five stories, which caps it at 40%. Beliefs are true on exactly those.
+# A shortcut may be right only on these of every five stories, which caps it at 40%.
+# Beliefs are true on exactly their slots.
 _LAST_MENTION_SLOTS = {
     "location": (0, 1),
     "belief": (0, 3),
@@ -104,31 +52,31 @@ _TRUE_BELIEF_SLOTS = {"belief": (0, 2), "nested-belief": (0, 4)}
 
 @dataclass(frozen=True)
 class Question:
+    """What is asked: its type, and the object, appointment or goods that it is about."""
+
     type: str
     topic: str
     people: tuple[str, ...] = ()  # the chain of believers, or who holds the goods
 
     def answer(self, world: World) -> str:
+        """The right answer, if the story ended in this world."""
         if self.type == "count":
             return str(world.stocks[self.people[0], self.topic])
-        return (
-            world.belief(self.topic, *self.people) if self.people else world.facts[self.topic]
-        ) or ""
+        value = world.belief(self.topic, *self.people) if self.people else world.facts[self.topic]
+        return value or ""
 
     def mentions(self, start: World, events: list[Event], own: bool = False) -> list[str]:
-        """The values that the story names together with what is asked about and, if `own`, with who is."""
+        """The values that the story names with the topic and, if `own`, with those asked about."""
         about = [event for event in events if event.topic == self.topic]
         if self.people and (own or self.type == "count"):
-            about = [
-                event
-                for event in about
-                if event.person in self.people or event.other in self.people
-            ]
+            about = [event for event in about if {event.person, event.other} & set(self.people)]
         return [self.answer(start), *(event.value or str(event.amount) for event in about)]
 
 
 @dataclass
 class Story:
+    """A start and its events, of which `irrelevant` bear on none of the questions."""
+
     start: World
     events: list[Event]
     questions: dict[str, Question]
@@ -137,9 +85,7 @@ class Story:
 
 def _cast(rng: random.Random, size: int, reveal_on_entry: bool) -> World:
     people, rooms = rng.sample(PEOPLE, size), rng.sample(ROOMS, size)
-    places = [rooms[0]] * 2 + [
-        room for room in rooms for _ in range(3)
-    ]  # five containers in the first room
+    places = [rooms[0]] * 2 + [room for room in rooms for _ in range(3)]  # five in the first room
     containers = dict(zip(rng.sample(CONTAINERS, len(places)), places, strict=True))
     homes = [rooms[0], *rooms][: size + 1]
     facts = {
@@ -155,9 +101,8 @@ def _cast(rng: random.Random, size: int, reveal_on_entry: bool) -> World:
 
 def _walk(world: World, rng: random.Random) -> Event:
     rooms = list(dict.fromkeys(world.containers.values()))
-    last_one = (
-        world.present(rooms[0]) if len(world.present(rooms[0])) == 1 else []
-    )  # stays, so that things can happen
+    in_first_room = world.present(rooms[0])
+    last_one = in_first_room if len(in_first_room) == 1 else []  # stays, so that things can happen
     person = rng.choice([name for name in world.whereabouts if name not in last_one])
     if here := world.whereabouts[person]:
         return Event("leave", person, room=here)
@@ -165,7 +110,7 @@ def _walk(world: World, rng: random.Random) -> Event:
 
 
 def _update(world: World, rng: random.Random, topic: str, telling: float) -> Event:
-    """The topic changes, or someone passes on what they believe about it, the more likely if it is out of date."""
+    """The topic changes, or someone passes on a belief about it, most often a stale one."""
     people, value = list(world.whereabouts), world.facts[topic]
     room = world.containers.get(value)
     if rng.random() < telling or (room and not world.present(room)):
@@ -202,7 +147,7 @@ def _idle(world: World, rng: random.Random) -> Event:
 
 
 def draw_story(rng: random.Random, length: int, slot: int, reveal_on_entry: bool) -> Story:
-    """`slot`, from 0 to 4, says which shortcuts may work on this story and which beliefs are true."""
+    """`slot`, from 0 to 4, says which shortcuts may work here, and which beliefs are true."""
     height = min(1.0, math.log2(length / SHORTEST) / 5)  # 0 at 6 events, 1 at 192
     irrelevant = math.floor(0.7 * height * length)
     relevant = length - irrelevant
@@ -237,12 +182,8 @@ def _attempt(rng: random.Random, start: World, shares: dict[str, int], slot: int
         if len(threads) >= _FAIR_FROM:
             if answer == mentions[-1] and slot not in _LAST_MENTION_SLOTS[question.type]:
                 return False
-            own_slots = _OWN_MENTION_SLOTS.get(question.type)
-            if (
-                own_slots
-                and slot not in own_slots
-                and answer == question.mentions(start, drawn, own=True)[-1]
-            ):
+            may_be_own = slot in _OWN_MENTION_SLOTS.get(question.type, [slot])
+            if not may_be_own and answer == question.mentions(start, drawn, own=True)[-1]:
                 return False
         # With two people, one's belief cannot be false while what they share is true.
         kind = question.type.removeprefix("nested-") if len(people) == 2 else question.type
@@ -262,19 +203,13 @@ def _attempt(rng: random.Random, start: World, shares: dict[str, int], slot: int
         [Question("belief", thing, (person,)) for person in people],
         [Question("nested-belief", thing, pair) for pair in permutations(people, 2)],
     ]
+    about_time = [[Question("current-value", appointment)]]
+    about_goods = [[Question("count", goods, (name,)) for name in people]]
     plan: list[tuple[str, Callable[[World], Event], list[list[Question]]]] = [
         ("walk", lambda world: _walk(world, rng), []),
         ("object", lambda world: _update(world, rng, thing, 0.35), about_object),
-        (
-            "time",
-            lambda world: _update(world, rng, appointment, 0.4),
-            [[Question("current-value", appointment)]],
-        ),
-        (
-            "goods",
-            lambda world: _trade(world, rng, goods),
-            [[Question("count", goods, (name,)) for name in people]],
-        ),
+        ("time", lambda world: _update(world, rng, appointment, 0.4), about_time),
+        ("goods", lambda world: _trade(world, rng, goods), about_goods),
         ("irrelevant", aside, []),
     ]
     questions: dict[str, Question] = {}

@@ -1,6 +1,7 @@
 """The story suite: items, reading replies, baselines and kinds of mistake.
 
-Ana leaves the study. Ben moves the key from the jar to the crate. Where does Ana think the key is?   ->   jar
+Ana leaves the study. Ben moves the key from the jar to the crate.
+Where does Ana think the key is?   ->   jar
 """
 
 import json
@@ -32,7 +33,8 @@ _CONTAINER = re.compile(
 )
 _VALUES = {
     "count": re.compile(
-        rf"{_NOT}(?<!step )(?<!event )(?<!no )(?<!\d\.)(?P<value>(?<![\w)] )(?<!\w)-\d{{1,9}}+|\b(?:{_NUMBER}|none))\b"
+        rf"{_NOT}(?<!step )(?<!event )(?<!no )(?<!\d\.)"
+        rf"(?P<value>(?<![\w)] )(?<!\w)-\d{{1,9}}+|\b(?:{_NUMBER}|none))\b"
         rf"(?! ?[ap]\.?m\b|\.0*[1-9])(?: (?P<goods>{'|'.join(plot.GOODS)}))?",
         re.I,
     ),
@@ -102,23 +104,23 @@ def _behind(item: Item) -> tuple[Story, World, str, Question]:
 
 
 def build(recipe: Row, prompt: bool) -> Item:
+    """One question about one story. Its options are the values of the answer's kind."""
     story, end, text, question = _unpacked(recipe)
     answer = question.answer(end)
-    choices = {
-        "count": [str(count) for count in range(plot.MOST_GOODS + 1)],
-        "current-value": list(plot.TIMES),
-    }.get(
-        question.type,
-        [name for name, room in end.containers.items() if room == end.containers.get(answer)],
-    )
-    rules = prose.rules(recipe["reveal"], recipe["penalty"])
-    whole = f"{rules}\n\n{text}\n\nQuestion: {prose.asked(question)}\nOptions: {', '.join(choices)}\nAnswer:"
+    if question.type == "count":
+        choices = [str(count) for count in range(plot.MOST_GOODS + 1)]
+    elif question.type == "current-value":
+        choices = list(plot.TIMES)
+    else:
+        choices = [name for name, room in end.containers.items() if room == end.containers[answer]]
+    asked = f"Question: {prose.asked(question)}\nOptions: {', '.join(choices)}\nAnswer:"
+    whole = f"{prose.rules(recipe['reveal'], recipe['penalty'])}\n\n{text}\n\n{asked}"
     measures: Row = {
         "item_set": "stories",
         "num_people": len(end.whereabouts),
         "wrong_penalty": recipe["penalty"],
+        "irrelevant_share": story.irrelevant / len(story.events),
     }
-    measures["irrelevant_share"] = story.irrelevant / len(story.events)
     if "belief" in question.type:
         measures["false_belief"] = answer != end.facts[question.topic]
     return Item(
@@ -162,7 +164,7 @@ def _stated(item: Item, line: str) -> list[str]:
 
 
 def read(item: Item, text: str) -> Answer | None:
-    """The value after the last marker or, without one, the last value stated. Echoed events and options are skipped."""
+    """The value after the last marker, or else the last one stated. Echoed lines are skipped."""
     lines = text.split("\n")
     marked = [section.strip().split("\n")[0] for section in replies.marked_sections(text)]
     # A value alone on the first line is the answer, and what follows explains it.
@@ -171,25 +173,21 @@ def read(item: Item, text: str) -> Answer | None:
         for line in lines[:1]
         if len(line.split()) <= 2 and ":" not in line and _stated(item, line)
     ]
-    for line, is_marked in reversed(
-        [(line, False) for line in lines] + [(line, True) for line in marked]
-    ):
+    candidates = [(line, False) for line in lines] + [(line, True) for line in marked]
+    for line, is_marked in reversed(candidates):
         values = _stated(item, _ASIDE.sub("", line)) or _stated(item, line)
         if values and not _ECHO.search(line):
-            if (
-                re.search(r"\bor\b", line if is_marked else line.rpartition(". ")[2])
-                and len(set(values)) > 1
-            ):
+            conclusion = line if is_marked else line.rpartition(". ")[2]
+            if re.search(r"\bor\b", conclusion) and len(set(values)) > 1:
                 return None
             return [values[0] if is_marked and "=" not in line else values[-1]]
-        if (
-            is_marked and 0 < len(line.split()) <= 2 and "option" not in line
-        ):  # an answer, but none that we offer
-            return None
+        if is_marked and 0 < len(line.split()) <= 2 and "option" not in line:
+            return None  # an answer, but none that we offer
     return None
 
 
 def diagnose(item: Item, prediction: Answer) -> list[str]:
+    """Which other value of the story a wrong answer is."""
     story, end, _, question = _behind(item)
     stated = prediction[0]
     if "belief" in question.type and stated == end.facts[question.topic]:
@@ -209,7 +207,7 @@ def _mention(item: Item, which: int, own: bool = False) -> list[str]:
 
 
 def reality(item: Item, rng: random.Random) -> list[str]:
-    """Where the object really is, in place of where someone thinks it is. Other questions get a guess."""
+    """Where the object really is, not where someone thinks it is. Other questions get a guess."""
     _, end, _, question = _behind(item)
     return [end.facts[question.topic]] if "belief" in question.type else guess(item, rng)
 
@@ -223,17 +221,14 @@ def _answer_counts(seed: int, family: str, reveal_on_entry: bool) -> Counter[str
 
 
 def most_common(item: Item, rng: random.Random) -> list[str]:
-    """The option that is most often right for this type, over the whole ladder of the item's seed."""
+    """The option that is most often right for this type, over the ladder of the item's seed."""
     recipe = json.loads(item.recipe or "{}")
-    return [
-        max(
-            item.choices or [],
-            key=_answer_counts(recipe["seed"], recipe["family"], recipe["reveal"]).__getitem__,
-        )
-    ]
+    counts = _answer_counts(recipe["seed"], recipe["family"], recipe["reveal"])
+    return [max(item.choices or [], key=counts.__getitem__)]
 
 
 def guess(item: Item, rng: random.Random) -> list[str]:
+    """Any of the options."""
     return [rng.choice(item.choices or [])]
 
 

@@ -1,7 +1,8 @@
 """The story world: where people and things are, and who has seen or heard what.
 
-A topic is an object, whose value is a container, or an appointment, whose value is a time. Each sighting of a topic
-is logged with its witnesses. A believes that B believes ... whatever the last sighting that they all shared showed.
+A topic is an object, whose value is a container, or an appointment, whose value is a time. Each
+sighting of a topic is logged with its witnesses. A believes that B believes ... whatever the last
+sighting that they all shared showed.
 """
 
 from dataclasses import dataclass, field
@@ -11,17 +12,21 @@ from statebench_lite.errors import InputError
 
 @dataclass(frozen=True)
 class Event:
+    """One thing that happens. Each kind uses only some of the fields."""
+
     kind: str  # enter, leave, move, give, consume, tell, supersede, or idle
     person: str = ""
     topic: str = ""  # an object, appointment or kind of goods
     value: str = ""  # the container or time, or what an idle person does
-    other: str = ""  # who is told or given to; for `consume`, where the goods lie if they are not the person's own
+    other: str = ""  # who is told or given to; for `consume`, where goods lie that are nobody's
     room: str = ""
     amount: int = 0
 
 
 @dataclass
 class World:
+    """The facts at one moment, and the sightings from which beliefs follow."""
+
     whereabouts: dict[str, str]  # person -> room, or "" between rooms
     containers: dict[str, str]  # container -> room
     facts: dict[str, str]  # topic -> value
@@ -36,10 +41,12 @@ class World:
             ]
 
     def copy(self) -> "World":
+        """A world that later events change apart from this one."""
         state = dict(self.whereabouts), self.containers, dict(self.facts), dict(self.stocks)
         return World(*state, self.reveal_on_entry, list(self.sightings))
 
     def present(self, room: str) -> list[str]:
+        """Who is in the room. People between rooms are not together."""
         return [person for person, place in self.whereabouts.items() if room and place == room]
 
     def belief(self, topic: str, *chain: str) -> str | None:

@@ -1,4 +1,7 @@
-"""Life-like rules on a torus and Wolfram's rules on a ring. A board is a 0/1 array, and a ring is one row."""
+"""Life-like rules on a torus, and Wolfram's rules on a ring.
+
+A board is an array of 0 and 1, and a ring is a board with one row.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,32 +18,29 @@ _MAX_FLIP_WORK = 2 * 10**9
 
 @dataclass(frozen=True)
 class Rule:
+    """A table of new values: by a ring's three cells, or by 9 * cell + live neighbours."""
+
     name: str
-    table: tuple[
-        int, ...
-    ]  # a ring's is indexed by its three cells, a grid's by 9 * cell + live neighbours
+    table: tuple[int, ...]
 
     @classmethod
     def named(cls, name: str) -> "Rule":
-        if (wolfram := re.fullmatch(r"(?:ECA|RULE|W)?(\d{1,3})", name.upper())) and int(
-            wolfram[1]
-        ) < 256:
-            return cls(
-                f"ECA{int(wolfram[1])}",
-                tuple(int(wolfram[1]) >> pattern & 1 for pattern in range(8)),
-            )
+        """The rule for a name like `B3/S23`, `ECA110` or `30`."""
+        wolfram = re.fullmatch(r"(?:ECA|RULE|W)?(\d{1,3})", name.upper())
+        if wolfram and (number := int(wolfram[1])) < 256:
+            return cls(f"ECA{number}", tuple(number >> pattern & 1 for pattern in range(8)))
         if life := re.fullmatch(r"B([0-8]{0,9})/S([0-8]{0,9})", name.upper()):
             born, survive = ("".join(sorted(set(counts))) for counts in life.groups())
-            return cls(
-                f"B{born}/S{survive}",
-                tuple(int(str(n) in counts) for counts in (born, survive) for n in range(9)),
-            )
+            table = tuple(int(str(n) in counts) for counts in (born, survive) for n in range(9))
+            return cls(f"B{born}/S{survive}", table)
         raise InputError(
-            f"unknown automaton {name!r}. Use LIFE, DAYNIGHT, a rule like B36/S23, or ECA0 to ECA255"
+            f"unknown automaton {name!r}. "
+            "Use LIFE, DAYNIGHT, a rule like B36/S23, or ECA0 to ECA255"
         )
 
     @property
     def on_ring(self) -> bool:
+        """Whether it is one of Wolfram's rules."""
         return len(self.table) == 8
 
     def step(self, boards: np.ndarray, boundary: str = "wrap") -> np.ndarray:
@@ -51,13 +51,8 @@ class Rule:
         if self.on_ring:
             index = 4 * padded[..., :-2] + 2 * boards + padded[..., 2:]
         else:
-            index = sum(
-                (
-                    padded[..., r : r + rows, c : c + columns]
-                    for r, c in product(range(3), repeat=2)
-                ),
-                8 * boards,
-            )
+            shifts = product(range(3), repeat=2)
+            index = 8 * boards + sum(padded[..., r : r + rows, c : c + columns] for r, c in shifts)
         return np.array(self.table, np.uint8)[index]
 
     def evolution(
@@ -69,29 +64,33 @@ class Rule:
             yield (board := self.step(board, boundary))
 
     def describe(self, shape: tuple[int, ...]) -> str:
+        """The rule in the words of a prompt, for a board of this shape."""
         if self.on_ring:
             table = ", ".join(
                 f"{pattern:03b} -> {self.table[pattern]}" for pattern in reversed(range(8))
             )
             return (
-                f"A ring of {shape[1]} cells is written as one row, so its first and last cells are neighbours. In one "
-                f"step all cells change at once. Read a cell's left neighbour, the cell and its right neighbour, and "
-                f"look up its new value:\n{table}"
+                f"A ring of {shape[1]} cells is written as one row, so its first and last cells "
+                "are neighbours. In one step all cells change at once. Read a cell's left "
+                f"neighbour, the cell and its right neighbour, and look up its new value:\n{table}"
             )
         born, survive = (", ".join(counts[1:]) or "(none)" for counts in self.name.split("/"))
         return (
-            f"A grid has {shape[0]} rows and {shape[1]} columns. It wraps around: the top row touches the bottom row, "
-            "and the first column touches the last. In one step all cells change at once. Count the 1s among a cell's "
-            f"eight neighbours.\nA 0 becomes 1 if the count is one of: {born}.\n"
+            f"A grid has {shape[0]} rows and {shape[1]} columns. It wraps around: the top row "
+            "touches the bottom row, and the first column touches the last. In one step all cells "
+            "change at once. Count the 1s among a cell's eight neighbours.\n"
+            f"A 0 becomes 1 if the count is one of: {born}.\n"
             f"A 1 stays 1 if the count is one of: {survive}.\nEvery other cell becomes 0."
         )
 
 
 def to_rows(board: np.ndarray) -> list[str]:
+    """A board as one string of digits for each row."""
     return [(row + ord("0")).tobytes().decode() for row in board]
 
 
 def to_board(rows: list[str]) -> np.ndarray:
+    """The board whose rows are these strings of digits."""
     return np.array([list(map(int, row)) for row in rows], np.uint8)
 
 
@@ -106,7 +105,8 @@ def explanations(
     ]
     for name, boundary in WRONG_BOUNDARIES.items():
         *_, final = rule.evolution(start, steps, boundary)
-        found += [("wrong boundary", name)] * np.array_equal(final, stated)
+        if np.array_equal(final, stated):
+            found.append(("wrong boundary", name))
     if (start.size * (steps + 1)) ** 2 > _MAX_FLIP_WORK:
         return [*found, ("too large to search for a flipped cell", "")]
     flips = np.eye(start.size, dtype=np.uint8).reshape(-1, *start.shape)

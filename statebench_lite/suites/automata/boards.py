@@ -44,13 +44,13 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
         return stated
     if grids and (marked or 2 * len(grids[-1][0]) > rows):
         return [*grids[-1][0], *[None] * rows][:rows]
-    inline = re.findall(
-        rf"(?<!\d)[01]{{{columns}}}(?!\d)", text
-    )  # rows inside a sentence, or a JSON list of strings
+    # Rows inside a sentence, or a JSON list of strings.
+    inline = re.findall(rf"(?<!\d)[01]{{{columns}}}(?!\d)", text)
     return inline[-rows:] if len(inline) >= rows else None
 
 
 def read_grid(text: str, rows: int, columns: int) -> Answer | None:
+    """The last board of this shape that a reply gives, with None for each row that it lacks."""
     text = re.sub(r"(?m)^ ?([01]),\n", r"\1,", text)  # JSON with one cell a line
     text = re.sub(r"(?m)^ ?\d{1,4}[.)] (?=[01]{2})", "", text)  # a numbered list
     text = re.sub(r"It starts as:[01\n]*+", "", text)  # an echo of the prompt
