@@ -4,7 +4,7 @@ from statebench_lite.charts.braid import braid, braid_with_overview
 from statebench_lite.charts.comparisons import bars, histograms, intervals, stacked
 from statebench_lite.charts.curves import cited_marks, curves
 from statebench_lite.charts.diagrams import shells, statements, with_choices, wrong_line
-from statebench_lite.charts.grids import board, leaderboard, timeline
+from statebench_lite.charts.neighbours import board, leaderboard, timeline
 from statebench_lite.charts.theme import (
     FAMILY_COLOURS,
     PALETTE,

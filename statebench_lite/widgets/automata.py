@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from statebench_lite import charts, generate
-from statebench_lite.charts.grids import METRICS, SORTS
+from statebench_lite.charts.neighbours import METRICS, SORTS
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
 from statebench_lite.errors import InputError
