@@ -1,18 +1,30 @@
 """Pictures of traces and of their families that involve no model."""
 
+import textwrap
 from typing import Any
 
 import altair as alt
 import polars as pl
 
 from statebench_lite.charts.braid import braid
-from statebench_lite.charts.theme import PALETTE, family_colour, labelled, unchecked
+from statebench_lite.charts.theme import PALETTE, RIGID, labelled, unchecked
 from statebench_lite.records import FAMILY_LABELS
+
+# Of `shells`, in pixels: they fill 7 inches.
+_WIDTH, _INSET, _NAME_WIDTH, _FONT_SIZE, _LINE_HEIGHT, _LETTER_WIDTH = 666, 5, 100, 11, 13, 5.3
+_HEADINGS = {
+    "example": "Example",
+    "facts": "Computed",
+    "building_blocks": "Building blocks",
+    "logic": "Logic",
+    "architectures": "Architectures",
+}
+_TINTS = ("#FFF6EC", "#FDE5CB", "#FAD0A5", "#F6B77C")
 
 
 @unchecked()
 def statements(steps: pl.DataFrame) -> Any:
-    """The four families side by side, from `tables.side_by_side`, shaded by what each statement reads."""
+    """The four families from `tables.side_by_side`, shaded by what each statement reads."""
     kinds = alt.Scale(
         domain=["nothing", "its own value", "another register"],
         range=["#f4f4f4", "#F8D9A0", "#B9DCF2"],
@@ -30,12 +42,9 @@ def statements(steps: pl.DataFrame) -> Any:
 
 @unchecked()
 def with_choices(strands: Any, options: pl.DataFrame) -> Any:
-    """A braid with the five choices of `tables.choices` beside it, each value in its strand's colour."""
-    survivors = (
-        options.filter(pl.col("text").str.contains("★"))["value"]
-        .unique(maintain_order=True)
-        .to_list()
-    )
+    """A braid beside the choices of `tables.choices`, each value in its strand's colour."""
+    right = options.filter(pl.col("text").str.contains("★"))
+    survivors = right["value"].unique(maintain_order=True).to_list()
     colours = alt.Scale(
         domain=survivors, range=[PALETTE[at % len(PALETTE)] for at in range(len(survivors))]
     )
@@ -54,7 +63,7 @@ def with_choices(strands: Any, options: pl.DataFrame) -> Any:
 
 @unchecked()
 def wrong_line(marks: Any, lines: pl.DataFrame) -> Any:
-    """A stretch of braid beside the lines of a reply, from `tables.wrong_line`, with the first wrong one shaded."""
+    """A stretch of braid beside a reply's lines, from `tables.wrong_line`, which shades one."""
     rows = alt.Chart(lines, width=330, height=alt.Step(20)).encode(
         alt.Y(
             "line:O",
@@ -69,25 +78,47 @@ def wrong_line(marks: Any, lines: pl.DataFrame) -> Any:
     )
 
 
+def _in_lines(text: str, width: float) -> list[str]:
+    paragraphs = text.split("\n")
+    return [x for part in paragraphs for x in textwrap.wrap(part, int(width / _LETTER_WIDTH))]
+
+
 @unchecked()
-def shells(classes: pl.DataFrame) -> Any:
-    """Nested classes, the innermost first, each with its `family`, an `example` and a line of `facts`."""
-    base = alt.Chart(
-        labelled(classes).with_row_index("level").reverse(), width=560, height=300
-    ).transform_calculate(
-        left="48 - 16 * datum.level",
-        right="512 + 16 * datum.level",
-        top="195 - 65 * datum.level",
-        bottom="264 + 12 * datum.level",
-        middle="280",
-        ink="datum.level > 1 ? 'white' : 'black'",
-    )
-    corner = (alt.X("left:Q", scale=None), alt.Y("top:Q", scale=None))
-    text = base.encode(alt.X("middle:Q", scale=None), corner[1], alt.Fill("ink:N", scale=None))
-    shell = base.mark_rect(cornerRadius=22, stroke="white", strokeWidth=2)
+def shells(classes: pl.DataFrame, footnote: str = "") -> Any:
+    """Nested classes, the innermost first. Each has its `family`, and texts in a row beside that.
+
+    Those are in the columns `example`, `facts`, `building_blocks`, `logic` and `architectures`.
+    """
+    rows = labelled(classes).to_dicts()
+    columns = [name for name in _HEADINGS if name in classes]
+    margin = _INSET * len(rows) + 3
+    pitch = (_WIDTH - 2 * margin - _NAME_WIDTH) / len(columns)
+    lefts = {name: margin + _NAME_WIDTH + at * pitch for at, name in enumerate(columns)}
+    bold = [{"x": left, "y": 11, "text": _HEADINGS[name]} for name, left in lefts.items()]
+    plain, boxes, top = [], [], 19
+    for level, row in enumerate(reversed(rows)):
+        boxes.append({"family": row["family"], "x": level * _INSET, "y": top})
+        bold.append({"x": margin, "y": top + 18, "text": row["family"]})
+        cells = {left: _in_lines(row[name], pitch - 6) for name, left in lefts.items()}
+        plain += [{"x": x, "y": top + 18, "text": "\n".join(own)} for x, own in cells.items()]
+        top += max(map(len, cells.values())) * _LINE_HEIGHT + 16
+    for level, box in enumerate(boxes):
+        box |= {"x2": _WIDTH - box["x"], "y2": top + (len(rows) - 1 - level) * _INSET}
+    height = top + len(rows) * _INSET
+    notes = _in_lines(footnote, _WIDTH)
+    plain.append({"x": 0, "y": height + 10, "text": "\n".join(notes)})
+
+    def layer(marks: list[dict[str, Any]]) -> alt.Chart:
+        at = alt.X("x:Q", scale=None), alt.Y("y:Q", scale=None)
+        return alt.Chart(pl.DataFrame(marks, infer_schema_length=None)).encode(*at)
+
+    tints = alt.Scale(domain=list(FAMILY_LABELS.values()), range=list(_TINTS))
+    outlines = layer(boxes).mark_rect(cornerRadius=9, stroke="#C2570A", strokeWidth=0.7)
+    text: dict[str, Any] = {"align": "left", "baseline": "alphabetic", "lineBreak": "\n"}
     return alt.layer(
-        shell.encode(*corner, family_colour(legend=None), x2="right:Q", y2="bottom:Q"),
-        text.mark_text(dy=17, fontSize=15, fontWeight="bold").encode(text="family:N"),
-        text.mark_text(dy=35, fontSize=12).encode(text="example:N"),
-        text.mark_text(dy=51, fontSize=11).encode(text="facts:N"),
-    )
+        outlines.encode(alt.Fill("family:N", scale=tints, legend=None), x2="x2:Q", y2="y2:Q"),
+        layer(bold).mark_text(fontSize=12, fontWeight="bold", **text).encode(text="text:N"),
+        layer(plain)
+        .mark_text(fontSize=_FONT_SIZE, lineHeight=_LINE_HEIGHT, **text)
+        .encode(text="text:N"),
+    ).properties(width=_WIDTH, height=height, usermeta={RIGID: _FONT_SIZE})

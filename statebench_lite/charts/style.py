@@ -1,15 +1,16 @@
-"""Fits a figure to a page: its width in inches, its smallest text in points, and the author's labels and colours."""
+"""Fits a figure to a page: its width, its smallest text, and the author's labels and colours."""
 
-import json
 import re
 import textwrap
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import altair as alt
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from statebench_lite.charts import theme
+from statebench_lite.charts.wording import Wording, with_texts
 from statebench_lite.errors import InputError
 
 PIXELS_AN_INCH = 96
@@ -22,7 +23,7 @@ _DEFAULT_SIZES = {
     "legend": ("labelFontSize", "titleFontSize"),
     "text": ("fontSize",),
 }
-_NOT_TEXT = ("field", "type", "as", "op", "name", "groupby")
+_COLOUR = re.compile(r"#(?:[0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})|(?:rgb|hsl)a?\([\d\s.,%]+\)")
 
 
 class Style(BaseModel):
@@ -35,59 +36,54 @@ class Style(BaseModel):
     labels: dict[str, str] = {}  # a name or title -> what to print in its place
     colours: dict[str, str] = {}  # a series or family -> its colour
 
+    @field_validator("colours")
+    @classmethod
+    def _are_colours(cls, colours: dict[str, str]) -> dict[str, str]:
+        """Vega would draw anything else in black, or not at all."""
+        names = alt.ColorName.resolve_references()["enum"]
+        for name, colour in colours.items():
+            if not _COLOUR.fullmatch(colour.lower()) and colour.lower() not in names:
+                like = f"#{colour}" if _COLOUR.fullmatch(f"#{colour.lower()}") else "#0072B2"
+                raise ValueError(f"{name} has {colour!r}, which is no colour. Write it as {like!r}")
+        return colours
+
     @classmethod
     def named(cls, name: "str | Path | Style") -> "Style":
+        """The style `paper`, or the one in a TOML file."""
         if isinstance(name, Style) or name == "paper":
             return name if isinstance(name, Style) else cls()
         try:
             settings = tomllib.loads(Path(name).read_text("utf-8-sig"))
-            return cls(
-                **{"colours" if key == "colors" else key: value for key, value in settings.items()}
-            )
+            return cls(**{key.replace("colors", "colours"): x for key, x in settings.items()})
         except OSError as error:
-            raise InputError(
-                f"a style is `paper` or a TOML file, and {name} cannot be read: {error.strerror}"
-            ) from None
+            problem = f"{name} cannot be read: {error.strerror}"
+            raise InputError(f"a style is `paper` or a TOML file, and {problem}") from None
         except ValidationError as error:
             first = error.errors()[0]
-            keys = ", ".join(cls.model_fields)
-            raise InputError(
-                f"{name}: {'.'.join(map(str, first['loc']))}: {first['msg']}. The keys are {keys}"
-            ) from None
+            place, problem = ".".join(map(str, first["loc"])), first["msg"]
+            if first["type"] == "extra_forbidden":
+                problem = f"unknown key. The keys are {', '.join(cls.model_fields)}"
+            raise InputError(f"{name}: {place}: {problem.removeprefix('Value error, ')}") from None
         except ValueError as error:
             raise InputError(f"{name}: {error}") from None
 
 
-def _own(text: object, table: dict[str, str]) -> str | None:
-    """The key that names a label, which may go on with its origin in brackets."""
-    return next((key for key in table if text == key or str(text).startswith(f"{key} (")), None)
+def colour_key(name: object, style: Style) -> str | None:
+    """The key in `colours` for a series: its name or its label, with or without the brackets."""
+    bare = str(name).partition(" (")[0]
+    return next((x for x in (str(name), bare, style.labels.get(bare)) if x in style.colours), None)
 
 
-def _renamed(node: Any, style: Style, key: str = "") -> Any:
-    if isinstance(node, dict):
-        if isinstance(node.get("domain"), list) and str((node.get("range") or [""])[0]).startswith(
-            "#"
-        ):
-            pairs = zip(node["domain"], node["range"], strict=False)
-            node = node | {
-                "range": [
-                    style.colours.get(_own(name, style.colours) or "", old) for name, old in pairs
-                ]
-            }
-        return {
-            name: part if name in _NOT_TEXT else _renamed(part, style, name)
-            for name, part in node.items()
-        }
+def _recoloured(node: Any, style: Style) -> Any:
     if isinstance(node, list):
-        return [_renamed(part, style) for part in node]
-    if isinstance(node, str) and key in ("labelExpr", "filter"):
-        for old, new in style.labels.items():
-            node = node.replace(json.dumps(old), json.dumps(new)).replace(
-                f"'{old}'", json.dumps(new)
-            )
-    elif isinstance(node, str) and (old := _own(node, style.labels) or ""):
-        return style.labels[old] + node[len(old) :]
-    return node
+        return [_recoloured(part, style) for part in node]
+    if not isinstance(node, dict):
+        return node
+    if isinstance(node.get("domain"), list) and str((node.get("range") or [""])[0])[:1] == "#":
+        keys = (colour_key(name, style) or "" for name in node["domain"])
+        pairs = zip(keys, node["range"], strict=False)
+        return node | {"range": [style.colours.get(key, old) for key, old in pairs]}
+    return {key: x if key in _DATA else _recoloured(x, style) for key, x in node.items()}
 
 
 def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
@@ -111,7 +107,7 @@ def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
 
 
 def _titles_wrapped(node: Any, size: float, width: float = float("inf")) -> Any:
-    """With each x title in lines that fit its panel, so that those of neighbouring panels do not run together."""
+    """With each x title in lines that fit its panel, so that neighbours do not run together."""
     if isinstance(node, list):
         return [_titles_wrapped(part, size, width) for part in node]
     if not isinstance(node, dict):
@@ -140,44 +136,44 @@ def _with_font(spec: dict[str, Any], font: str | None) -> dict[str, Any]:
     return {key: value for key, value in spec.items() if key != "title"} | {"config": config}
 
 
-def styled(spec: dict[str, Any], style: Style) -> tuple[dict[str, Any], str]:
+def _too_large(style: Style) -> InputError:
+    page = f"{style.width:g} inches with text of {style.font_size:g} points"
+    return InputError(f"this figure does not fit {page}. Draw less, or set a wider style")
+
+
+def styled(spec: dict[str, Any], style: Style, wording: Wording) -> tuple[dict[str, Any], str]:
     """The spec without its title and caption, and its SVG. Panels shrink before text does."""
-    spec = _renamed(_with_font(spec, style.font), style)
+    spec = with_texts(_recoloured(_with_font(spec, style.font), style), wording.name)
     room, smallest = style.width * PIXELS_AN_INCH, style.font_size * PIXELS_AN_INCH / 72 + 0.02
+    if own_size := spec.get("usermeta", {}).get(theme.RIGID):
+        svg = theme.picture(spec)
+        if own_size * (factor := room / _width_of(svg)) < smallest:
+            raise _too_large(style)
+        return spec, scaled(svg, min(factor, max(1, smallest / own_size)))
     shrink, columns, last_width = 1.0, 4, float("inf")
     for _ in range(_TRIES):
         fitted = _titles_wrapped(_resized(spec, shrink, smallest, columns), max(smallest, 11))
         svg = theme.picture(fitted)
         if (width := _width_of(svg)) <= room:
             return fitted, svg
-        if (
-            width > last_width - 0.3 * (last_width - room) and columns > 1
-        ):  # it is the legend that does not fit
+        is_the_legend = width > last_width - 0.3 * (last_width - room)  # that does not fit
+        if is_the_legend and columns > 1:
             columns, last_width = columns - 1, float("inf")
         else:
             shrink, last_width = shrink * (room / width) ** 1.25 - 0.005, width
-    # What cannot be narrowed further is scaled down whole, with its text enlarged to make up for that.
+    # What cannot be narrowed further is scaled down whole, with larger text to make up for that.
     for _ in range(_TRIES):
         needed = smallest * width / room
         fitted = _titles_wrapped(_resized(spec, shrink, 1.03 * needed, columns), max(needed, 11))
         svg = theme.picture(fitted)
         if smallest * (width := _width_of(svg)) / room <= 1.03 * needed:
             return fitted, scaled(svg, room / width)
-    raise InputError(
-        f"this figure does not fit {style.width:g} inches with text of {style.font_size:g} points. "
-        "Draw less, or set a wider style"
-    )
+    raise _too_large(style)
 
 
 def scaled(svg: str, factor: float) -> str:
     """The same drawing at another size."""
     head, _, rest = svg.partition(">")
-    return (
-        re.sub(
-            r' (width|height)="([\d.]+)"',
-            lambda size: f' {size[1]}="{float(size[2]) * factor:.6g}"',
-            head,
-        )
-        + ">"
-        + rest
-    )
+    sizes = r' (width|height)="([\d.]+)"'
+    head = re.sub(sizes, lambda size: f' {size[1]}="{float(size[2]) * factor:.6g}"', head)
+    return f"{head}>{rest}"

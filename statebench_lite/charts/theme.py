@@ -1,4 +1,4 @@
-"""One look for every chart: fonts, colours that stay with a family or model, and offline display."""
+"""One look for every chart: fonts, colours that stay with a family or model, and no network."""
 
 import json
 import re
@@ -12,7 +12,10 @@ import polars as pl
 
 from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, derive_seed, short_name
 
-FONT = "Liberation Sans, Arial, sans-serif"  # the exporter bundles the first, and drops text in a font it lacks
+# The exporter bundles the first, and drops text in a font that it lacks.
+FONT = "Liberation Sans, Arial, sans-serif"
+# In a spec's usermeta: the size of the smallest text, in a drawing that can only be scaled whole.
+RIGID = "rigid"
 # The report's orange, in steps of lightness that survive any colour blindness.
 FAMILY_COLOURS = dict(
     zip(FAMILY_LABELS.values(), ("#F8C08A", "#F28F3B", "#C2570A", "#6E2C00"), strict=True)
@@ -30,18 +33,14 @@ PALETTE = (
     "#882255",
     "#44AA99",
 )
-_MODEL_COLOURS = {
-    **dict(
-        zip(
-            ARCHITECTURES.values(),
-            ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8"),
-            strict=True,
-        )
-    ),
-    **{"SmolLM2-135M": "#009E73", "pythia-160m": "#E69F00", "SmolLM2-360M-Instruct": "#332288"},
+_REPORTS_COLOURS = ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8")
+_MODEL_COLOURS = dict(zip(ARCHITECTURES.values(), _REPORTS_COLOURS, strict=False)) | {
+    "SmolLM2-135M": "#009E73",
+    "pythia-160m": "#E69F00",
+    "SmolLM2-360M-Instruct": "#332288",
 }
 _GREYS = ("#222222", "#555555", "#888888")
-_INK = "#222"  # every text names its colour, or JupyterLab's dark theme would make it white on our white
+_INK = "#222"  # every text names its colour, or a dark theme would make it white on our white
 _CONFIG: Any = {
     "font": FONT,
     "background": "white",
@@ -91,13 +90,13 @@ _CONFIG: Any = {
 
 @contextmanager
 def unchecked() -> Iterator[None]:
-    """Checking each piece of a chart as it is built takes longer than drawing the whole. A user's charts keep it."""
+    """Checking each piece of a chart takes longer than drawing it. A user's charts keep that."""
     with alt.utils.schemapi.debug_mode(False):
         yield
 
 
 def colour_of(name: str) -> str:
-    """A family's or model's own colour, which it has in every chart where no other series has taken it."""
+    """A family's or model's own colour, which it has wherever no other series has taken it."""
     short = short_name(name)
     if known := FAMILY_COLOURS.get(FAMILY_LABELS.get(name, name)) or _MODEL_COLOURS.get(short):
         return known
@@ -110,14 +109,13 @@ def colour_of(name: str) -> str:
 
 def labelled(table: pl.DataFrame) -> pl.DataFrame:
     """The table with families under the names that figures use."""
-    return (
-        table.with_columns(pl.col("family").replace(FAMILY_LABELS))
-        if "family" in table.columns
-        else table
-    )
+    if "family" not in table.columns:
+        return table
+    return table.with_columns(pl.col("family").replace(FAMILY_LABELS))
 
 
 def family_colour(**options: Any) -> alt.Color:
+    """The colour channel for a column `family` that holds the figures' names."""
     scale = alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values()))
     return alt.Color("family:N", scale=scale, title=None, **options)
 
@@ -130,6 +128,7 @@ def message(text: str) -> alt.Chart:
 
 
 def spec_of(chart: Any) -> dict[str, Any]:
+    """A chart as Vega-Lite, with all of its data inside."""
     with alt.data_transformers.disable_max_rows(), unchecked():
         return chart.to_dict(validate=False)
 
@@ -139,7 +138,7 @@ def _rounded(coordinates: str) -> str:
 
 
 def _without_last_digits(svg: str) -> str:
-    """They differ between processors, both in positions and in the values that a screen reader is told."""
+    """They differ between processors, in positions and in what a screen reader is told."""
 
     def shortened(label: re.Match[str]) -> str:
         return re.sub(
@@ -155,17 +154,15 @@ def _without_last_digits(svg: str) -> str:
 
 
 def picture(spec: dict[str, Any]) -> str:
+    """A spec as SVG. The same spec always gives the same bytes."""
     import vl_convert
 
     # A control character in a name would make the SVG invalid.
-    spec = json.loads(
-        re.sub(
-            r"(?<!\\)((?:\\\\)*)\\(?:u001b\[[0-9;]*m|u00[01][0-9a-f]|[bf])", r"\1", json.dumps(spec)
-        )
-    )
+    control = r"(?<!\\)((?:\\\\)*)\\(?:u001b\[[0-9;]*m|u00[01][0-9a-f]|[bf])"
+    spec = json.loads(re.sub(control, r"\1", json.dumps(spec)))
     svg = _without_last_digits(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
     numbers: dict[str, str] = {}
-    # Vega counts its ids on from one chart to the next. Counting afresh makes the same chart the same bytes.
+    # Vega counts its ids on from one chart to the next, so they are counted afresh.
     return re.sub(
         r'(?<=id=")(?:clip|gradient_)\d+|(?<=url\(#)(?:clip|gradient_)\d+',
         lambda old: numbers.setdefault(old[0], f"part{len(numbers)}"),
@@ -174,7 +171,7 @@ def picture(spec: dict[str, Any]) -> str:
 
 
 def bundle(spec: dict[str, Any], svg: str | None = None, **_: Any) -> dict[str, Any]:
-    """JupyterLab draws the first without a CDN. The second is for wherever a notebook is only read."""
+    """JupyterLab draws the first without a CDN. The second is for a notebook that is only read."""
     live = spec | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}
     return {"application/vnd.vegalite.v5+json": live, "image/svg+xml": svg or picture(spec)}
 

@@ -1,8 +1,7 @@
-"""What notebooks share: showing a figure with its caption, saving it, and numbers from elsewhere."""
+"""What notebooks share: showing a figure with its caption, saving it, and cited numbers."""
 
 import json
 import os
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,43 +12,52 @@ import polars as pl
 from IPython.display import HTML, display
 
 from statebench_lite import files
-from statebench_lite.charts import labelled, message, theme
-from statebench_lite.charts.style import Style, styled
+from statebench_lite.charts import message, shells, theme
+from statebench_lite.charts.style import Style, colour_key, styled
+from statebench_lite.charts.wording import Wording, legend_names, with_texts
 from statebench_lite.database import Database, captions
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.database.selection import Selection, model_sizes
-from statebench_lite.errors import InputError, check_choice
+from statebench_lite.errors import InputError, check_choice, warn
 from statebench_lite.files import BUILD_FILE, REMARKS_FILE
 from statebench_lite.records import Row
-from statebench_lite.report import exports
+from statebench_lite.report import classes, exports
 
 _CAPTION_WIDTH = 150
 _chosen: dict[str, Path | None] = {"folder": None}
 
 
 def save_to(folder: str | Path) -> None:
-    """From now on, figures and tables are also written to `folder`. An empty name leaves that to a rebuild."""
+    """Figures and tables are also written to `folder`. An empty name leaves that to a rebuild."""
     _chosen["folder"] = Path(folder).expanduser() if folder else None
 
 
 def listed(names: str | Sequence[str], known: Iterable[str], kind: str = "figure") -> list[str]:
-    """A parameter as a list of known names. It may be one name, or names with commas between them."""
-    chosen = (
-        [name.strip(" []'\"") for name in names.split(",")]
-        if isinstance(names, str)
-        else list(names)
-    )
+    """A parameter as a list of known names. It may be one text, with commas between the names."""
+    parts = names.split(",") if isinstance(names, str) else names
+    chosen = [name.strip(" []'\"") if isinstance(names, str) else name for name in parts]
     for name in chosen:
         check_choice(kind, name, known)
     return chosen
 
 
 def _output() -> tuple[Path | None, Row]:
+    """Where to write, and what the rebuild asks for, if this is one."""
     scratch = os.environ.get(files.OUTPUT_VARIABLE)
     folder = _chosen["folder"] or (Path(scratch) if scratch else None)
-    return folder, json.loads((folder / BUILD_FILE).read_bytes()) if folder and (
-        folder / BUILD_FILE
-    ).is_file() else {}
+    if folder and (folder / BUILD_FILE).is_file():
+        return folder, json.loads((folder / BUILD_FILE).read_bytes())
+    return folder, {}
+
+
+def wanted(*names: str) -> bool:
+    """False only while `statebench-lite figures` builds other figures and tables than these.
+
+    if report.wanted("fig3", "findings"):
+        curves = db.estimates(...)
+    """
+    only = _output()[1].get("only")
+    return not only or any(name in only for name in names)
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -65,17 +73,17 @@ def _shipped(kind: str, name: str) -> pl.DataFrame:
 
 
 def published(name: str) -> pl.DataFrame:
-    """A table of cited numbers, from the store's `published` folder or else from the package's."""
+    """A table of cited numbers, from the store's `published` folder or else the package's."""
     return _shipped("published", name)
 
 
 def computed(name: str) -> pl.DataFrame:
-    """A table that `data/summarise.py` has computed, from the store's `computed` folder or else from the package's."""
+    """A table that `data/summarise.py` made, from the store's `computed` folder or else ours."""
     return _shipped("computed", name)
 
 
 def provenance(db: Database, rows: pl.DataFrame, estimates: pl.DataFrame | None = None) -> str:
-    """Where a figure's numbers come from: each origin with its models and their sizes, and the replies per point."""
+    """Where numbers come from: each origin with its models, and the replies per point."""
     return captions.provenance(rows, estimates, model_sizes(db))
 
 
@@ -89,50 +97,77 @@ class Figure:
     numbers: pl.DataFrame
     spec: Row = field(default_factory=dict)
 
-    def _drawn(self, style: str | Path | Style | None) -> tuple[Row, str]:
+    def _wording(self, style: Style) -> Wording:
+        return Wording(style.labels, legend_names(self.spec))
+
+    def _drawn(self, style: Style | None) -> tuple[Row, str]:
         if style:
-            return styled(self.spec, Style.named(style))
-        lines = (
-            textwrap.wrap(self.caption, _CAPTION_WIDTH, break_on_hyphens=False)
-            if self.numbers.height
-            else []
-        )
+            return styled(self.spec, style, self._wording(style))
+        caption = self.caption if self.numbers.height else ""
+        lines = textwrap.wrap(caption, _CAPTION_WIDTH, break_on_hyphens=False)
         spec = self.spec | {"title": {"text": self.title, "subtitle": lines}}
         return spec, theme.picture(spec)
 
+    def _table(self, kind: str, style: Style | None) -> bytes:
+        wording = self._wording(style) if style else None
+        return (exports.csv if kind == "csv" else exports.latex)(self.numbers, wording)
+
+    def _unused(self, style: Style) -> list[str]:
+        """The names in a style's labels and colours that this figure does not have."""
+        wording = self._wording(style)
+        with_texts([self.spec, {"text": [self.title, self.caption]}], wording.relabelled)
+        exports.worded(self.numbers, wording.relabelled)
+        coloured = {colour_key(x, style) for names in legend_names(self.spec) for x in names}
+        return sorted({*style.labels} - wording.used | {*style.colours} - coloured)
+
     def caption_text(self, style: str | Path | Style | None = None) -> str:
+        """The title and the caption as one paragraph, in a style's words."""
         text = f"{self.title}{'' if self.title.endswith(('?', '.')) else '.'} {self.caption}"
-        for old, new in Style.named(style).labels.items() if style else ():
-            text = re.sub(rf"(?<![\w-]){re.escape(old)}(?![\w-])", lambda _, new=new: new, text)  # type: ignore[misc]
-        return text
+        return self._wording(Style.named(style)).prose(text) if style else text
 
     def save(self, path: str | Path, style: str | Path | Style | None = None) -> Path:
         """Writes the picture as .svg, .png or .pdf, or its numbers as .csv or .tex.
 
         With a style, such as `paper`, the caption goes into a file beside the picture.
         """
-        path = Path(path).expanduser()
-        check_choice(
-            "kind of file", kind := path.suffix[1:].lower(), ("svg", "png", "pdf", "csv", "tex")
-        )
+        path, own = Path(path).expanduser(), Style.named(style) if style else None
+        kind = path.suffix[1:].lower()
+        check_choice("kind of file", kind, ("svg", "png", "pdf", "csv", "tex"))
         if kind in ("csv", "tex"):
-            _write(
-                path,
-                exports.csv(self.numbers)
-                if kind == "csv"
-                else exports.latex(labelled(self.numbers)),
-            )
+            _write(path, self._table(kind, own))
             return path
-        svg = self._drawn(style)[1]
-        _write(path, svg.encode() if kind == "svg" else exports.converted(svg, kind))
-        if style:
-            _write(
-                path.with_name(f"{path.stem}.caption.txt"), f"{self.caption_text(style)}\n".encode()
-            )
+        _write(path, exports.converted(self._drawn(own)[1], kind))
+        if own:
+            _write(path.with_suffix(".caption.txt"), f"{self.caption_text(own)}\n".encode())
+            if unused := self._unused(own):
+                warn(f"the style names {', '.join(unused)}, which {self.name} does not have")
         return path
 
     def _ipython_display_(self) -> None:
         """`figure` has already shown it."""
+
+
+def _style(given: str | Path | Style | None = None) -> Style | None:
+    """The one that is given, or else the rebuild's."""
+    settings = _output()[1].get("style")
+    return Style.named(given) if given else Style(**settings) if settings else None
+
+
+def _keep(made: Figure, style: Style | None, svg: str = "", **remarks: Any) -> None:
+    """Writes to the output, if there is one. A rebuild gets every form, and takes what it needs."""
+    folder, build = _output()
+    if not folder:
+        return
+    contents = {"csv": made._table("csv", style)} | ({"svg": svg.encode()} if svg else {})
+    if svg and (style or build):
+        contents["caption.txt"] = f"{made.caption_text(style)}\n".encode()
+    if build:
+        contents["tex"] = made._table("tex", style)
+        remarks |= {"name": made.name, "unused": made._unused(style) if style else []}
+        with (folder / REMARKS_FILE).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(remarks) + "\n")
+    for kind, content in contents.items():
+        _write(folder / f"{made.name}.{kind}", content)
 
 
 def figure(
@@ -145,70 +180,48 @@ def figure(
     source: Selection | None = None,
     style: str | Path | Style | None = None,
 ) -> Figure:
-    """Shows a chart under its title and caption, and saves it as `name`, with its `numbers`, if there is an output.
+    """Shows a chart under its title and caption. If there is an output, saves it and its `numbers`.
 
-    Estimates write their own caption, which `caption` then continues. So does the `source` of a plain table.
+    Estimates write their own caption, which `caption` continues. So does a table's `source`.
 
-        report.figure("mine", charts.curves(curve), curve, "My model").save("mine.pdf", style="paper")
+        report.figure("mine", charts.curves(curve), curve, "Mine").save("mine.pdf", style="paper")
     """
     if isinstance(numbers, Estimates):
-        source, caption, numbers = (
-            numbers,
-            f"{numbers.caption} {caption}",
-            numbers.table.drop("bin", strict=False),
-        )
+        source, caption = numbers, f"{numbers.caption} {caption}"
+        numbers = numbers.table.drop("bin", strict=False)
     elif source is not None:
         notes = [*source.left_out, *(f"Warning: {warning}." for warning in source.warnings)]
-        caption = " ".join(
-            [captions.provenance(source.rows, numbers, source.sizes), caption, *notes]
-        )
-    folder, build = _output()
+        origins = captions.provenance(source.rows, numbers, source.sizes)
+        caption = " ".join([origins, caption, *notes])
     if numbers.is_empty():
         caption = (source.reason if source is not None else "") or "No results match."
         chart = message(f"Nothing to draw. {caption}")
-    drawn = Figure(
-        name,
-        title,
-        " ".join(f"{caption} {build.get('note', '')}".split()),
-        numbers,
-        theme.spec_of(chart),
-    )
-    style = style or (Style(**build["style"]) if build.get("style") else None)
-    spec, svg = drawn._drawn(style)
-    if folder:
-        _write(folder / f"{name}.svg", svg.encode())
-        for kind in ("csv", *({"tex"} & {*build.get("formats", ())})):
-            drawn.save(folder / f"{name}.{kind}")
-        if style:
-            _write(folder / f"{name}.caption.txt", f"{drawn.caption_text(style)}\n".encode())
-    if build and folder:
-        remarks = {
-            "empty": numbers.is_empty() and caption,
-            "mistyped": source.mistyped if source is not None else {},
-        }
-        with (folder / REMARKS_FILE).open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"name": name, **remarks}) + "\n")
-    display(
-        theme.bundle(spec, svg),
-        raw=True,
-        metadata={"statebench": {"name": name, "caption": style and drawn.caption_text(style)}},
-    )
-    if style:
-        print(drawn.caption_text(style))
-    return drawn
+    build, own = _output()[1], _style(style)
+    caption = " ".join(f"{caption} {build.get('note', '')}".split())
+    made = Figure(name, title, caption, numbers, theme.spec_of(chart))
+    if not wanted(name):
+        return made
+    spec, svg = made._drawn(own)
+    mistyped = source.mistyped if source is not None else {}
+    _keep(made, own, svg, empty=numbers.is_empty() and caption, mistyped=mistyped)
+    about = {"name": name, "caption": own and made.caption_text(own)}
+    display(theme.bundle(spec, svg), raw=True, metadata={"statebench": about})
+    if own and not build:
+        print(made.caption_text(own))
+    return made
+
+
+def hierarchy(name: str = "fig1") -> Figure:
+    """Shows the report's Figure 1: the four classes, and what it says of each."""
+    chart = shells(classes.TABLE, classes.FOOTNOTE)
+    return figure(name, chart, classes.TABLE, "Four classes of state tracking", classes.CAPTION)
 
 
 def table(name: str, numbers: pl.DataFrame) -> None:
-    """Shows a table whole. If there is an output, it is saved as `name`, and a rebuild prints it in the gallery."""
-    folder, build = _output()
-    if folder:
-        _write(folder / f"{name}.csv", exports.csv(numbers))
-        if "tex" in build.get("formats", ()):
-            _write(folder / f"{name}.tex", exports.latex(numbers))
-    plain: Any = {"tbl_hide_column_data_types": True, "tbl_hide_dataframe_shape": True}
-    with pl.Config(tbl_rows=-1, tbl_cols=-1, fmt_str_lengths=400, float_precision=3, **plain):
-        display(
-            HTML(
-                numbers._repr_html_().replace("&quot;</td>", "</td>").replace("<td>&quot;", "<td>")
-            )
-        )
+    """Shows a table whole. If there is an output, it is saved, and a rebuild's gallery has it."""
+    if not wanted(name):
+        return
+    style = _style()
+    _keep(Figure(name, "", "", numbers), style)
+    shown = exports.html_table(numbers, Wording(style.labels) if style else None)
+    display(HTML(shown), metadata={"statebench": {"name": name}})
