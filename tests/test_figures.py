@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -10,7 +11,9 @@ import pytest
 from conftest import COMMAND, ROOT
 
 import statebench_lite as sb
-from statebench_lite.rebuild.manifest import read_manifest, typed
+from statebench_lite.rebuild import pages, rebuild
+from statebench_lite.rebuild.manifest import read_manifest, selected, typed
+from statebench_lite.rebuild.runner import Target
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 WRITE = """
@@ -25,51 +28,141 @@ assert size < 10, "too big"
 """
 
 
-@pytest.fixture
-def workspace(tmp_path):
-    parameters = nbformat.v4.new_code_cell(
-        "name = ''\nsize = 1\nflag = True\nlabel = 'x'\npause = 0",
-        metadata={"tags": ["parameters"]},
-    )
+PAPER = """
+import pathlib
+import polars as pl
+from statebench_lite import charts, report
+
+report.save_to(output)
+numbers = pl.DataFrame({"model": [who]})
+for name in figures:
+    report.figure(name, charts.message(who), numbers, "A title")
+if report.wanted("table1"):
+    pathlib.Path("worked").touch()
+report.table("table-1", numbers)
+"""
+
+
+def write_notebook(root, parameters, code):
     cells = [
-        nbformat.v4.new_markdown_cell("# Why?"),
-        parameters,
-        nbformat.v4.new_code_cell(WRITE.strip()),
+        nbformat.v4.new_markdown_cell("# Why?\n\nFixed prose."),
+        nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(code.strip()),
     ]
     for folder in "notebooks", "figures":
-        (tmp_path / folder).mkdir()
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}),
-        tmp_path / "notebooks/n.ipynb",
-    )
-    entries = [
-        f'[{name}]\nnotebook = "n.ipynb"\nparameters = {{ name = "{name}" }}\noutputs = ["{name}"]\n'
-        for name in "ab"
-    ]
-    (tmp_path / "figures/figures.toml").write_text("".join(entries))
+        (root / folder).mkdir(exist_ok=True)
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
+    nbformat.write(notebook, root / "notebooks/n.ipynb")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    write_notebook(tmp_path, "name = ''\nsize = 1\nflag = True\nlabel = 'x'\npause = 0", WRITE)
+    entry = '[{0}]\nnotebook = "n.ipynb"\nparameters = {{ name = "{0}" }}\noutputs = ["{0}"]\n'
+    (tmp_path / "figures/figures.toml").write_text(entry.format("a") + entry.format("b"))
     return tmp_path / "figures"
 
 
-def test_rebuilding_overrides_and_failures(cli, workspace):
-    assert "2 built" in cli("figures", "--jobs", "1") and "2 up to date" in cli("figures")
-    cli("figures", "a", "-p", "label=0012", "-p", "flag=false")
+@pytest.fixture
+def figures(tmp_path, monkeypatch, capsys):
+    """Rebuilds from this process, and returns what was printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*names, succeeds=True, formats=(), data=None, style=None, **parameters):
+        built = rebuild(list(names), parameters, list(formats), False, 1, data, style=style)
+        printed = "".join(capsys.readouterr())
+        assert built == succeeds, printed
+        return printed
+
+    return run
+
+
+def test_rebuilding_overrides_and_failures(figures, workspace):
+    assert "2 built" in figures() and "2 up to date" in figures()
+    assert "figures.toml overrides the notebook with name = a" in figures(
+        "a", label="0012", flag="false"
+    )
     assert (workspace / "a.csv").read_text() == "(1, False, '0012')"
-    assert "whole number" in cli("figures", "-p", "size=big", status=1)
-    assert "Did you mean 'size'" in cli("figures", "-p", "sise=2", status=1)
-    assert "unknown figure" in cli("figures", "c", status=1)
+    for parameters, message in ({"size": "big"}, "whole number"), ({"sise": "2"}, "mean 'size'"):
+        with pytest.raises(sb.InputError, match=message):
+            figures(**parameters)
 
     manifest = workspace / "figures.toml"
-    manifest.write_text(
-        manifest.read_text()
-        .replace('name = "a"', 'name = "a", size = 99')
-        .replace('name = "b"', 'name = "b", size = 2')
-    )
-    message = cli("figures", "--jobs", "1", status=1)
+    text = manifest.read_text().replace('name = "a"', 'name = "a", size = 99')
+    manifest.write_text(text.replace('name = "b"', 'name = "b", size = 2'))
+    message = figures(succeeds=False)
     assert "n.ipynb failed at cell 3" in message and "too big" in message and "1 built" in message
-    assert (workspace / "a.csv").read_text() == "(1, False, '0012')" and (
-        workspace / "b.csv"
-    ).read_text().startswith("(2,")
+    assert (workspace / "a.csv").read_text() == "(1, False, '0012')"
+    assert (workspace / "b.csv").read_text().startswith("(2,")
     assert "![a](a.svg)" in (workspace / "README.md").read_text()
+
+
+def test_a_label_stands_for_exactly_one_figure():
+    entries = read_manifest(ROOT)
+    made = [name for entry in entries for name in entry.outputs]
+    labels = {name.split("-")[0] for name in made if re.match(r"[A-Za-z]+\d", name)}
+    assert {"T1", "P1", "F1"} <= labels
+    for label in labels:
+        (entry,) = selected(entries, [label.lower()], {}, {})
+        (picture,) = [name for name in entry.expected([]) if name.endswith(".svg")]
+        assert re.split("[-.]", picture)[0] == label
+    with pytest.raises(sb.InputError, match="unknown figure 'T'"):
+        selected(entries, ["T"], {}, {})
+
+
+def test_one_figure_is_built_alone_and_with_the_notebooks_own_parameters(figures, tmp_path):
+    def written():
+        return {path.name for path in folder.glob("[!.]*")} - {"README.md", "figures.toml"}
+
+    folder = tmp_path / "figures"
+    write_notebook(tmp_path, "figures = ['fig1', 'fig10']\nwho = 'one'\noutput = ''", PAPER)
+    (folder / "figures.toml").write_text(
+        '[paper]\nnotebook = "n.ipynb"\noutputs = ["fig1", "fig10"]\ntables = ["table-1"]'
+    )
+    figures("fig1", formats=["html"])
+    assert written() == {"fig1.svg", "fig1.csv", "report.html"}
+    assert not (tmp_path / "worked").exists()
+    page = (folder / "report.html").read_text()
+    assert page.count("<img") == 1 and "Fixed prose" not in page
+
+    assert "1 built" in figures("paper") and (tmp_path / "worked").exists()
+    assert written() >= {"fig10.svg", "fig10.csv", "table-1.csv"} and len(written()) == 6
+    assert "1 up to date" in figures("fig10", "table1")
+
+    write_notebook(tmp_path, "figures = ['fig1']\nwho = 't' + 'wo'\noutput = 'mine'", PAPER)
+    (tmp_path / "style.toml").write_text('labels = { two = "Ours", tow = "Theirs" }')
+    said = figures("table1", "fig10", "fig1", succeeds=False)
+    assert "did not make fig10. Do its parameters" in said
+    said = figures("fig1", "table1", formats=["tex"], style="style.toml")
+    assert "`output` is not used" in said and "the style names tow, which" in said
+    for name in "fig1.svg", "fig1.csv", "fig1.tex", "table-1.csv", "table-1.tex":
+        assert "Ours" in (folder / name).read_text()
+    assert (folder / "fig10.csv").read_text() == "model\none\n"
+
+
+def test_without_a_workspace_the_shipped_notebooks_draw_the_shipped_runs(figures, tmp_path):
+    (theirs := tmp_path / "figures/two-models.pdf").parent.mkdir()
+    theirs.write_text("mine")
+    with pytest.raises(sb.InputError, match="--out"):
+        figures("compare")
+    theirs.unlink()
+    assert "statebench-lite init" in figures("compare")
+    assert "SmolLM2-135M" in (tmp_path / "figures/two-models.svg").read_text()
+    assert [path.name for path in tmp_path.iterdir()] == ["figures"]
+
+
+def test_the_gallery_lists_groups_in_order_and_links_to_each_heading(workspace):
+    groups = {"a": "", "b": "Yours, first", "c": "Later", "d": "Yours, first"}
+    entry = '[{0}]\nnotebook = "n.ipynb"\noutputs = ["{0}"]\ngroup = {1}\n'
+    manifest = "".join(entry.format(name, json.dumps(group)) for name, group in groups.items())
+    (workspace / "figures.toml").write_text(manifest.replace('group = ""', ""))
+    for name in groups:
+        (workspace / f"{name}.svg").touch()
+    target = Target(workspace.parent, workspace, workspace, [], None)
+    text = pages.write_gallery(target, read_manifest(workspace.parent)).read_text()
+    assert re.findall(r"!\[(.)\]", text) == ["b", "d", "c", "a"]
+    anchors = ["yours-first", "why", "later", "why-1", "other-figures", "why-2"]
+    assert re.findall(r"\(#(.*?)\)", text) == anchors
 
 
 def test_a_killed_rebuild_keeps_the_old_figure(cli, workspace):
@@ -88,23 +181,21 @@ def test_a_killed_rebuild_keeps_the_old_figure(cli, workspace):
 
 
 def test_lists_take_the_type_of_their_default():
-    assert typed("k", "[1, 2]", [8]) == typed("k", "1,2", [8]) == [1, 2] and typed(
-        "k", '["a", "01"]', []
-    ) == [
-        "a",
-        "01",
-    ]
+    assert typed("k", "[1, 2]", [8]) == typed("k", "1,2", [8]) == [1, 2]
+    assert typed("k", '["a", "01"]', []) == ["a", "01"]
 
 
-def test_two_entries_may_not_write_one_file(cli, workspace):
+def test_two_entries_may_not_write_one_file(figures, workspace):
     manifest = workspace / "figures.toml"
     manifest.write_text(manifest.read_text().replace('outputs = ["b"]', 'outputs = ["A"]'))
-    assert "would both write" in cli("figures", status=1) and not list(workspace.glob("*.csv"))
+    with pytest.raises(sb.InputError, match="would both write"):
+        figures()
 
 
 def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
     cli("init", ".")
-    options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex,html --out paper --jobs 1"
+    options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex,html"
+    options += " --out paper --jobs 1"
     assert "2 built" in cli("figures", "locodiff", *options.split())
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["figures.toml"]
     for model, other in ("gpt-5", "claude"), ("claude-opus-4.1", "gpt"):

@@ -1,38 +1,23 @@
-"""Runs the notebooks that `figures/figures.toml` names, and keeps each figure until its successor is whole."""
+"""Runs the notebooks of `figures/figures.toml`. A figure stays until its successor is whole."""
 
-import hashlib
 import os
 import sys
 from pathlib import Path
 
-from statebench_lite import files
+from statebench_lite import files, workspace
 from statebench_lite.errors import InputError, check_choice, warn
 from statebench_lite.rebuild import pages
-from statebench_lite.rebuild.manifest import FORMATS, Entry, expanded, read_manifest, selected
+from statebench_lite.rebuild.manifest import (
+    FORMATS,
+    Entry,
+    expanded,
+    in_words,
+    read_manifest,
+    selected,
+)
 from statebench_lite.rebuild.runner import Outcome, Target, run_all
-from statebench_lite.records import Row, digest
-from statebench_lite.workspace import find_root
-
-
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
-
-
-def _shared_inputs(target: Target) -> str:
-    """The package's source, the style, and the store's listing. A part's name is its checksum."""
-    package, data = Path(__file__).parent.parent, target.data
-    code = [
-        _hash(path)
-        for suffix in ("py", "yaml", "toml", "txt")
-        for path in sorted(package.rglob(f"*.{suffix}"))
-    ]
-    stored = sorted(str(path.relative_to(data)) for path in data.glob("runs/*/[!.]*"))
-    tables = [
-        _hash(path)
-        for folder in ("published", "computed")
-        for path in sorted(data.glob(f"{folder}/*"))
-    ]
-    return digest(code, stored, tables, target.style)
+from statebench_lite.rebuild.stamps import Stamps
+from statebench_lite.records import Row
 
 
 def _style(name: str | None) -> Row | None:
@@ -43,17 +28,65 @@ def _style(name: str | None) -> Row | None:
     return Style.named(name).model_dump()
 
 
-def _empty_figures(entry: Entry, outcome: Outcome, folder: Path) -> str:
-    tables = {name: folder / f"{name}{entry.suffix}.csv" for name in entry.outputs}
-    empty = [
-        name
-        for name, path in tables.items()
-        if path.name in outcome.made and path.read_bytes().count(b"\n") <= 1
-    ]
-    reasons = dict.fromkeys(outcome.empty[name] for name in empty if name in outcome.empty)
-    return (
-        f"; no results match in {', '.join(empty)}. {' '.join(reasons)}".rstrip() if empty else ""
-    )
+def _notes(entry: Entry, outcome: Outcome) -> list[str]:
+    """Which of the notebook's own parameters were not used, and which figures are empty."""
+    notes = []
+    shadowed = {
+        key: value
+        for key, value in entry.parameters.items()
+        if value != entry.defaults[key] and key not in (*entry.overridden, *entry.batch)
+    }
+    if shadowed:
+        notes.append(f"figures.toml overrides the notebook with {in_words(shadowed)}")
+    if entry.defaults.get("output"):
+        notes.append("the notebook's `output` is not used, since --out chooses the folder")
+    if empty := {x["name"]: x["empty"] for x in outcome.remarks if x.get("empty")}:
+        reasons = " ".join(dict.fromkeys(empty.values()))
+        notes.append(f"no results match in {', '.join(empty)}. {reasons}")
+    return notes
+
+
+def _build(stale: list[Entry], target: Target, jobs: int, stamps: Stamps) -> int:
+    """Runs the entries, and says what came of each. Returns how many failed."""
+    failed = 0
+    writers: dict[str, str] = {}
+    unused: list[set[str]] = []  # of the names in the style, by each figure
+    for entry, outcome, seconds in run_all(stale, target, jobs):
+        for name in outcome.made:
+            if (writer := writers.setdefault(name, entry.name)) != entry.name:
+                advice = "Make them one entry with `each`"
+                outcome.problem = f"its end: it overwrote {name} of [{writer}]. {advice}"
+        if outcome.problem:
+            failed += 1
+            message = f"{entry.name}: {entry.notebook.name} failed at {outcome.problem}"
+            print(message, file=sys.stderr)
+            continue
+        built = " ".join(["built", *([", ".join(entry.only)] if entry.only else [])])
+        line = f"{entry.name}: {built} in {seconds:.0f} s"
+        print(line, *_notes(entry, outcome), sep="; ", flush=True)
+        stamps.record(entry)
+        unused += [set(remark["unused"]) for remark in outcome.remarks]
+    if unused and (names := sorted(set.intersection(*unused))):
+        warn(f"the style names {', '.join(names)}, which nothing that was just built has")
+    return failed
+
+
+def _update(
+    entries: list[Entry], chosen: list[Entry], target: Target, force: bool, jobs: int
+) -> bool:
+    listed = expanded(entries)
+    files.check_writable(target.folder / ".build")
+    if not any(target.data.glob("runs/*")):
+        warn(f"the store {target.data} has no runs, so figures of results will be empty")
+    stamps = Stamps(target, chosen)
+    stale = [entry for entry in chosen if force or not stamps.is_current(entry)]
+    failed = _build(stale, target, jobs, stamps)
+    index = pages.write_gallery(target, list({x.name: x for x in (*listed, *chosen)}.values()))
+    if "html" in target.formats and not failed:
+        index = pages.write_page(target, chosen)
+    counts = f"{len(stale) - failed} built, {len(chosen) - len(stale)} up to date, {failed} failed"
+    print(f"{counts}. See {os.path.relpath(index)}")
+    return not failed
 
 
 def rebuild(
@@ -70,64 +103,20 @@ def rebuild(
     """Rebuilds what is out of date, and tells whether every notebook succeeded."""
     for kind in formats:
         check_choice("figure format", kind, FORMATS)
-    root, overrides = find_root(files.MANIFEST), dict(overrides)
-    folder = Path(overrides.pop("output", "") or out or root / "figures").expanduser().absolute()
-    target = Target(root, files.data_folder(data), folder, formats, _style(style))
-    entries = read_manifest(root)
+    overrides = dict(overrides)
+    given = overrides.pop("output", "") or out
+    root = workspace.find_root(files.MANIFEST)
+    here = root or Path.cwd()
+    folder = Path(given or here / "figures").expanduser().absolute()
+    entries = read_manifest(root or files.starter_folder())
     if any("output" in (*entry.parameters, *entry.each, *(each or ())) for entry in entries):
+        raise InputError("a rebuild sets the parameter `output` itself. Choose a folder with --out")
+    chosen = selected(entries, names, overrides, each or {})
+    if not (root or given or (folder / ".build").is_dir()) and any(folder.glob("*")):
         raise InputError(
-            "a rebuild sets the parameter `output` itself. Choose the folder with --out"
+            f"this is no workspace, and {folder} holds files that a rebuild might overwrite. "
+            "Name a folder with --out, or lay out a workspace with `statebench-lite init DIR`"
         )
-    listed, chosen = expanded(entries), selected(entries, names, overrides, each or {})
-    files.check_writable(folder / ".build")
-    if not any(target.data.glob("runs/*")):
-        warn(f"the store {target.data} has no runs, so figures of results will be empty")
-    shared = _shared_inputs(target)
-    inputs = {
-        entry.name: digest(shared, _hash(entry.notebook), entry.parameters) for entry in chosen
-    }
-
-    def stamp(entry: Entry, kind: str) -> tuple[Path, str]:
-        outputs = [_hash(folder / name) for name in entry.expected([kind])]
-        return folder / ".build" / f"{digest(entry.name, kind, size=12)}.stamp", digest(
-            inputs[entry.name], outputs
-        )
-
-    def is_current(entry: Entry) -> bool:
-        stamps = (stamp(entry, kind) for kind in formats)
-        return target.executed(entry).is_file() and all(
-            path.is_file() and path.read_text() == x for path, x in stamps
-        )
-
-    stale, failed = [entry for entry in chosen if force or not is_current(entry)], []
-    writers: dict[str, str] = {}
-    for entry, outcome, seconds in run_all(stale, target, jobs):
-        if clash := [
-            name for name in outcome.made if writers.setdefault(name, entry.name) != entry.name
-        ]:
-            outcome.problem = f"its end: it overwrote {clash[0]} of [{writers[clash[0]]}]. Make them one entry with `each`"
-        if outcome.problem:
-            failed.append(entry)
-            stamp(entry, "html")[0].unlink(
-                missing_ok=True
-            )  # the page is made from the notebook that has just failed
-            print(
-                f"{entry.name}: {entry.notebook.name} failed at {outcome.problem}", file=sys.stderr
-            )
-            continue
-        print(
-            f"{entry.name}: built in {seconds:.0f} s{_empty_figures(entry, outcome, folder)}",
-            flush=True,
-        )
-        for path, text in (stamp(entry, kind) for kind in {"svg", *formats}):
-            path.write_text(text)
-    pages.write_gallery(target, list({entry.name: entry for entry in (*listed, *chosen)}.values()))
-    if "html" in formats and not failed:
-        pages.write_page(target, chosen)
-    index = os.path.relpath(
-        folder / (pages.PAGE if "html" in formats and not failed else "README.md")
-    )
-    print(
-        f"{len(stale) - len(failed)} built, {len(chosen) - len(stale)} up to date, {len(failed)} failed. See {index}"
-    )
-    return not failed
+    with workspace.store(data, laid_out=root is not None) as store:
+        target = Target(here, store, folder, formats, _style(style))
+        return _update(entries, chosen, target, force, jobs)

@@ -15,6 +15,7 @@ from statebench_lite.files import MANIFEST
 from statebench_lite.records import Row
 
 FORMATS = ("svg", "png", "pdf", "tex", "html")
+_KEYS = ("notebook", "group", "parameters", "each", "outputs", "tables")
 
 
 @dataclass
@@ -29,42 +30,56 @@ class Entry:
     outputs: list[str]
     tables: list[str]
     each: dict[str, list[Any]] = field(default_factory=dict)
+    group: str = ""  # its heading in the gallery
     overridden: Row = field(default_factory=dict)  # the parameters that the command line gave
     batch: Row = field(default_factory=dict)  # this run's values from `each`
+    only: list[str] = field(default_factory=list)  # what was asked for, unless that is everything
 
     @property
     def suffix(self) -> str:
         """What a run of a batch adds to its files' names."""
-        slugs = (
-            re.sub(r"[^\w.+±]+", "-", shown(value)).strip("-.")[-60:]
-            for value in self.batch.values()
-        )
-        return "".join(f"-{slug or 'none'}" for slug in slugs)
+        texts = (re.sub(r"[^\w.+±]+", "-", shown(value)) for value in self.batch.values())
+        return "".join(f"-{text.strip('-.')[-60:] or 'none'}" for text in texts)
 
     def expected(self, formats: list[str]) -> list[str]:
-        kinds = dict.fromkeys(kind for kind in ["svg", *formats] if kind not in ("tex", "html"))
-        numbers = ["csv", "tex"] if "tex" in formats else ["csv"]
-        pictures = [f"{name}{self.suffix}.{kind}" for name in self.outputs for kind in kinds]
-        return pictures + [
-            f"{name}{self.suffix}.{kind}" for name in self.outputs + self.tables for kind in numbers
+        """The files that this run must write."""
+        numbers = ["csv", *(kind for kind in formats if kind == "tex")]
+        pictures = ["svg", *(kind for kind in formats if kind in ("png", "pdf"))]
+        return [
+            f"{name}{self.suffix}.{kind}"
+            for name in self.only or self.outputs + self.tables
+            for kind in (pictures + numbers if name in self.outputs else numbers)
         ]
+
+    def labels(self) -> dict[str, str]:
+        """Each label, such as T1 or fig3 -> the first figure or table that begins with it."""
+        found: dict[str, str] = {}
+        for name in self.outputs + self.tables:
+            if label := re.match(r"[A-Za-z]+-?\d+(?=-|$)", name):
+                found.setdefault(label[0].replace("-", ""), name)
+        return found
 
 
 def shown(value: Any) -> str:
+    """A parameter's value as the command line would give it."""
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
+def in_words(parameters: Row) -> str:
+    """Parameters as `a = 1; b = x, y`."""
+    return "; ".join(f"{key} = {shown(value)}" for key, value in parameters.items())
+
+
 def _defaults(cells: list[Row]) -> Row:
-    code = "\n".join(
-        "".join(cell["source"])
-        for cell in cells
-        if "parameters" in cell["metadata"].get("tags", [])
-    )
-    defaults = {}
-    for node in ast.parse(code).body:
+    """The names that the parameters cell sets. One that it computes has the default None."""
+    tagged = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", []))
+    defaults: Row = {}
+    for node in ast.parse("\n".join("".join(cell["source"]) for cell in tagged)).body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            defaults[ast.unparse(target)] = ast.literal_eval(node.value)
+            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+            defaults[name] = None
+            with contextlib.suppress(ValueError):
+                defaults[name] = ast.literal_eval(node.value)
     return defaults
 
 
@@ -72,19 +87,22 @@ def _checked(key: str, value: Any, defaults: Row) -> Any:
     """A value of the manifest. One name may stand for a list of one."""
     check_choice("parameter", key, defaults)
     default = defaults[key]
-    value = [value] if isinstance(default, list) and not isinstance(value, list) else value
-    if default is not None and not isinstance(
-        value, int | float if type(default) is float else type(default)
-    ):
+    value = _as_list(value) if isinstance(default, list) else value
+    kind = int | float if type(default) is float else type(default)
+    if default is not None and not isinstance(value, kind):
         raise InputError(f"the parameter {key} is like {default!r}, not {value!r}")
     return value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _read_entry(root: Path, name: str, settings: Any) -> Entry:
     if not isinstance(settings, dict) or "notebook" not in settings:
         raise InputError("it names no notebook")
     for key in settings:
-        check_choice("key", key, ("notebook", "parameters", "each", "outputs", "tables"))
+        check_choice("key", key, _KEYS)
     path = root / "notebooks" / settings["notebook"]
     cells = json.loads(path.read_bytes())["cells"]
     defaults, title = _defaults(cells), "".join(cells[0]["source"]).partition("\n")[0].lstrip("# ")
@@ -96,28 +114,21 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
         if not isinstance(values, list) or not values:
             raise InputError(f'each takes a list of values, as in each = {{ {key} = ["a", "b"] }}')
         each[key] = [_checked(key, value, defaults) for value in values]
-    outputs, tables = (
-        [names] if isinstance(names := settings.get(key, []), str) else list(names)
-        for key in ("outputs", "tables")
-    )
-    return Entry(name, path, title, defaults, parameters, outputs, tables, each)
+    outputs, tables = (_as_list(settings.get(key, [])) for key in ("outputs", "tables"))
+    group = settings.get("group", "")
+    if not all(isinstance(text, str) for text in (group, *outputs, *tables)):
+        raise InputError("the group and the names of outputs and tables must be texts in quotes")
+    return Entry(name, path, title, defaults, parameters, outputs, tables, each, group)
 
 
 def read_manifest(root: Path) -> list[Entry]:
+    """The entries of the workspace `root`, in their order."""
     entries, place = [], MANIFEST
     try:
         for name, settings in tomllib.loads((root / MANIFEST).read_text("utf-8-sig")).items():
             place = f"{MANIFEST}, [{name}]"
             entries.append(_read_entry(root, name, settings))
-    except (
-        ValueError,
-        SyntaxError,
-        KeyError,
-        TypeError,
-        IndexError,
-        AttributeError,
-        OSError,
-    ) as error:
+    except (ValueError, SyntaxError, LookupError, TypeError, AttributeError, OSError) as error:
         raise InputError(f"{place}: {error}") from None
     return entries
 
@@ -125,11 +136,7 @@ def read_manifest(root: Path) -> list[Entry]:
 def typed(key: str, text: str, default: Any) -> Any:
     """`text` as a value of the default's type. A list is `a,b` or `[a, b]`."""
     if isinstance(default, list):
-        inner = (
-            text.strip()[1:-1]
-            if text.strip().startswith("[") and text.strip().endswith("]")
-            else text
-        )
+        inner = re.sub(r"^\[(.*)\]$", r"\1", text.strip())
         parts = [part.strip().strip("'\"") for part in inner.split(",") if part.strip()]
         return [typed(key, part, default[0] if default else "") for part in parts]
     try:
@@ -144,27 +151,35 @@ def typed(key: str, text: str, default: Any) -> Any:
         raise InputError(f"the parameter {key} takes {kind}, not {text!r}") from None
 
 
-def _aliases(entry: Entry) -> set[str]:
-    """The entry's name, its figures' names, and their labels in the report, such as T1."""
-    made = entry.outputs + entry.tables
-    return {
-        entry.name,
-        *made,
-        *(label for name in made if re.fullmatch(r"[A-Z]\d+", label := name.split("-")[0])),
-    }
+def _named(entries: list[Entry], names: list[str]) -> list[Entry]:
+    """A name is an entry, or else one figure or table. Case does not matter for those."""
+    whole = {entry.name for entry in entries}
+    known = {name: name for entry in entries for name in entry.outputs + entry.tables}
+    known = {label: name for entry in entries for label, name in entry.labels().items()} | known
+    folded = {spelling.casefold(): name for spelling, name in known.items()}
+    single = set()
+    for name in set(names) - whole:
+        if name.casefold() not in folded:
+            labels = (label for entry in entries for label in entry.labels())
+            raise unknown("figure", name, [*(entry.name for entry in entries), *labels])
+        single.add(folded[name.casefold()])
+    chosen = []
+    for entry in entries:
+        if not names or entry.name in names:
+            chosen.append(replace(entry))
+        elif only := [name for name in entry.outputs + entry.tables if name in single]:
+            chosen.append(replace(entry, only=only))
+    return chosen
 
 
 def selected(
     entries: list[Entry], names: list[str], overrides: dict[str, str], each: dict[str, str]
 ) -> list[Entry]:
-    """The chosen entries with the command line's parameters, once for each run of their batches."""
-    for name in set(names).difference(*map(_aliases, entries)):
-        raise unknown("figure", name, [entry.name for entry in entries])
-    chosen = [replace(entry) for entry in entries if not names or _aliases(entry) & set(names)]
-    for key in {*overrides, *each} - {name for entry in chosen for name in entry.defaults}:
-        raise unknown(
-            "parameter", key, sorted({name for entry in chosen for name in entry.defaults})
-        )
+    """The named entries with the command line's parameters, once for each run of a batch."""
+    chosen = _named(entries, names)
+    known = sorted({name for entry in chosen for name in entry.defaults})
+    for key in (*overrides, *each):
+        check_choice("parameter", key, known)
     for key in overrides.keys() & each.keys():
         raise InputError(f"{key} is given both by -p and by --each")
     for entry in chosen:
@@ -174,10 +189,9 @@ def selected(
         }
         entry.parameters = entry.parameters | entry.overridden
         entry.each = {key: values for key, values in entry.each.items() if key not in overrides}
-        for key in each.keys() & own.keys():
-            entry.each[key] = entry.overridden[key] = [
-                typed(key, text.strip(), own[key]) for text in each[key].split(",")
-            ]
+        for key in (key for key in each if key in own):
+            values = [typed(key, text.strip(), own[key]) for text in each[key].split(",")]
+            entry.each[key] = entry.overridden[key] = values
     return expanded(chosen)
 
 
