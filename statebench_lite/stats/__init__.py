@@ -1,11 +1,20 @@
 """Frames in, estimates out. Every interval is 95%, and every bootstrap is seeded."""
 
 from statebench_lite.stats.bins import binned, shared_axis
+from statebench_lite.stats.conclusions import (
+    claim,
+    difference,
+    evidence,
+    in_words,
+    shorter_less_longer,
+    side_of,
+    verdict,
+)
 from statebench_lite.stats.horizon import x50
 from statebench_lite.stats.intervals import accuracy, audit_table, mean_interval, wilson
 from statebench_lite.stats.leaderboard import leaderboard
 from statebench_lite.stats.mistakes import mistake_shares, on_track
-from statebench_lite.stats.paired import paired, sources_needed
+from statebench_lite.stats.paired import paired, sources_needed, versus
 from statebench_lite.stats.regression import (
     compare_predictors,
     extrapolate,
@@ -19,7 +28,7 @@ from statebench_lite.stats.regression import (
 )
 from statebench_lite.stats.repeats import majority_vote, pass_at_k
 from statebench_lite.stats.search import Search
-from statebench_lite.stats.verdicts import claim, difference, in_words, shorter_less_longer, side_of
+from statebench_lite.stats.seeds import over_seeds, paired_seeds
 
 __all__ = [
     "Search",
@@ -29,6 +38,7 @@ __all__ = [
     "claim",
     "compare_predictors",
     "difference",
+    "evidence",
     "extrapolate",
     "forecasts",
     "in_words",
@@ -38,7 +48,9 @@ __all__ = [
     "mistake_shares",
     "odds_per_doubling",
     "on_track",
+    "over_seeds",
     "paired",
+    "paired_seeds",
     "pass_at_k",
     "predictors_by",
     "rank_correlation",
@@ -49,6 +61,8 @@ __all__ = [
     "side_of",
     "slip_rate",
     "sources_needed",
+    "verdict",
+    "versus",
     "wilson",
     "x50",
 ]

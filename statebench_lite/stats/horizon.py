@@ -1,6 +1,5 @@
 """x50: the length at which accuracy is halfway between chance and perfect."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import polars as pl
 
 from statebench_lite.records import Row
 from statebench_lite.stats import logistic
+from statebench_lite.stats.groups import Names, Replies, grouped
 from statebench_lite.stats.intervals import per_group, tallies
 
 _RESAMPLES = 1_000
@@ -184,12 +184,13 @@ def _estimate(counted: pl.DataFrame) -> Row:
     return {name: cells.measured(value) for name, value in found.items()} | {"poor_fit": poor_fit}
 
 
-def x50(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+def x50(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """Fits accuracy = chance + (1 - chance) * logistic(a + b * log length) for each group.
 
     Nothing is extrapolated. Where the data do not cross halfway, `x50` is empty and `x50_bound` says on which side
     it lies; an end of the interval that lies outside the measured lengths is empty too.
     """
+    frame, by = grouped(frame, by)
     frame = frame if "chance" in frame.columns else frame.with_columns(chance=0.0)
     counted = tallies(frame, keep=[*by, "length", "chance"]).cast({"chance": pl.Float64})
     return per_group(counted, by, _estimate, COLUMNS)

@@ -8,6 +8,7 @@ import polars as pl
 
 from statebench_lite.errors import check_choice
 from statebench_lite.records import Row
+from statebench_lite.stats.groups import Names, Replies, grouped
 
 Z = 1.959963984540054
 RESAMPLES = 2_000
@@ -92,11 +93,13 @@ def clustered(counted: pl.DataFrame) -> Row:
     return {"sources": sources, "low": float(low), "high": float(high)}
 
 
-def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct") -> pl.DataFrame:
+def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataFrame:
     """n, correct, sources, accuracy, low, high and chance for each group.
 
-    `frame` has one row a reply or, with a column `n`, one row a cell. `value` may be any score from 0 to 1.
+    `frame` is a selection, or has one row a reply or, with a column `n`, one row a cell. `value`
+    may be any score from 0 to 1.
     """
+    frame, by = grouped(frame, by)
     chance = ["chance"] if "chance" in frame.columns else []
     counted = tallies(frame, value, [*by, *chance]).with_columns(
         group=pl.struct(by).rank("dense") if by else pl.lit(0)
@@ -156,9 +159,10 @@ def accuracy(frame: pl.DataFrame, by: Sequence[str] = (), value: str = "correct"
 
 
 def mean_interval(
-    frame: pl.DataFrame, value: str, low: float, high: float, by: Sequence[str] = ()
+    frame: Replies, value: str, low: float, high: float, by: Names = ()
 ) -> pl.DataFrame:
-    """The mean of a score that lies between `low` and `high`, with the interval of `accuracy` on that scale."""
+    """The mean of a score that lies between `low` and `high`, with the interval of `accuracy`."""
+    frame, by = grouped(frame, by)
     table = accuracy(
         frame.select(*{*by, "source_id"}, scaled=(pl.col(value) - low) / (high - low)), by, "scaled"
     )

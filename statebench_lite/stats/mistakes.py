@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from statebench_lite.stats.groups import Names, Replies, grouped
 from statebench_lite.stats.intervals import accuracy
 
 
-def on_track(frame: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+def on_track(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """At each doubling of the step `x`, the share of rows whose `lost_at` is empty or later.
 
     A row counts only at steps that its trace reaches, so choose one length for a curve that never rises.
     """
+    frame, by = grouped(frame, by)
     longest = frame.select(pl.max("num_assignments")).item() or 1
     doublings = [2**power for power in range(2, int(longest).bit_length())]
     steps = pl.Series(

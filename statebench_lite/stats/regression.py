@@ -9,6 +9,7 @@ import polars as pl
 from statebench_lite.errors import InputError
 from statebench_lite.records import ARCHITECTURES, FAMILIES, FAMILY_LABELS, Row, derive_seed
 from statebench_lite.stats import logistic
+from statebench_lite.stats.groups import APART, Names, Replies, grouped
 from statebench_lite.stats.intervals import Z, accuracy, per_group, tallies
 
 PREDICTORS = {
@@ -74,8 +75,30 @@ def regression_table(
     return table, facts | {"references": references, "separated": separated, "dropped": dropped}
 
 
-def report_regression(frame: pl.DataFrame) -> pl.DataFrame:
-    """`regression_table` for people to read: its terms, and then a line for each fact about the fit."""
+def report_regression(frame: Replies) -> pl.DataFrame:
+    """`regression_table` for people to read: its terms, and then a line for each fact of the fit.
+
+    Each origin, mode and suite of a selection has a fit of its own, which `results` then names.
+    Each variant of an architecture is a level of its own.
+    """
+    if isinstance(frame, pl.DataFrame):
+        return _readable_fit(frame)
+    rows = frame.rows.filter(stored_as="results")
+    if "variant" in frame.apart:
+        variant = pl.when(pl.col("variant").n_unique().over("architecture", "origin") > 1)
+        detail = variant.then(pl.format(" ({})", "variant"))
+        rows = rows.with_columns(pl.col("architecture") + detail.fill_null(""))
+    kinds = [x for x in frame.apart if x in APART and x != "variant" and rows[x].n_unique() > 1]
+    if not kinds:
+        return _readable_fit(rows)
+    fits = [
+        _readable_fit(own).select(pl.lit(", ".join(map(str, kind))).alias("results"), pl.all())
+        for kind, own in rows.sort(kinds).partition_by(kinds, as_dict=True).items()
+    ]
+    return pl.concat(fits, how="diagonal")
+
+
+def _readable_fit(frame: pl.DataFrame) -> pl.DataFrame:
     rows = frame.with_columns(
         pl.col("correct").cast(pl.Boolean), pl.col("family").replace(FAMILY_LABELS)
     )
@@ -146,9 +169,7 @@ def rank_correlation(frame: pl.DataFrame, columns: Sequence[str], outcome: str) 
     return pl.DataFrame(rows)
 
 
-def slip_rate(
-    frame: pl.DataFrame, by: Sequence[str] = (), steps: str = "relevant_statements"
-) -> pl.DataFrame:
+def slip_rate(frame: Replies, by: Names = (), steps: str = "relevant_statements") -> pl.DataFrame:
     """Fits accuracy = chance + (1 - chance) * (1 - slip) ** steps for each group.
 
     The interval comes from the likelihood, widened by the sandwich estimate where rows share a source.
@@ -182,6 +203,7 @@ def slip_rate(
             name: ends.get(value, value) for name, value in found.items()
         }
 
+    frame, by = grouped(frame, by)
     counted = (
         tallies(frame, keep=[*by, steps, "chance"])
         .drop_nulls(steps)
@@ -292,18 +314,20 @@ def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFr
     return pl.concat(parts, how="vertical_relaxed") if parts else pl.DataFrame()
 
 
-def predictors_by(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def predictors_by(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """`compare_predictors` for each group that has at least 20 sources with their measures."""
+    frame, by = grouped(frame, by)
     return _labelled(
         {key: compare_predictors(group) for key, group in _testable(frame, by).items()}, by
     )
 
 
-def forecasts(frame: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def forecasts(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """For each such group, `extrapolate` from the shorter half of its lengths, beside the measured accuracy.
 
     Only the kinds of item that were asked at the most lengths take part, or the curve would follow the mix of items.
     """
+    frame, by = grouped(frame, by)
     tables = {}
     for key, group in _testable(frame, by).items():
         kind = [

@@ -3,29 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from math import comb
-from typing import Protocol
 
 import polars as pl
 
 from statebench_lite.errors import InputError, check_choice, check_range, warn
+from statebench_lite.stats.groups import APART, Names, Replies, as_list
 from statebench_lite.stats.intervals import accuracy
 
 
-class _HasRows(Protocol):
-    rows: pl.DataFrame
-
-
-def _kept_apart(
-    replies: pl.DataFrame | _HasRows, by: str | Sequence[str]
-) -> tuple[pl.DataFrame, list[str]]:
-    """The rows, and the groups that were asked for, with models, variants and modes added where there are several."""
+def _kept_apart(replies: Replies, by: Names) -> tuple[pl.DataFrame, list[str]]:
+    """The rows, and the groups that were asked for, after those that must be told apart."""
     frame = replies if isinstance(replies, pl.DataFrame) else replies.rows
-    varying = [
-        name
-        for name in ("model", "variant", "mode")
-        if name in frame and frame[name].n_unique() > 1
-    ]
-    return frame, list(dict.fromkeys([*varying, *([by] if isinstance(by, str) else by)]))
+    apart = ["model", *APART] if isinstance(replies, pl.DataFrame) else replies.apart
+    varying = [name for name in apart if name in frame and frame[name].n_unique() > 1]
+    return frame, list(dict.fromkeys([*varying, *as_list(by)]))
 
 
 def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.DataFrame:
@@ -36,9 +27,7 @@ def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.D
     return graded.group_by(list(dict.fromkeys([*by, "item_id", *apart]))).agg(**columns)
 
 
-def pass_at_k(
-    replies: pl.DataFrame | _HasRows, k: int, by: str | Sequence[str] = ()
-) -> pl.DataFrame:
+def pass_at_k(replies: Replies, k: int, by: Names = ()) -> pl.DataFrame:
     """The chance that one of k samples is right, unbiased as in Chen et al. (2021), and clustered by source."""
     check_range("k", k, 1, 10**6)
     frame, by = _kept_apart(replies, by)
@@ -61,7 +50,7 @@ def pass_at_k(
     ).drop("chance")
 
 
-def majority_vote(replies: pl.DataFrame | _HasRows, by: str | Sequence[str] = ()) -> pl.DataFrame:
+def majority_vote(replies: Replies, by: Names = ()) -> pl.DataFrame:
     """The accuracy of each item's commonest answer. A tie shares the credit, and an unread reply has no vote."""
     frame, by = _kept_apart(replies, by)
     if "prediction" not in frame:

@@ -1,0 +1,77 @@
+"""Estimates for which a training run is the unit. Its seed is in the column `sample`."""
+
+import math
+
+import polars as pl
+
+from statebench_lite.stats.groups import Names, Replies, Selected, grouped
+from statebench_lite.stats.intervals import accuracy, student
+from statebench_lite.stats.paired import versus
+
+
+def _with_seed_interval(table: pl.DataFrame, centre: str, lowest: float) -> pl.DataFrame:
+    """Widens `low` and `high`, which allow for the luck of the items, to Student's over seeds."""
+    quantiles = pl.Series([student(count) for count in table["seeds"]], dtype=pl.Float64)
+    half = pl.col("sd") / pl.col("seeds").sqrt() * quantiles
+    several = pl.when(pl.col("seeds") > 1)
+    return table.with_columns(
+        low=several.then(pl.min_horizontal("low", pl.col(centre) - half).clip(lowest)),
+        high=several.then(pl.max_horizontal("high", pl.col(centre) + half).clip(upper_bound=1)),
+    )
+
+
+def over_seeds(replies: Replies, by: Names = (), value: str = "correct") -> pl.DataFrame:
+    """For each group, the `mean`, `sd`, `worst` and `best` of its seeds' accuracies.
+
+    One seed gives no `sd` and no interval.
+
+        stats.over_seeds(db.select(suite="machines"), ["architecture", "family"])
+    """
+    frame, by = grouped(replies, by)
+    frame, keys = frame.with_columns(everything=0), [*by, "everything"]
+    own = pl.col("accuracy")
+    table = (
+        accuracy(frame, [*keys, "sample"], value)
+        .group_by(keys, maintain_order=True)
+        .agg(seeds=pl.len(), mean=own.mean(), sd=own.std(), worst=own.min(), best=own.max())
+    )
+    pooled = accuracy(frame, keys, value).select(*keys, "n", "low", "high", "chance")
+    table = table.join(pooled, keys, nulls_equal=True, maintain_order="left")
+    return _with_seed_interval(table, "mean", 0).drop("everything")
+
+
+def _t_test(difference: float, sd: float | None, seeds: int) -> float | None:
+    from scipy.special import stdtr
+
+    if sd is None:
+        return None
+    if sd == 0:
+        return float(difference == 0)
+    return float(2 * stdtr(seeds - 1, -abs(difference) * math.sqrt(seeds) / sd))
+
+
+def paired_seeds(
+    chosen: Selected, column: str, a: object, b: object, by: Names = (), value: str = "correct"
+) -> pl.DataFrame:
+    """As `versus`, but by a paired t-test over the seeds that both sides have.
+
+    The interval and the p value are never smaller than the items alone would make them.
+
+        stats.paired_seeds(db.select(suite="machines"), "architecture", "GDN±", "GDN+", "family")
+    """
+    by_seed = versus(chosen, column, a, b, by, value, seeds="apart")
+    pooled = versus(chosen, column, a, b, by, value, seeds="matched")
+    keys = pooled.columns[: pooled.columns.index("sources")]
+    gaps = by_seed.group_by(keys, maintain_order=True).agg(
+        pl.col("a", "b", "difference").mean(), seeds=pl.len(), sd=pl.col("difference").std()
+    )
+    table = gaps.join(
+        pooled.select(*keys, "sources", "low", "high", "p_value"),
+        keys,
+        nulls_equal=True,
+        maintain_order="left",
+    )
+    tests = pl.Series([_t_test(*row) for row in table["difference", "sd", "seeds"].rows()])
+    larger = pl.max_horizontal("p_value", pl.lit(tests.cast(pl.Float64)))
+    table = table.with_columns(p_value=pl.when(pl.col("seeds") > 1).then(larger))
+    return _with_seed_interval(table, "difference", -1)
