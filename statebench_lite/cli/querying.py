@@ -16,7 +16,9 @@ def sql(query: str, data: Data = None) -> None:
 
 
 def summary(
-    by: Annotated[str, Option(metavar="A,B", help="Columns to group by.")] = "model,family",
+    by: Annotated[
+        str, Option(metavar="A,B", help="Columns, or keys of a variant, to group by.")
+    ] = "model,family",
     where: Annotated[str | None, Option(metavar="SQL", help="A condition on the rows.")] = None,
     leave_out: Annotated[
         str, Option(metavar="A,B", help="Every status that should not count.")
@@ -24,20 +26,24 @@ def summary(
     pool: Annotated[
         str | None, text_option("Add up what is otherwise kept apart, such as variant.")
     ] = None,
+    variant: Annotated[
+        str | None, text_option("Only variants with these facts, such as checkpoint=2000.")
+    ] = None,
     data: Data = None,
 ) -> None:
     """Accuracy and x50, with 95% intervals and a count of each status."""
     from statebench_lite.database import Database
 
     groups, statuses = ([part for part in split(text) or [] if part] for text in (by, leave_out))
-    table = Database(data).summary(groups, where, leave_out=statuses, pool=split(pool))
+    table = Database(data).summary(groups, where, statuses, split(pool), variant)
     print_table(table)
     if table.is_empty():
         no_match = (
             "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
         )
         print(
-            no_match if where else "The store has no results. Use `run` or `load`.", file=sys.stderr
+            no_match if where or variant else "The store has no results. Use `run` or `load`.",
+            file=sys.stderr,
         )
 
 

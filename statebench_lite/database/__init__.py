@@ -7,36 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from statebench_lite import stats, store
-from statebench_lite.database import selection
+from statebench_lite import store
+from statebench_lite.database import choosing
+from statebench_lite.database.comparison import compare
 from statebench_lite.database.estimates import Estimates, estimate
-from statebench_lite.database.selection import (
-    APART,
-    RECORDS_LOST_AT,
-    Names,
-    Selection,
-    as_list,
-    listing,
-)
+from statebench_lite.database.selection import RECORDS_LOST_AT, Selection
+from statebench_lite.database.summary import summary
+from statebench_lite.database.variant_keys import Wanted
 from statebench_lite.errors import InputError, unknown, warn
-from statebench_lite.records import LEFT_OUT, STATUSES, Item, Reply, Row, short_name
+from statebench_lite.records import LEFT_OUT, Item, Reply, Row
+from statebench_lite.stats.groups import Names, as_list
 from statebench_lite.suites import completed, grading, suite_named
 
 if TYPE_CHECKING:
     from statebench_lite.loading.outcome import LoadReport
-
-_HORIZON = ("x50", "x50_low", "x50_high", "x50_bound", "poor_fit")
-_ESTIMATES = (
-    "n",
-    "correct",
-    "accuracy",
-    "low",
-    "high",
-    *_HORIZON,
-    "chance",
-    "sources",
-    *STATUSES[1:],
-)
 
 
 class Database(store.Store):
@@ -88,6 +72,8 @@ class Database(store.Store):
         suite: Names = None,
         family: Names = None,
         mode: Names = None,
+        item_set: Names = None,
+        variant: Wanted = None,
         where: str | None = None,
         replies_only: bool = False,
         define: Mapping[str, str] | None = None,
@@ -95,18 +81,15 @@ class Database(store.Store):
     ) -> Selection:
         """The graded rows that match, with what was left out or, if there are none, the reason.
 
-        `define` adds or replaces columns by SQL. `replies_only` leaves out tables of counts.
+        `variant` names facts, as for `Selection.of_variant`. `define` adds or replaces columns by
+        SQL, in which a variant's keys are columns too. `replies_only` leaves out tables of counts.
 
-            db.select("pythia-160m", mode="choice").rows
+            db.select("GDN± [periodic]", mode="choice", variant="steps=4800").rows
         """
-        filters = {
-            "suite": suite,
-            "mode": mode,
-            "family": family,
-            "stored_as": "results" if replies_only else None,
-        }
+        filters = {"suite": suite, "mode": mode, "family": family, "item_set": item_set}
+        filters["stored_as"] = "results" if replies_only else None
         columns = {"tokens": "coalesce(input_tokens, token_length)", **(define or {})}
-        return selection.choose(self, models, filters, where, columns, leave_out)
+        return choosing.choose(self, models, filters, where, variant, columns, leave_out)
 
     def estimates(
         self,
@@ -119,35 +102,49 @@ class Database(store.Store):
         formats: str = "apart",
         pool: Names = None,
         fewest: int = 1,
-        **choice: object,
+        bins: str = "tested",
+        **choice: Any,
     ) -> Estimates:
-        """Accuracy along `axis`, with a curve for each `series` in each panel of `by`. It draws on `select`.
+        """Accuracy along `axis`, with a curve for each `series` in each panel of `by`.
 
-        Variants, modes, origins, suites and counts stay apart unless `pool` names them. A curve's `formats` are
-        drawn `apart`, `pooled` in one mix, or cut down to the `commonest`. A point with fewer than `fewest` sources
-        is merged with a neighbour if it is a bin of a measure, and else left out, unless most of its curve is so thin.
+        Each of the three may be a key of a variant. `choice` goes to `select`, or to a selection's
+        `filter`. Models, variants, modes, origins, suites and counts stay apart unless `pool` names
+        them. A curve's `formats` are drawn `apart`, `pooled` in one mix, or cut down to the
+        `commonest`. A point stands at a value that was `tested`, or as in the `report`. One with
+        fewer than `fewest` sources is merged with a neighbour if it is a bin of a measure, and else
+        left out, unless most of its curve is so thin.
 
             charts.curves(db.estimates("SmolLM2-135M", family="aperiodic"))
         """
-        chosen = models if isinstance(models, Selection) else self.select(models, **choice)  # type: ignore[arg-type]
-        return estimate(chosen, axis, series, as_list(by), value, formats, as_list(pool), fewest)
+        if isinstance(models, Selection):
+            chosen = models.of_variant(choice.pop("variant")) if "variant" in choice else models
+            chosen = chosen.filter(**choice)
+        else:
+            chosen = self.select(models, **choice)
+        chosen = chosen.pooled(*as_list(pool)) if pool else chosen
+        return estimate(chosen, axis, series, as_list(by), value, formats, fewest, bins)
 
     def compare(
-        self, first: str, second: str, by: Names = ("family", "format"), **choice: object
+        self, first: str, second: str, by: Names = ("family", "format"), **choice: Any
     ) -> Estimates:
-        """The first model's accuracy less the second's, on the sources that both answered.
+        """The first model's accuracy less the second's, on the items that both answered.
 
         db.compare("SmolLM2-135M", "pythia-160m").table
         """
-        from statebench_lite.database.comparison import compare
+        chosen = self.select([first, second], replies_only=True, **choice)
+        return compare(chosen, choosing.find_models(self, [first, second]), as_list(by))
 
-        return compare(
-            self.select([first, second], replies_only=True, **choice),
-            self,
-            first,
-            second,
-            as_list(by),
-        )  # type: ignore[arg-type]
+    def whole_rows(self, chosen: Selection) -> pl.DataFrame:
+        """A selection's rows with all the columns of `results` and `counts`, long texts included."""
+        key = [name for name in store.columns_of("counts") if name not in ("extra", "chance")]
+        key += ["item_id", "attempt"]
+        among = [
+            f"coalesce({name}, '') in ({', '.join(map(store.quoted, ['', *values]))})"
+            for name in ("run_id", "model")
+            for values in [chosen.rows[name].unique()]
+        ]
+        wanted = chosen.rows.with_columns(variant="stored_variant")
+        return self.graded(" and ".join(among)).join(wanted, key, "semi", nulls_equal=True)
 
     def own_models(self) -> list[str]:
         """The models to look at first: the loaded ones, or else those that were run in the commonest way."""
@@ -164,7 +161,7 @@ class Database(store.Store):
     ) -> pl.DataFrame:
         """Results and counts together, as `stats` takes them: `n` replies of which `correct` were right."""
         return self.sql(
-            f"select {columns} from {selection.graded(leave_out)} where n > 0 and ({where or 'true'})"
+            f"select {columns} from {choosing.graded(leave_out)} where n > 0 and ({where or 'true'})"
         )
 
     def summary(
@@ -173,38 +170,16 @@ class Database(store.Store):
         where: str | None = None,
         leave_out: Sequence[str] = LEFT_OUT,
         pool: Names = None,
+        variant: Wanted = None,
     ) -> pl.DataFrame:
-        """Accuracy and x50 for each group. Statuses in `leave_out` do not count; any other but `ok` is wrong.
+        """Accuracy and x50 for each group, which may go by a column, SQL or a key of a variant.
 
-        db.summary("model,length", where="family = 'periodic'")
+        Statuses in `leave_out` do not count, and any other but `ok` is wrong.
+
+            db.summary("model,length", where="family = 'periodic'")
         """
-        given = list(
-            dict.fromkeys(part.strip() for part in (by.split(",") if isinstance(by, str) else by))
-        )
-        if unknown_names := [name for name in as_list(pool) if name not in APART]:
-            raise unknown("column to pool", unknown_names[0], APART)
-        apart = [name for name in APART if name not in (*given, *as_list(pool))]
-        keys = {f"key{index}": group for index, group in enumerate([*given, *apart])}
-        plain = {
-            name: name for name in ("model", "format", "source_id", "length", "chance", "status")
-        }
-        cells = selection.choose(self, None, {}, where, keys | plain, leave_out, added_up=True).rows
-        counted = cells.filter(pl.col("n") > 0)
-        table = cells.group_by(list(keys)).agg(
-            pl.col("replies").filter(status=x).sum().alias(x) for x in STATUSES[1:]
-        )
-        for found in (stats.accuracy(counted, list(keys)), stats.x50(counted, list(keys))):
-            table = table.join(found, list(keys), "left", nulls_equal=True)
-        _warn_of_x50(table, counted, list(keys))
-        table = table.sort(list(keys), nulls_last=True).with_columns(
-            pl.col("n", "correct").fill_null(0)
-        )
-        names = {
-            key: f"by {group}" if group in _ESTIMATES else group for key, group in keys.items()
-        }
-        return table.select(
-            *list(keys)[: len(given)], *_ESTIMATES, *list(keys)[len(given) :]
-        ).rename(names)
+        groups = [part.strip() for part in (by.split(",") if isinstance(by, str) else by)]
+        return summary(self, list(dict.fromkeys(groups)), where, variant, leave_out, as_list(pool))
 
     def check_models(self, names: Names) -> None:
         """Refuses a name that the store does not have, which would otherwise give an empty figure."""
@@ -300,25 +275,6 @@ def _followed(row: Row) -> tuple[str | None, int | None]:
         "\n".join(filter(None, (row["reasoning"], row["response"]))),
     )
     return suite.follow(Item.from_row(row), text) if suite and suite.follow else (None, None)
-
-
-def _warn_of_x50(table: pl.DataFrame, counted: pl.DataFrame, keys: list[str]) -> None:
-    fitted = counted.join(table.drop_nulls("x50"), keys, "semi", nulls_equal=True)
-    uneven = pl.col("length").n_unique().over(*keys, "format") < pl.col("length").n_unique().over(
-        keys
-    )
-    for rows, doubt in (
-        (
-            fitted.filter(pl.col("chance").is_null()),
-            "takes chance as 0, since it is unknown. Load again with --set chance=P",
-        ),
-        (
-            fitted.filter(uneven),
-            "pools formats that exist at only some lengths. Add format to --by",
-        ),
-    ):
-        if rows.height:
-            warn(f"the x50 of {listing(map(short_name, rows['model'].unique().sort()))} {doubt}")
 
 
 def open(path: str | Path | None = None) -> Database:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from statebench_lite.database.selection import listing
+from statebench_lite.database.variant_keys import facts_of, without_addresses
 from statebench_lite.records import short_name
 
 _NAMED_MODELS = 4
@@ -13,6 +13,14 @@ _HEADINGS = {
     "imported": "Imported",
     "baseline": "Baseline rules, not models",
 }
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """`a, b and c`, cut short if it is long."""
+    names = [str(value) for value in values]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _size(parameters: int) -> str:
@@ -38,9 +46,7 @@ def _models(rows: pl.DataFrame, origin: str, sizes: Mapping[str, int]) -> str:
         text = f"{len(variants)} models" + (
             f" of {_span(map(_size, (known[0], known[-1])))} parameters" if known else ""
         )
-        shared = set.intersection(
-            *(set(variant.split(", ")) for _, own in variants for variant in own or [""])
-        ) - {""}
+        shared = set.intersection(*(set(facts_of(text)) for text in rows["variant"].unique()))
         return f"{text} ({', '.join(sorted(shared))})" if shared else text
     names = []
     for model, own in variants:
@@ -51,7 +57,7 @@ def _models(rows: pl.DataFrame, origin: str, sizes: Mapping[str, int]) -> str:
 
 
 def provenance(rows: pl.DataFrame, table: pl.DataFrame | None, sizes: Mapping[str, int]) -> str:
-    """Each origin with its models, and how much stands behind a point. A model with no point is not credited."""
+    """Each origin with those of its models that have a point, and how much stands behind one."""
     if table is not None and "model" in table:
         rows = rows.join(table.select("model"), "model", "semi")
     rows = rows if "variant" in rows else rows.with_columns(variant=pl.lit(None, pl.String))
@@ -60,6 +66,7 @@ def provenance(rows: pl.DataFrame, table: pl.DataFrame | None, sizes: Mapping[st
         f"{_HEADINGS.get(x, x.capitalize())}: {_models(rows.filter(origin=x), x, sizes)}."
         for x in origins
     ]
+    sentences = list(map(without_addresses, sentences))
     if table is None or table.is_empty():
         return " ".join(sentences)
     column, unit = ("n", "replies") if "n" in table else ("sources", "paired sources")

@@ -1,99 +1,80 @@
-"""Two models on the same sources."""
-
-from itertools import product
+"""Two models on the same items."""
 
 import polars as pl
 
 from statebench_lite import stats
+from statebench_lite.database.captions import listing
 from statebench_lite.database.estimates import Estimates
-from statebench_lite.database.selection import Selection, find_models, listing
+from statebench_lite.database.selection import Selection
 from statebench_lite.records import short_name
-from statebench_lite.store import Store
-
-_MATCHED = ("suite", "mode", "family", "format", "length")
+from statebench_lite.stats.paired import MATCHED_ON, rivals
 
 
-def _side(chosen: Selection, db: Store, name: str) -> pl.DataFrame:
-    """One model's rows. A name such as `m (temperature=0)`, as a legend has it, picks among its variants."""
-    models = find_models(db, name)[name]
-    rows = chosen.rows.filter(pl.col("model").is_in(models))
-    details = (
-        name.rpartition(" (")[2].rstrip(")").split(", ")
-        if name not in map(short_name, models)
-        else []
-    )
-    for fact in (detail for detail in details if detail and name not in models):
-        having = rows.filter(
-            (pl.lit(", ") + pl.col("variant") + pl.lit(",")).str.contains(
-                f", {fact},", literal=True
-            )
-        )
-        rows = having if having.height else rows
-    return rows
+def _side(chosen: Selection, name: str, models: list[str]) -> Selection:
+    """One model's rows. A name as a legend has it, like `m (temperature=0)`, picks among them."""
+    own = chosen.filter(model=models)
+    if any(name == x or name in (short_name(x), x.partition(" [")[0]) for x in models):
+        return own
+    for fact in name.rpartition(" (")[2].rstrip(")").split(", "):
+        having = own.filter(pl.any_horizontal(pl.col("origin", "mode") == fact))
+        having = having or own.of_variant(fact)
+        if having or "=" in fact:
+            own = own.with_rows(own.rows.join(having.rows, own.apart, "semi", nulls_equal=True))
+            own.reason = having.reason
+    return own
 
 
-def _obstacle(sides: dict[str, pl.DataFrame]) -> str:
+def _obstacle(sides: dict[str, Selection]) -> str:
     """Why two sets of replies have no pairs."""
-    for name, rows in sides.items():
-        if not rows["source_id"].count():
-            return f"The results of {short_name(name)} have no ids, so they cannot be paired. Load them with item_id."
-    first, second = sides.values()
-    for count in range(1, len(_MATCHED) + 1):
-        if first.join(second, list(_MATCHED[:count]), "semi", nulls_equal=True).is_empty():
-            column = _MATCHED[count - 1]
-            each = [
-                f"{short_name(x)} has {listing(rows[column].unique().sort())}"
-                for x, rows in sides.items()
-            ]
-            return f"They have no {column} in common: {', and '.join(each)}. Run both on one file of items, in one mode."
+    for name, own in sides.items():
+        if not own.rows["source_id"].count():
+            lack = f"The results of {short_name(name)} have no ids"
+            return f"{lack}, so they cannot be paired. Load them with item_id."
+    first, second = (own.rows for own in sides.values())
+    for count, column in enumerate(MATCHED_ON, 1):
+        if first.join(second, list(MATCHED_ON[:count]), "semi", nulls_equal=True).is_empty():
+            each = ", and ".join(
+                f"{short_name(name)} has {listing(own.rows[column].unique().sort())}"
+                for name, own in sides.items()
+            )
+            step = "Run both on one file of items, in one mode."
+            return f"They have no {column} in common: {each}. {step}"
     return "These two models share no sources. Run both on one file of items."
 
 
-def compare(chosen: Selection, db: Store, first: str, second: str, by: list[str]) -> Estimates:
-    sides = {name: _side(chosen, db, name) for name in (first, second)}
-    found = Estimates(**vars(chosen), axis=None, by=by)
-    found.rows = chosen.rows.clear()
-    if len(sides) < 2 or any(rows.is_empty() for rows in sides.values()):
-        found.reason = chosen.reason or " ".join(chosen.left_out) or "Name two different models."
-        return found
-    # Each pair of variants is a comparison of its own, and so is each mode.
-    parts, used = [], []
-    for own, other in product(
-        *(rows.partition_by("model", "variant", "origin") for rows in sides.values())
-    ):
-        rows = pl.concat([own.with_columns(side=0), other.with_columns(side=1)])
-        table = stats.paired(
-            rows.drop("model"), "side", 0, 1, list(dict.fromkeys(["suite", "mode", *by]))
-        )
-        labels = {
-            name: pl.lit(x[0], pl.String)
-            for name, x in (("first", own["variant"]), ("second", other["variant"]))
-        }
-        parts.append(table.with_columns(**labels))
-        shared = own.join(other, ["source_id", *_MATCHED], "semi", nulls_equal=True).select(
-            "source_id", *_MATCHED
-        )
-        used.append(
-            rows.drop("side").join(
-                shared.drop_nulls("source_id"), shared.columns, "semi", nulls_equal=True
-            )
-        )
-    found.table = pl.concat(parts).sort("first", "second", "suite", "mode", maintain_order=True)
-    if found.table.is_empty():
-        found.reason = _obstacle(sides)
-        return found
-    differing = [
-        name for name in ("suite", "mode", "first", "second") if found.table[name].n_unique() > 1
-    ] or ["mode"]
-    found.table = found.table.with_columns(
-        comparison=pl.concat_str(differing, separator="; ", ignore_nulls=True)
-    )
-    found.rows = pl.concat(used).unique(
-        ["run_id", "item_id", "mode", "attempt"], maintain_order=True
-    )
-    if unpaired := sum(rows.height for rows in sides.values()) - found.rows.height:
-        found.left_out = [
-            *found.left_out,
-            f"Left out: {unpaired:,} replies to items that the other model did not answer.",
-        ]
-    return found
+def _labelled(table: pl.DataFrame) -> pl.DataFrame:
+    """With the column `comparison`, which holds whatever tells the comparisons apart."""
+    names = ["suite", "mode", "first", "second"]
+    names = ["who"] if table["who"].n_unique() > table.select(names).n_unique() else names
+    differing = [name for name in names if table[name].n_unique() > 1] or ["mode"]
+    label = pl.concat_str(differing, separator="; ", ignore_nulls=True)
+    return table.sort(names, maintain_order=True).with_columns(comparison=label)
+
+
+def compare(chosen: Selection, models: dict[str, list[str]], by: list[str]) -> Estimates:
+    """`models` has two names, each with the stored models that it stands for."""
+    sides = {name: _side(chosen, name, own) for name, own in models.items()}
+    nothing = Estimates(**vars(chosen.filter(pl.lit(False))), axis=None, by=by)
+    if len(sides) < 2 or not all(sides.values()):
+        lacks = [own.reason for name, own in sides.items() if chosen.filter(model=models[name])]
+        nothing.reason = chosen.reason or " ".join(filter(None, lacks)) or " ".join(chosen.left_out)
+        nothing.reason = nothing.reason or "Name two different models."
+        return nothing
+    rows = pl.concat(own.rows.with_columns(_side=at) for at, own in enumerate(sides.values()))
+    both = chosen.with_rows(rows)
+    pairs = list(rivals(both, "_side", 0, 1))
+    if not pairs:
+        nothing.reason = _obstacle(sides)
+        return nothing
+    reply = ["run_id", "item_id", "mode", "attempt", "_side"]
+    used = pl.concat(own for pair in pairs for own in pair).unique(reply, maintain_order=True)
+    kept = both.with_rows(used.drop("_side"))
+    remarks = ["Both accuracies, and so their difference, rest only on items that both answered."]
+    if unpaired := rows.height - used.height:
+        lack = "replies to items that the other model did not answer"
+        kept.left_out.append(f"Left out: {unpaired:,} {lack}.")
+    repeats = used.group_by("who", "source_id", *MATCHED_ON).len()
+    if repeats.select("who", "len").n_unique() > repeats["who"].n_unique():
+        remarks.append("An item counts once, however often it was asked.")
+    table = _labelled(stats.versus(both, "_side", 0, 1, by))
+    return Estimates(**vars(kept), table=table, axis=None, by=by, remarks=remarks)

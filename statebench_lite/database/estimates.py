@@ -1,4 +1,4 @@
-"""The one way from chosen rows to a figure: keep apart what differs, bin, estimate, and say what was left out."""
+"""From a selection to a figure: keep apart what differs, bin, estimate, and say what was done."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -7,20 +7,27 @@ from html import escape
 import polars as pl
 
 from statebench_lite import stats
-from statebench_lite.database.captions import provenance
-from statebench_lite.database.selection import APART, Selection, listing
-from statebench_lite.errors import check_choice
-from statebench_lite.records import FAMILY_LABELS, short_name
-from statebench_lite.stats.bins import AXES, OBSERVED_AXES, merged, positioned
+from statebench_lite.database import mixes, variant_keys
+from statebench_lite.database.captions import listing, provenance
+from statebench_lite.database.selection import Selection
+from statebench_lite.errors import check_choice, unknown
+from statebench_lite.records import FAMILY_LABELS, Row, short_name
+from statebench_lite.stats.bins import (
+    AXES,
+    FEWEST_REPLIES,
+    OBSERVED_AXES,
+    as_in_report,
+    merged,
+    positioned,
+)
 from statebench_lite.suites import declaration_of
 
-FORMAT_POLICIES = ("apart", "pooled", "commonest")
 _MOST_SENTENCES = 24
 
 
 @dataclass(repr=False)
 class Estimates(Selection):
-    """`table` has a row for each point. `rows` are those behind it, and `caption` is made from both."""
+    """`table` has a row for each point. `rows` are those behind it, and `caption` tells of both."""
 
     table: pl.DataFrame = field(default_factory=pl.DataFrame)
     axis: str | None = "length"
@@ -29,59 +36,73 @@ class Estimates(Selection):
     keys: list[str] = field(default_factory=list)  # all that tells one curve from another
     value: str = "correct"
     remarks: list[str] = field(default_factory=list)  # on what was pooled
+    x_labels: dict[float, str] = field(default_factory=dict)  # of an axis of words, by position
+
+    @property
+    def _own_axis(self) -> list[str]:
+        """The axis, if it is a column or a key of a variant, each of whose values is a point."""
+        return [self.axis] if self.axis and self.axis not in AXES else []
 
     @property
     def x_title(self) -> str | None:
+        """The title of the horizontal axis, where a chart would not know it."""
+        for name in self._own_axis:
+            title = name.removeprefix("variant_").replace("_", " ").capitalize()
+            ranks = ", ".join(f"{at:g} {label}" for at, label in self.x_labels.items())
+            return f"{title} ({ranks})" if ranks else title
         suites = self.rows["suite"].unique().to_list() if self and self.axis == "length" else []
         declared = declaration_of(suites[0]) if len(suites) == 1 else None
         return declared.length_title if declared else None
 
     @property
     def notes(self) -> list[str]:
-        return [
-            *self.remarks,
-            *self.left_out,
-            *(f"Warning: {warning}." for warning in self.warnings),
-        ]
+        """What was pooled, what was left out, and what is unsettled."""
+        warnings = [f"Warning: {warning}." for warning in self.warnings]
+        return [*self.remarks, *self.left_out, *warnings]
 
     @property
     def caption(self) -> str:
-        return (
-            " ".join([provenance(self.rows, self.table, self.sizes), *self.notes])
-            if self
-            else self.reason
-        )
+        """Where the points come from, or why there are none."""
+        if not self:
+            return self.reason
+        return " ".join([provenance(self.rows, self.table, self.sizes), *self.notes])
 
     def _repr_html_(self) -> str:
-        shown = (
-            self.table.drop(name for name in self.keys if self.table[name].n_unique() < 2)
-            if self
-            else None
+        caption = f"<p>{escape(self.caption)}</p>"
+        if not self:
+            return caption
+        constant = [name for name in self.keys if self.table[name].n_unique() < 2]
+        return self.table.drop(constant)._repr_html_() + caption
+
+    def at(self, points: pl.DataFrame) -> "Estimates":
+        """Only these rows of `table`, unchanged, with the replies behind them."""
+        if not self:
+            return self
+        rows = self.rows.join(
+            points, [*self.keys, "bin"], "semi", nulls_equal=True, maintain_order="left"
         )
-        return ("" if shown is None else shown._repr_html_()) + f"<p>{escape(self.caption)}</p>"
+        return replace(self, **vars(self.with_rows(rows)), table=points)
 
     def overall(self) -> pl.DataFrame:
-        """Each curve in one row: its accuracy over all its points, and its x50."""
+        """Each curve's accuracy over all its points, and its x50. Variants on an axis stay apart."""
         if not self:
             return pl.DataFrame()
-        fitted = (
-            stats.x50(self.rows, self.keys)
-            if self.value == "correct"
-            else self.rows.select(self.keys).unique()
-        )
-        return stats.accuracy(self.rows, self.keys, self.value).join(
-            fitted, self.keys, "left", nulls_equal=True, maintain_order="left"
-        )
+        keys = list(dict.fromkeys([*self.keys, *self._own_axis]))
+        table = stats.accuracy(self.rows, keys, self.value)
+        if self.value != "correct":
+            return table
+        fitted = stats.x50(self.rows, keys)
+        return table.join(fitted, keys, "left", nulls_equal=True, maintain_order="left")
 
-    def name_of(self, row: dict) -> str:
+    def name_of(self, row: Row) -> str:
         """A curve's name in a sentence: its series, and whatever else tells it from the others."""
-        differing = [
-            key
+        own = self.table.filter(pl.col(self.series).eq_missing(row[self.series]))
+        details = [
+            str(row[key])
             for key in self.keys
-            if key != self.series and key not in self.by and row[key] is not None
+            if key not in self.by and row[key] is not None and own[key].n_unique() > 1
         ]
-        own = self.table.filter(pl.col(self.series) == row[self.series])
-        details = [str(row[key]) for key in differing if own[key].n_unique() > 1]
+        details += [f"{name}={row[name]}" for name in self._own_axis]
         name = short_name(str(row[self.series])) + (f" ({', '.join(details)})" if details else "")
         panels = [
             FAMILY_LABELS.get(row[key], str(row[key])) for key in self.by if row[key] is not None
@@ -89,7 +110,7 @@ class Estimates(Selection):
         return f"{name} on {', '.join(panels)}" if panels else name
 
     def findings(self, baselines: bool = False) -> str:
-        """A sentence for each curve: how it stands to chance, and where it falls. Or why there is nothing to say."""
+        """A sentence for each curve: how it stands to chance, and where it falls."""
         if not self:
             return self.reason
         table = self.overall()
@@ -104,70 +125,23 @@ class Estimates(Selection):
         return "\n".join([*lines, *self.notes])
 
     def best(self, column: str) -> "Estimates":
-        """At each point, only the level of `column` with the highest accuracy, which is then biased upwards."""
+        """At each point, only the level of `column` that scores highest, which is biased upwards."""
         if not self:
             return self
+        column = self.column(column)
+        if (
+            column not in self.keys
+            and self.rows.group_by(self.keys).agg(pl.col(column).n_unique())[column].max() == 1
+        ):
+            return self
+        check_choice("column that tells curves apart", column, self.keys)
         keys = [key for key in self.keys if key != column]
         ranked = self.table.sort("accuracy", "n", column, descending=True)
-        table = ranked.unique([*keys, "bin"], keep="first").sort(*keys, "bin")
-        rows = self.rows.join(table, [*self.keys, "bin"], "semi", nulls_equal=True)
-        remark = f"Each point takes the best {column}, which biases it upwards."
-        by = [name for name in self.by if name != column]
-        return replace(
-            self, rows=rows, table=table, keys=keys, by=by, remarks=[remark, *self.remarks]
-        )
-
-
-def _one_mix_of_formats(
-    rows: pl.DataFrame, curve: list[str], policy: str
-) -> tuple[pl.DataFrame, str]:
-    """Makes every point of a curve rest on the same formats. Returns the rows, and what happened to the others."""
-    if policy == "commonest":
-        sizes = rows.group_by(*curve, "format").agg(
-            pl.col("n").sum(), lengths=pl.col("length").n_unique()
-        )
-        first = sizes.sort("n", "lengths", "format", descending=[True, True, False]).unique(
-            curve, keep="first"
-        )
-        kept = rows.join(first, [*curve, "format"], "semi", nulls_equal=True)
-        return kept, "Each curve keeps to the format with its most replies."
-    lengths, formats = pl.col("length").n_unique(), pl.col("format").n_unique()
-    whole_format = lengths.over(*curve, "format") == lengths.over(curve)
-    whole_length = formats.over(*curve, "length") == formats.over(curve)
-    rows = rows.with_columns(whole_format=whole_format, whole_length=whole_length)
-    # Shared lengths are kept if they still make a curve, and otherwise the formats that have every length.
-    shared = pl.col("length").filter("whole_length").n_unique().over(curve)
-    keep = (
-        pl.when((shared > 1) | ~pl.col("whole_format").any().over(curve))
-        .then("whole_length")
-        .otherwise("whole_format")
-    )
-    kept = rows.filter(keep).drop("whole_format", "whole_length")
-    return kept, "Every point of a curve has the same formats."
-
-
-def _uneven_mixes(rows: pl.DataFrame, keys: list[str], axis: str | None) -> list[str]:
-    """Conditions of the items that a curve pools, but not at all of its points alike."""
-    declared = filter(None, map(declaration_of, rows["suite"].unique()))
-    conditions = {"item_set", *(name for own in declared for name in own.conditions)} - {
-        *keys,
-        AXES.get(axis or ""),
-    }
-    remarks = []
-    for name in sorted(conditions):
-        if rows[name].n_unique() > 1:
-            spread = rows.group_by(*keys, "bin").agg(
-                own=pl.col(name).n_unique(), value=pl.col(name).unique().sort()
-            )
-            if (spread["own"] > 1).any() or spread.group_by(keys).agg(pl.col("value").n_unique())[
-                "value"
-            ].max() > 1:  # type: ignore[operator]
-                even = spread.group_by(keys).agg(pl.col("value").n_unique())["value"].max() == 1
-                values = listing(rows[name].drop_nulls().unique().sort(), 5)
-                remarks.append(
-                    f"Pooled over {name} ({values}){'' if even else ', in a mix that changes along a curve'}."
-                )
-    return remarks
+        found = self.at(ranked.unique([*keys, "bin"], keep="first").sort(*keys, "bin"))
+        found.keys, found.by = keys, [name for name in self.by if name != column]
+        found.remarks = [f"Each point takes the best {column}, which biases it upwards."]
+        found.remarks += self.remarks
+        return found
 
 
 def estimate(
@@ -177,85 +151,131 @@ def estimate(
     by: Sequence[str],
     value: str,
     formats: str,
-    pool: Sequence[str],
     fewest: int,
+    bins: str,
 ) -> Estimates:
-    check_choice("axis", axis or "length", AXES)
-    check_choice("way to treat formats", formats, FORMAT_POLICIES)
-    for name in (series, value, *by, *pool):
-        check_choice("column", name, chosen.rows.columns)
-    keys = [key for key in dict.fromkeys([series, *APART, *by]) if key not in pool]
-    found = Estimates(
-        **vars(chosen.with_columns()), axis=axis, series=series, by=list(by), keys=keys, value=value
-    )
-    found.left_out = list(chosen.left_out)
-    rows = _with_values(found, chosen.rows, value, f"no {value.replace('_', ' ')}")
-    if axis and rows.height:
-        found.axis = stats.shared_axis(rows, axis) if axis in ("tokens", "assignments") else axis
-        if found.axis != axis:
-            found.remarks.append(
-                f"Some model's results do not give {axis}, so the axis is {found.axis}."
-            )
-        rows = _with_values(
-            found, rows, AXES[found.axis], f"no {AXES[found.axis].replace('_', ' ')}"
+    """`Database.estimates`, on a selection."""
+    check_choice("way to treat formats", formats, mixes.FORMAT_POLICIES)
+    check_choice("kind of bins", bins, ("tested", "report"))
+    if not chosen:  # a store without results does not know the keys of their variants either
+        return Estimates(
+            **vars(chosen.filter()), axis=axis, series=series, by=list(by), value=value
         )
-    if rows.height and "format" not in keys:
-        rows = _with_formats(found, rows, formats)
-    if not rows.height:
-        found.rows, found.reason = rows, found.reason or " ".join(found.left_out)
-        return found
+    axis = {column: name for name, column in AXES.items()}.get(axis or "", axis)
+    if axis and axis not in AXES:
+        if axis not in chosen.rows and variant_keys.column_of(axis) not in chosen.rows:
+            raise unknown("axis", axis, [*AXES, *variant_keys.stated_keys(chosen.rows)])
+        axis = chosen.column(axis)
+    series, value, *by = map(chosen.column, (series, value, *by))
+    found = Estimates(**vars(chosen.filter()), axis=axis, series=series, by=list(by), value=value)
 
-    rows = positioned(rows, found.axis, keys) if found.axis else rows.with_columns(bin=0, x=None)
-    if found.axis in OBSERVED_AXES and fewest > 1 and not rows["source_id"].has_nulls():
-        rows = merged(rows, found.axis, keys, fewest)
-        found.remarks.append(
-            f"Bins with fewer than {fewest} sources are merged with their neighbours."
-        )
-    table = stats.accuracy(rows, [*keys, "bin", "x"], value)
-    is_thin = pl.col("sources") < fewest
-    kept = table.filter(
-        ~is_thin | (is_thin.mean().over(keys) > 0.5)
-    )  # a small study still gets its curve
-    if kept.height < table.height:
-        found.left_out.append(
-            f"Left out: {table.height - kept.height} points with fewer than {fewest} sources."
-        )
-        table = kept
-        rows = rows.join(table, [*keys, "bin"], "semi", nulls_equal=True)
-    found.remarks += _uneven_mixes(rows, keys, found.axis)
-    found.rows, found.table = rows, _with_seed_spread(table, rows, keys, value)
+    _keep_values(found, value)
+    if axis in ("tokens", "assignments") and found:
+        found.axis = stats.shared_axis(found.rows, axis)
+        if found.axis != axis:
+            lack = f"Some model's results do not give {axis}"
+            found.remarks.append(f"{lack}, so the axis is {found.axis}.")
+    if found.axis:
+        _keep_values(found, AXES.get(found.axis, found.axis))
+    if found:
+        _choose_keys(found)
+        if "format" not in found.keys:
+            _keep_one_mix_of_formats(found, formats)
+        _make_points(found, fewest, bins)
+    if not found:
+        found.reason = " ".join(found.left_out)
+        return found
+    found.warnings = chosen.with_rows(found.rows).warnings
+    found.remarks += mixes.uneven_mixes(found.rows, found.keys, found.axis)
+    found.remarks += mixes.uneven_budgets(found.rows, [series, *by, *found._own_axis])
+    found.table = _with_seed_spread(found.table, found.rows, found.keys, value)
     return found
 
 
-def _with_values(found: Estimates, rows: pl.DataFrame, column: str, lack: str) -> pl.DataFrame:
-    if (without := rows.filter(pl.col(column).is_null())).height:
+def _keep_values(found: Estimates, column: str) -> None:
+    if (without := found.rows.filter(pl.col(column).is_null())).height:
         names = listing(map(short_name, without["model"].unique().sort()))
-        found.left_out.append(
-            f"Left out: {without['n'].sum():,} replies of {names}, which have {lack}."
-        )
-    return rows.drop_nulls(column)
+        lack = f"which have no {column.replace('_', ' ')}"
+        found.left_out.append(f"Left out: {without['n'].sum():,} replies of {names}, {lack}.")
+        found.rows = found.rows.drop_nulls(column)
 
 
-def _with_formats(found: Estimates, rows: pl.DataFrame, policy: str) -> pl.DataFrame:
-    if rows.group_by(found.keys).agg(pl.col("format").n_unique())["format"].max() == 1:
-        if rows["format"].count():
-            found.remarks.append(f"Format: {listing(rows['format'].drop_nulls().unique().sort())}.")
-        return rows
-    kept, remark = (
-        (rows.clear(), "") if policy == "apart" else _one_mix_of_formats(rows, found.keys, policy)
-    )
-    if kept.select(found.keys).n_unique() < rows.select(found.keys).n_unique():
+def _choose_keys(found: Estimates) -> None:
+    """A key of a variant that is on show leaves `variant`, or each value would be its own curve."""
+    rows, stated = found.rows, variant_keys.stated_keys(found.rows)
+    shown = [name for name in (found.series, *found.by) if name in stated]
+    for name in shown:
+        place = "line" if name == found.series else "panel"
+        found.remarks.append(f"Each {place} has one value of {name.removeprefix('variant_')}.")
+        if rows[name].has_nulls():
+            rows = rows.with_columns(pl.col(name).cast(pl.String).fill_null(variant_keys.UNSTATED))
+    for axis in found._own_axis:
+        twins = mixes.changing_with(rows, axis, stated)
+        shown += [axis, *twins]
+        if named := [name for name in twins if name != f"variant_{axis}"]:
+            found.remarks.append(f"Along with {axis}, the points differ in {listing(named)}.")
+    rows = variant_keys.without_keys(rows, shown) if shown else rows
+    apart = [name for name in found.apart if name != "model" and name != found.axis]
+    keys = list(dict.fromkeys([found.series, *apart, *found.by]))
+    # A series of architectures can hold several models. They are told apart by the shortest names
+    # that will do, so that one architecture keeps its look in all panels.
+    names = {model: short_name(model).partition(" [")[0] for model in rows["model"].unique()}
+    rows = rows.with_columns(network=pl.col("model").replace(names))
+    for name in ("network", "model") if "model" in found.apart and found.axis != "model" else ():
+        point = [*keys, *found._own_axis]
+        if rows.n_unique(list({*point, name})) > rows.n_unique(list({*point})):
+            keys.append(name)
+    found.rows, found.keys = rows, keys
+    found.apart = list(dict.fromkeys([*found.apart, *shown]))
+
+
+def _keep_one_mix_of_formats(found: Estimates, policy: str) -> None:
+    rows, curves = found.rows, found.rows.n_unique(found.keys)
+    kept, remark = rows, ""
+    if rows.n_unique([*found.keys, "format"]) > curves:
+        along = found._own_axis[0] if found._own_axis else "length"
+        kept, remark = mixes.one_mix_of_formats(rows, found.keys, along, policy)
+    if kept.n_unique(found.keys) < curves:
         found.keys.append("format")
-        found.remarks += (
-            [] if policy == "apart" else ["Formats share no lengths, so they are drawn apart."]
-        )
-        return rows
-    found.remarks.append(
-        f"Format: {listing(kept['format'].fill_null('not stated').unique().sort())}."
-    )
-    if dropped := rows["n"].sum() - kept["n"].sum():  # type: ignore[operator]
+        if policy != "apart":
+            found.remarks.append("Formats share no lengths, so they are drawn apart.")
+        return
+    if kept["format"].count():
+        names = listing(kept["format"].fill_null("not stated").unique().sort())
+        found.remarks.append(f"Format: {names}.")
+    if dropped := int(rows["n"].sum()) - int(kept["n"].sum()):
         found.left_out.append(f"{remark} That leaves out {dropped:,} replies.")
-    return kept
+    found.rows = kept
+
+
+def _make_points(found: Estimates, fewest: int, bins: str) -> None:
+    rows, axis, keys = found.rows, found.axis, found.keys
+    if axis is None:
+        rows = rows.with_columns(bin=0, x=None)
+    elif axis not in AXES:
+        places, are_ranks = variant_keys.places(rows[axis])
+        found.x_labels = {at: str(label) for label, at in places.items() if are_ranks}
+        rows = rows.with_columns(bin=pl.col(axis).replace_strict(places)).with_columns(x="bin")
+    else:
+        rows = as_in_report(rows, axis) if bins == "report" else positioned(rows, axis, keys)
+    if axis in OBSERVED_AXES and fewest > 1 and not rows["source_id"].has_nulls():
+        rows = merged(rows, axis, keys, fewest)
+        found.remarks.append(
+            f"Bins with fewer than {fewest} sources are merged with their neighbours."
+        )
+    point = list(dict.fromkeys([*keys, "bin", "x", *found._own_axis]))
+    table = stats.accuracy(rows, point, found.value)
+    is_thin = pl.col("sources") < fewest
+    is_small_study = is_thin.mean().over(keys) > 0.5  # which still gets its curve
+    limits = {f"{fewest} sources": ~is_thin | is_small_study}
+    if bins == "report":
+        limits[f"{FEWEST_REPLIES} replies"] = pl.col("n") >= FEWEST_REPLIES
+    for limit, is_enough in limits.items():
+        if (kept := table.filter(is_enough)).height < table.height:
+            lost = table.height - kept.height
+            found.left_out.append(f"Left out: {lost} points with fewer than {limit}.")
+            table, rows = kept, rows.join(kept, [*keys, "bin"], "semi", nulls_equal=True)
+    found.rows, found.table = rows, table
 
 
 def _with_seed_spread(

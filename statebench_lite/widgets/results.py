@@ -8,10 +8,11 @@ import polars as pl
 from statebench_lite import charts, report
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
+from statebench_lite.database.choosing import find_models
 from statebench_lite.database.estimates import Estimates
-from statebench_lite.database.selection import as_list, find_models
 from statebench_lite.errors import InputError
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
+from statebench_lite.stats.groups import as_list
 from statebench_lite.store import quoted
 from statebench_lite.suites import declaration_of
 from statebench_lite.widgets.base import (
