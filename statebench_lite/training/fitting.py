@@ -1,158 +1,69 @@
-"""Trains one small network on one family's traces."""
+"""The one training loop."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from statebench_lite.records import derive_seed
-from statebench_lite.suites.traces.strict import StrictSource
-from statebench_lite.suites.traces.trace import RESETS, Trace, matched_traces
-from statebench_lite.training.networks import Network, built_in_mixers
+from statebench_lite.training.networks import Network
+from statebench_lite.training.tasks import Batch
 
-CURRICULUM = "periodic-curriculum"
-STRICT = "solvable-strict"
-_BUCKETS = 16
-Example = tuple[Trace, np.ndarray]  # a trace, and where its swaps and resets finish
-Architecture = str | type[nn.Module]  # one of the six, or a user's mixer
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What every architecture gets alike. `data/choose_recipe.py` chose the defaults on validation traces."""
-
-    num_variables: int = 5
-    num_values: int = 10
-    train_length: int = 256
-    steps: int = 4800
-    batch: int = 16
-    batch_statements: int = 512  # a batch of long traces has fewer of them
-    width: int = 48
-    heads: int = 4
-    layers: int = 2
-    label_smoothing: float = 0.1
-    decay_margin: float = 0.0
-
-    def network(self, architecture: Architecture) -> Network:
-        if isinstance(architecture, str):
-            mixers = built_in_mixers(
-                architecture, self.width, self.heads, self.layers, self.decay_margin
-            )
-        else:
-            mixers = [architecture(self.width) for _ in range(self.layers)]
-        return Network(mixers, self.num_variables, self.num_values, self.width)
-
-
-class Batch(NamedTuple):
-    programs: Tensor  # (B, T, 3)
-    marks: Tensor  # (B, T): the M places where a swap or reset has finished
-    states: Tensor  # (M, variables)
-
-    @classmethod
-    def of(cls, examples: Sequence[Example]) -> "Batch":
-        programs = np.stack([trace.program for trace, _ in examples])
-        states = np.concatenate([trace.states()[1:][marks, :-1] for trace, marks in examples])
-        return cls(
-            *map(torch.from_numpy, (programs, np.stack([marks for _, marks in examples]), states))
-        )
-
-    def logits(self, network: Network) -> Tensor:
-        device = network.joint.weight.device
-        return network(self.programs.to(device), self.marks.to(device))
-
-
-def family_of(condition: str) -> str:
-    return {CURRICULUM: "periodic", STRICT: "solvable"}.get(condition, condition)
-
-
-def _example(condition: str, budget: Budget, length: int, *seed_parts: object) -> Example:
-    size = (derive_seed(*seed_parts), budget.num_variables, budget.num_values, length)
-    traces = StrictSource(*size, RESETS, 0).traces if condition == STRICT else matched_traces(*size)
-    return traces[family_of(condition)], traces["periodic"].settled()
-
-
-def _lengths(budget: Budget, rng: np.random.Generator) -> np.ndarray:
-    """Each step's length: 8, 16, ... up to a cap that grows over the first 60% of training."""
-    ladder = np.unique(np.minimum(8 << np.arange(24), budget.train_length))
-    progress = np.minimum(np.arange(1, budget.steps + 1) / (0.6 * budget.steps), 1)
-    return ladder[rng.integers(np.ceil(progress * len(ladder)))]
-
-
-def training_examples(condition: str, budget: Budget, seed: int) -> list[list[Example]]:
-    """The curriculum has the plain run's traces and lengths, dealt out from low to high sensitivity."""
-    rng = np.random.default_rng(seed)
-    lengths = _lengths(budget, rng)
-    batches: list[list[Example]] = [[] for _ in lengths]
-    for length in np.unique(lengths).tolist():
-        steps = np.flatnonzero(lengths == length)
-        size = max(1, min(budget.batch, budget.batch_statements // length))
-        pool = [
-            _example(condition, budget, length, "train", seed, length, i)
-            for i in range(len(steps) * size)
-        ]
-        order = np.arange(len(pool))
-        if condition == CURRICULUM:
-            ranked = np.argsort([trace.sensitivity_coverage for trace, _ in pool], kind="stable")
-            order = np.concatenate(
-                [rng.permutation(bucket) for bucket in np.array_split(ranked, _BUCKETS)]
-            )
-        for step, members in zip(steps, order.reshape(-1, size), strict=True):
-            batches[step] = [pool[i] for i in members]
-    return batches
-
-
-@lru_cache(1)  # the architectures of one condition and seed follow one another
-def _training_batches(condition: str, budget: Budget, seed: int) -> list[Batch]:
-    return [Batch.of(examples) for examples in training_examples(condition, budget, seed)]
-
-
-def validation_batch(condition: str, budget: Budget, length: int, count: int) -> Batch:
-    """Traces that neither training nor the test uses."""
-    return Batch.of(
-        [_example(condition, budget, length, "validation", length, i) for i in range(count)]
-    )
+_RECORDS = 20  # points on a loss curve
+Update = Callable[[Batch], Tensor]
 
 
 def loss_on(network: Network, batch: Batch, smoothing: float = 0.0) -> Tensor:
-    logits = (
-        batch.logits(network).permute(2, 0, 1).flatten(1)
-    )  # (values, M variables): a short last axis is slow
-    truth = batch.states.to(logits.device).long().view(1, -1)
-    logprobs = F.log_softmax(logits.contiguous(), 0)
-    return -(1 - smoothing) * logprobs.gather(0, truth).mean() - smoothing * logprobs.mean()
+    """The mean cross-entropy of a batch's labels."""
+    tokens, at, labels = (part.to(network.device) for part in batch)
+    logits = network(tokens, at).view(labels.numel(), -1)
+    return F.cross_entropy(logits, labels.flatten().long(), label_smoothing=smoothing)
 
 
-def fit(
-    architecture: Architecture,
-    condition: str,
-    budget: Budget,
+def fitting(
+    network: Network,
+    batches: Sequence[Batch],
     learning_rate: float,
-    seed: int,
-    device: str = "cpu",
-) -> tuple[Network, float]:
-    """The trained network, and its loss on validation traces of the longest training length."""
-    torch.manual_seed(seed)
-    network = budget.network(architecture).to(device)
-    weights = list(network.parameters())
+    wrap: Callable[[Update], Update] | None = None,
+) -> Iterator[None]:
+    """Trains the network in place, and pauses after each step. Losses go to `network.history`.
+
+    `wrap` may replace the update by a CUDA graph of it.
+    """
+    task, weights = network.task, list(network.train().parameters())
+    is_real = not any(weight.is_complex() for weight in weights)
+    fused = is_real and network.device.type in ("cpu", "cuda")
+    rate = torch.tensor(learning_rate, device=network.device if fused else "cpu")
     optimizer = torch.optim.AdamW(
-        weights, learning_rate, betas=(0.9, 0.95), weight_decay=0.01, fused=True
+        weights, rate, (0.9, 0.95), weight_decay=0.01, fused=fused, capturable=bool(wrap)
     )
-    for step, batch in enumerate(_training_batches(condition, budget, seed)):
-        warm_up = min(1, (step + 1) / (0.05 * budget.steps))
-        optimizer.param_groups[0]["lr"] = (
-            learning_rate * warm_up * (1 + math.cos(math.pi * step / budget.steps)) / 2
-        )
+
+    def plain_update(batch: Batch) -> Tensor:
         optimizer.zero_grad()
-        loss_on(network, batch, budget.label_smoothing).backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        loss = loss_on(network, batch, task.label_smoothing)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=fused)
         optimizer.step()
-    with torch.no_grad():
-        return network, loss_on(
-            network.eval(), validation_batch(condition, budget, budget.train_length, 64)
-        ).item()
+        return loss.detach()
+
+    update, validation = wrap(plain_update) if wrap else plain_update, task.validation()
+    recent, tokens = [], 0
+    for step, batch in enumerate(batches, 1):
+        warm_up = min(1, step / (0.05 * len(batches)))
+        rate.fill_(
+            learning_rate * warm_up * (1 + math.cos(math.pi * (step - 1) / len(batches))) / 2
+        )
+        recent.append(update(batch))
+        tokens += math.prod(batch.tokens.shape[:2])
+        if step % math.ceil(len(batches) / _RECORDS) == 0 or step == len(batches):
+            with torch.no_grad():
+                losses = {"training": torch.stack(recent).mean()}
+                losses["validation"] = loss_on(network.eval(), validation)
+            finite = {
+                key: round(x.item(), 6) if x.isfinite() else None for key, x in losses.items()
+            }
+            network.history.append({"step": step, "tokens": tokens} | finite)
+            network.train(step < len(batches))
+            recent = []
+        yield

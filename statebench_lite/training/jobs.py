@@ -1,52 +1,28 @@
 """One network's training and test, which a worker process can do alone."""
 
-import pickle
+import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import torch
+from tqdm.auto import tqdm
 
-from statebench_lite import files, store
-from statebench_lite.errors import InputError
-from statebench_lite.fingerprints import fingerprint
-from statebench_lite.records import ARCHITECTURES, Row
-from statebench_lite.training import own_layer, testing
-from statebench_lite.training.fitting import Architecture, Budget, fit
+from statebench_lite.records import Item, Reply, Row, trained_name
+from statebench_lite.store import run_name
+from statebench_lite.training import checkpoints
+from statebench_lite.training.architectures import Architecture
+from statebench_lite.training.fitting import fitting
 from statebench_lite.training.networks import Network
-
-RECIPE = 2  # raise it when a change to the networks or the loop makes older weights and results another thing
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """An architecture in the experiment."""
-
-    source: Architecture  # a built-in name, FILE.py:CLASS, or a class
-    label: str
-    code: str | None = None  # the fingerprint of a user's layer
-
-    def architecture(self) -> Architecture:
-        if not isinstance(self.source, str) or self.source in ARCHITECTURES:
-            return self.source
-        mixer = own_layer.from_file(self.source)
-        if fingerprint(mixer) != self.code:
-            raise InputError(f"{self.source} was edited during the training. Run the command again")
-        return mixer
-
-    @property
-    def identity(self) -> Row:
-        """What the weights depend on, apart from the budget, the traces and the learning rate."""
-        return {"recipe": RECIPE} | (
-            {"code": self.code} if self.code else {"built_in": self.source}
-        )
+from statebench_lite.training.tasks import Cell, Task, training_batches
 
 
 @contextmanager
-def _repeatable() -> Iterator[None]:
-    """One thread gives a sum one order, whatever --jobs is. A notebook gets its settings back afterwards."""
+def repeatable() -> Iterator[None]:
+    """One thread gives a sum one order, whatever --jobs is. A notebook gets its settings back."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -57,60 +33,75 @@ def _repeatable() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
+class Tested(NamedTuple):
+    """What a job found."""
+
+    answers: list[tuple[Item, Reply]]
+    parameters: int
+    history: list[Row]
+
+
 @dataclass(frozen=True)
 class Job:
-    entrant: Entrant
-    condition: str
+    """All that decides a network's weights, and the part of its test that is still to do."""
+
+    architecture: Architecture
+    task: Task
     seed: int
     learning_rate: float
-    budget: Budget
     data: Path
     device: str = "cpu"
-    cells: tuple[testing.Cell, ...] = ()
+    cells: tuple[Cell, ...] = ()
 
-    def trained(self) -> tuple[Network, float]:
-        """The network and its validation loss, from its checkpoint if there is one."""
-        architecture = self.entrant.architecture()
-        identity = (self.entrant.identity, self.seed, self.learning_rate, asdict(self.budget))
-        path = (
-            self.data
-            / "checkpoints"
-            / f"{store.run_name(f'{self.entrant.label}-{self.condition}', *identity)}.pt"
-        )
-        if not path.exists():
-            network, loss = fit(
-                architecture,
-                self.condition,
-                self.budget,
-                self.learning_rate,
-                self.seed,
-                self.device,
-            )
-            with files.replacing(path) as temporary, temporary.open("wb") as file:
-                torch.save({"weights": network.state_dict(), "loss": loss}, file)
-        torch.manual_seed(self.seed)  # a layer may draw tensors that it does not register
-        network = self.budget.network(architecture)
-        try:
-            saved = torch.load(path, "cpu", weights_only=True)
-            network.load_state_dict(saved["weights"])
-        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
-            raise InputError(
-                f"{path} is not a checkpoint of plain weights. Delete it to train again"
-            ) from None
-        return network.to(self.device).eval(), saved["loss"]
+    @property
+    def model(self) -> str:
+        """The name of its results."""
+        return trained_name(self.architecture.label, self.task.condition)
 
-    @_repeatable()
+    @property
+    def identity(self) -> Row:
+        """Of its architecture and its task."""
+        return self.architecture.identity | self.task.identity
+
+    @property
+    def checkpoint(self) -> str:
+        """The name of its weights' file."""
+        label = f"{self.architecture.label}-{self.task.condition}"
+        return run_name(label, self.identity, self.seed, self.learning_rate, self.task.budget)
+
+    def trial(self, learning_rate: float) -> "Job":
+        """The job that tries a learning rate on this one's behalf."""
+        task = self.task.for_search()
+        return replace(self, task=task, seed=0, learning_rate=learning_rate, cells=())
+
+    def trained(self) -> Network:
+        """The network, from its checkpoint if there is one."""
+        network = self.architecture.network(self.task, self.seed)
+        if path := checkpoints.find(self.data, self.checkpoint):
+            return checkpoints.load(network, path).to(self.device)
+        batches = training_batches(self.task, self.seed)
+        steps = fitting(network.to(self.device), batches, self.learning_rate)
+        title = f"{self.model}, seed {self.seed}, rate {self.learning_rate:g}"
+        pause = 1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
+        for _ in (bar := tqdm(steps, title, len(batches), leave=False, mininterval=pause)):
+            if network.history:
+                losses = "loss {training}, validation {validation}".format(**network.history[-1])
+                bar.set_postfix_str(losses, refresh=False)
+        checkpoints.save(network, self.data, self.checkpoint)
+        return network
+
+    @repeatable()
     def validation_loss(self) -> float:
-        loss = self.trained()[1]
-        return round(loss, 6) if np.isfinite(loss) else 1e9
+        """After the last step. A network that diverged has an infinite one."""
+        loss = self.trained().history[-1]["validation"]
+        return math.inf if loss is None else loss
 
-    @_repeatable()
-    def results(self) -> tuple[list[Row], int]:
-        """The graded replies to this job's cells, and the network's size."""
-        network, _ = self.trained()
-        rows = [
-            row
-            for cell in self.cells
-            for row in testing.answers(network, cell, self.budget, self.seed)
-        ]
-        return rows, sum(weights.numel() for weights in network.parameters())
+    @repeatable()
+    def tested(self) -> Tested:
+        """Trains the network if need be, and asks it the items of `cells`."""
+        network, answers = self.trained(), []
+        for cell in self.cells:
+            items = self.task.items(cell, self.seed)
+            for item, replies in zip(items, self.task.replies(network, items), strict=True):
+                answers += [(item, reply) for reply in replies.values()]
+        return Tested(answers, sum(x.numel() for x in network.parameters()), network.history)

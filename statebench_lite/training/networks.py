@@ -1,91 +1,26 @@
-"""The report's six architectures at toy size: one backbone, with attention or Gated DeltaNet as each layer's mixer.
+"""The backbone that every architecture shares. Architectures differ only in each layer's mixer.
 
-Shapes: B traces, T statements, D width, H heads, K = D / H, M marked positions.
+Shapes: B sequences, T tokens, D width, M chosen positions.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
+from typing import TYPE_CHECKING
 
+import polars as pl
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from statebench_lite.training.delta_rule import read_memory
+from statebench_lite.records import Row
+from statebench_lite.training.layers import Past, Resumable, for_each_ending
 
-
-class GatedDeltaNet(nn.Module):
-    """With `max_beta` 2 the memory's update can have negative eigenvalues, so one step can be a swap."""
-
-    def __init__(self, width: int, heads: int, max_beta: float, decay_margin: float) -> None:
-        super().__init__()
-        self.heads, self.max_beta, self.decay_margin = heads, max_beta, decay_margin
-        self.taps = nn.Parameter(
-            torch.randn(3, 3 * width) * 0.3 + torch.tensor([[0.0], [0.0], [1.0]])
-        )
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.gates = nn.Linear(width, 2 * heads)
-        self.out = nn.Linear(width, width, bias=False)
-        with torch.no_grad():
-            self.gates.bias[heads:] = -5.0  # start by forgetting almost nothing
-
-    def forward(self, x: Tensor) -> Tensor:
-        write, forget = self.gates(x).chunk(2, -1)  # (B, T, H)
-        beta = self.max_beta * (1.2 * write.sigmoid() - 0.1).clamp(
-            0, 1
-        )  # stretched, so that it reaches its ends
-        log_decay = (self.decay_margin - F.softplus(forget)).clamp(
-            max=0
-        )  # with a margin, it can reach exactly 0
-        return self.out(read_memory(self.qkv(x), self.taps, beta, log_decay))
-
-
-@lru_cache(16)
-@torch.inference_mode(False)  # training may come to use what a test has cached
-def _turns(steps: int, size: int, device: torch.device) -> Tensor:
-    angles = torch.outer(
-        torch.arange(steps).double(), 10_000 ** -(torch.arange(0, size, 2).double() / size)
-    )
-    return torch.polar(torch.ones_like(angles), angles).to(device, torch.complex64)
-
-
-def _rotate(x: Tensor) -> Tensor:
-    turns = _turns(x.shape[-2], x.shape[-1], x.device)
-    return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns).flatten(-2)
-
-
-class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, rotary: bool) -> None:
-        super().__init__()
-        self.heads, self.rotary = heads, rotary
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.out = nn.Linear(width, width, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = (
-            self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )  # (B, H, T, K)
-        if self.rotary:
-            q, k = _rotate(q), _rotate(k)
-        return self.out(
-            F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        )
-
-
-def built_in_mixers(
-    architecture: str, width: int, heads: int, layers: int, decay_margin: float
-) -> list[nn.Module]:
-    kind, _, option = architecture.partition("-")
-
-    def mixer(depth: int) -> nn.Module:
-        # As in the report, a hybrid's last layer and every fifth before it are attention without positions.
-        if kind == "transformer" or (kind == "hybrid" and (layers - depth) % 5 == 1):
-            return Attention(width, heads, rotary=option == "rope")
-        return GatedDeltaNet(width, heads, 2.0 if option == "pm" else 1.0, decay_margin)
-
-    return [mixer(depth) for depth in range(layers)]
+if TYPE_CHECKING:
+    from statebench_lite.models import Model, Settings
+    from statebench_lite.training.tasks import Task
 
 
 class Layer(nn.Module):
+    """A mixer, and then a small network at each position. Both add to their input."""
+
     def __init__(self, mixer: nn.Module, width: int) -> None:
         super().__init__()
         self.mixer, self.norm = mixer, nn.LayerNorm(width)
@@ -96,39 +31,66 @@ class Layer(nn.Module):
             nn.Linear(2 * width, width),
         )
 
-    def forward(self, x: Tensor, at: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, at: Tensor | None = None, past: Past | None = None) -> Tensor:
         """(B, T, D) or, with `at`, only those M rows of the flattened batch."""
-        rows = (x + self.mixer(self.norm(x))).flatten(0, 1)
+        rows = (x + self._mix(self.norm(x), past)).flatten(0, 1)
         if at is None:
             return (rows + self.mlp(rows)).view_as(x)
         rows = rows.index_select(0, at)
         return rows + self.mlp(rows)
 
+    def _mix(self, x: Tensor, past: Past | None) -> Tensor:
+        if isinstance(self.mixer, Resumable):
+            return self.mixer(x, past=past)
+        if past:  # any other mixer has to read the prompt again before each ending
+            whole = torch.cat([for_each_ending(past["prompt"], x), x], 1)
+            return self.mixer(whole)[:, -x.shape[1] :]
+        if past is not None:
+            past["prompt"] = x
+        return self.mixer(x)
+
 
 class Network(nn.Module):
-    """Reads one token a statement, and predicts every variable's value."""
+    """A network for a task. `sb.network` gives a trained one, which `sb.run` can ask.
 
-    def __init__(
-        self, mixers: Iterable[nn.Module], num_variables: int, num_values: int, width: int
-    ) -> None:
+    logits = net(net.tokens(item))
+    net.layers[0].mixer.register_forward_hook(...)
+    """
+
+    def __init__(self, task: "Task", mixers: Iterable[nn.Module]) -> None:
         super().__init__()
-        self.num_variables, self.num_values = num_variables, num_values
-        self.operands = 3 * max(num_values, num_variables + 1)
-        self.target = nn.Embedding(num_variables + 1, width)
-        self.operand = nn.Embedding(self.operands, width)
-        self.joint = nn.Embedding((num_variables + 1) * self.operands, width)
-        self.layers = nn.ModuleList(Layer(mixer, width) for mixer in mixers)
-        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, num_variables * num_values))
+        self.task, self.embedding = task, task.embedding()
+        self.layers = nn.ModuleList(Layer(mixer, task.width) for mixer in mixers)
+        self.head = nn.Sequential(nn.LayerNorm(task.width), nn.Linear(task.width, task.outputs))
+        self.history: list[Row] = []
+        self.name, self.facts = "network", dict[str, object]()  # as results call it; its variant
 
-    def forward(self, programs: Tensor, marks: Tensor) -> Tensor:
-        """Logits (M, variables, values) at the M positions that `marks` (B, T) picks from `programs` (B, T, 3)."""
-        kind, target, argument = programs.unbind(-1)
-        table = self.joint.weight + (self.target.weight[:, None] + self.operand.weight).flatten(
-            0, 1
-        )
-        x = F.embedding(target * self.operands + 3 * argument + kind, table)  # (B, T, D)
-        *early, last = self.layers
-        for layer in early:
-            x = layer(x)
-        x = last(x, marks.flatten().nonzero()[:, 0])  # (M, D)
-        return self.head(x).unflatten(-1, (self.num_variables, self.num_values))
+    @property
+    def losses(self) -> pl.DataFrame:
+        """By step: the tokens read so far, and the training and the validation loss."""
+        columns = {"step": int, "tokens": int, "training": float, "validation": float}
+        return pl.DataFrame(self.history, columns)
+
+    @property
+    def device(self) -> torch.device:
+        """Where its weights are."""
+        return next(self.head.parameters()).device
+
+    def tokens(self, item: object) -> Tensor:
+        """What the network reads for an item, as a batch of one. A language model takes text too."""
+        return torch.as_tensor(self.task.tokens(item), device=self.device)[None]
+
+    def forward(
+        self, tokens: Tensor, at: Tensor | None = None, past: list[Past] | None = None
+    ) -> Tensor:
+        """Logits (B, T, outputs) or, with `at`, (M, outputs). `past` has a `Past` for each layer."""
+        x = self.embedding(tokens)
+        for depth, layer in enumerate(self.layers):
+            x = layer(x, at if depth == len(self.layers) - 1 else None, past and past[depth])
+        return self.head(x)
+
+    def as_model(self, settings: "Settings") -> "Model":
+        """What `sb.run` asks."""
+        from statebench_lite.training.answering import as_model
+
+        return as_model(self, settings)

@@ -14,7 +14,6 @@ from statebench_lite.records import digest
 
 _PROBE_LENGTHS = (7, 38)
 _MOST_CUTS = 40
-_OPENING = 6  # statements beyond a trace's length, with the usual five variables
 
 
 def from_file(spec: str) -> type[nn.Module]:
@@ -44,34 +43,30 @@ def from_file(spec: str) -> type[nn.Module]:
     return classes[name]
 
 
-def check(mixer: object, width: int, train_length: int, test_length: int) -> None:
-    """Refuses a mixer that does not map (B, T, width) to the same shape, each trace alone and causally."""
+def resolve(source: object) -> type[nn.Module]:
+    """The class that a user gave, or named by its file."""
+    mixer = from_file(source) if isinstance(source, str) else source
     if not (inspect.isclass(mixer) and issubclass(mixer, nn.Module)):
         raise InputError(
-            f"an architecture is a subclass of torch.nn.Module (not an instance of one), not {mixer!r}"
+            f"an architecture is a subclass of torch.nn.Module (not an instance), not {mixer!r}"
         )
-    torch.manual_seed(0)
-    try:
-        layer = mixer(width)
-    except Exception as error:
-        raise InputError(
-            f"{mixer.__name__}({width}) failed: {type(error).__name__}: {error}"
-        ) from error
-    with torch.no_grad():
-        _output(
-            layer, torch.randn(3, _PROBE_LENGTHS[0], width)
-        )  # a lazy layer has no weights until it is used
-        _output(layer.eval(), torch.randn(1, test_length + _OPENING, width))
-        for weights in layer.parameters():
-            weights.add_(
-                0.05 * torch.randn_like(weights)
-            )  # a branch that starts at zero would hide what it reads
-        for training in (True, False):
-            for steps in (
-                *_PROBE_LENGTHS,
-                train_length + _OPENING,
-            ):  # a scan in chunks may leak only in a full one
-                _check_causal(layer.train(training), torch.randn(3, steps, width))
+    return mixer
+
+
+@torch.no_grad()
+def check(layer: nn.Module, width: int, train_steps: int, test_steps: int, device: str) -> None:
+    """Refuses a mixer that does not keep (B, T, width), each sequence alone and causally."""
+
+    def noise(batch: int, steps: int) -> torch.Tensor:
+        return torch.randn(batch, steps, width).to(device)
+
+    _output(layer.to(device), noise(3, _PROBE_LENGTHS[0]))  # a lazy layer gets its weights here
+    _output(layer.eval(), noise(1, test_steps))
+    for weights in layer.parameters():  # a branch that starts at zero would hide what it reads
+        weights.add_(0.05 * torch.randn_like(weights))
+    for training in (True, False):
+        for steps in (*_PROBE_LENGTHS, train_steps):  # a scan in chunks may leak only in a full one
+            _check_causal(layer.train(training), noise(3, steps))
 
 
 def _output(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,208 @@
+"""The built-in mixers. Each maps (B, T, D) to the same shape, and no position looks ahead.
+
+Shapes: B sequences, T steps, D width, H heads of size K = D / H.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from statebench_lite.errors import InputError, check_range
+from statebench_lite.training.delta_rule import convolve, read_memory
+
+Past = dict[str, Tensor]
+
+
+class Resumable(nn.Module):
+    """A mixer that can read a prompt once, and then any number of endings.
+
+    Called with an empty `past`, it fills it. Called with a full one, it takes the batch as an equal
+    number of endings for each prompt in turn, and leaves `past` as it is.
+    """
+
+
+def for_each_ending(kept: Tensor, endings: Tensor) -> Tensor:
+    """A copy of what was kept of each prompt, for each of its endings."""
+    return kept.repeat_interleave(len(endings) // len(kept), 0)
+
+
+def _check_heads(width: int, heads: int) -> None:
+    if not isinstance(heads, int) or heads < 1 or width % (2 * heads):
+        raise InputError(f"the width must split into {heads} heads of even size, unlike {width}")
+
+
+def _stretched_sigmoid(x: Tensor) -> Tensor:
+    return (1.2 * x.sigmoid() - 0.1).clamp(0, 1)  # so that a gate can reach its ends
+
+
+def _first_taps(channels: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(3, channels) * 0.3 + torch.tensor([[0.0], [0.0], [1.0]]))
+
+
+def _norm_each_head(read: Tensor, heads: int) -> Tensor:
+    by_head = read.unflatten(-1, (heads, -1))
+    return (by_head * (by_head.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).flatten(-2)
+
+
+class Memory(nn.Module):
+    """`read_memory` as a module, so that a hook can see and change the keys and the gates."""
+
+    def forward(
+        self, projected: Tensor, taps: Tensor, beta: Tensor, log_decay: Tensor, **start: Tensor
+    ) -> Tensor:
+        return read_memory(projected, taps, beta, log_decay, **start)
+
+
+class GatedDeltaNet(Resumable):
+    """With `max_beta` 2 the update can have a negative eigenvalue, so one step can be a swap."""
+
+    def __init__(
+        self, width: int, max_beta: float, heads: int, head_norm: bool, decay_margin: float = 0.0
+    ) -> None:
+        super().__init__()
+        _check_heads(width, heads)
+        self.heads, self.max_beta, self.head_norm = heads, max_beta, head_norm
+        self.decay_margin = decay_margin
+        self.taps = _first_taps(3 * width)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.gates = nn.Linear(width, 2 * heads)
+        self.memory = Memory()
+        self.out = nn.Linear(width, width, bias=False)
+        with torch.no_grad():
+            self.gates.bias[heads:] = -5.0  # start by forgetting almost nothing
+
+    def forward(self, x: Tensor, past: Past | None = None) -> Tensor:
+        projected, (write, forget) = self.qkv(x), self.gates(x).chunk(2, -1)  # gates: (B, T, H)
+        beta = self.max_beta * _stretched_sigmoid(write)
+        log_decay = (self.decay_margin - F.softplus(forget)).clamp(max=0)
+        start = {}
+        if past:  # the convolution needs the prompt's last two steps, which here change nothing
+            projected = torch.cat([for_each_ending(past["projected"], x), projected], 1)
+            beta, log_decay = F.pad(beta, (0, 0, 2, 0)), F.pad(log_decay, (0, 0, 2, 0))
+            start["memory"] = for_each_ending(past["memory"], x)
+        elif past is not None:
+            size = x.shape[-1] // self.heads
+            past["memory"] = start["memory"] = x.new_zeros(len(x), self.heads, size, size)
+            past["projected"] = projected[:, -2:].clone()
+        read = self.memory(projected, self.taps, beta, log_decay, **start)[:, -x.shape[1] :]
+        return self.out(_norm_each_head(read, self.heads) if self.head_norm else read)
+
+
+class DeltaProduct(nn.Module):
+    """Each token forgets once, takes `reflections` steps of the delta rule, and then reads."""
+
+    def __init__(self, width: int, heads: int, head_norm: bool, reflections: int) -> None:
+        super().__init__()
+        _check_heads(width, heads)
+        check_range("reflections", reflections, 1, 64)
+        self.heads, self.head_norm, self.reflections = heads, head_norm, reflections
+        self.taps = _first_taps((1 + 2 * reflections) * width)
+        self.qkv = nn.Linear(width, (1 + 2 * reflections) * width, bias=False)
+        self.gates = nn.Linear(width, (reflections + 1) * heads)
+        self.out = nn.Linear(width, width, bias=False)
+        self.unmixed = nn.Buffer(F.pad(torch.ones(1, 3 * width), (0, 0, 2, 0)), persistent=False)
+        with torch.no_grad():
+            self.gates.bias[-heads:] = -5.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        n, width = self.reflections, x.shape[-1]
+        q, kv = convolve(self.qkv(x), self.taps).split([width, 2 * n * width], -1)
+        steps = torch.cat([q[:, :, None].expand(-1, -1, n, -1), kv.unflatten(-1, (n, -1))], -1)
+        write, forget = self.gates(x).unflatten(-1, (n + 1, -1)).split([n, 1], 2)  # (B, T, n, H)
+        beta, log_decay = (
+            2 * _stretched_sigmoid(write),
+            F.pad(-F.softplus(forget), (0, 0, 0, n - 1)),
+        )
+        steps, beta, log_decay = (part.flatten(1, 2) for part in (steps, beta, log_decay))
+        read = read_memory(steps, self.unmixed, beta, log_decay)[:, n - 1 :: n]
+        return self.out(_norm_each_head(read, self.heads) if self.head_norm else read)
+
+
+class Diagonal(nn.Module):
+    """h <- a h + b in each channel, with a between `lowest` and 1."""
+
+    def __init__(self, width: int, lowest: float) -> None:
+        super().__init__()
+        self.lowest = lowest
+        self.inner, self.out = nn.Linear(width, 2 * width), nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        keep, h = self.inner(x).chunk(2, -1)
+        a = self.lowest + (1 - self.lowest) * _stretched_sigmoid(keep)
+        for power in range((x.shape[1] - 1).bit_length()):  # each round doubles what h has seen
+            back = (0, 0, 2**power, -(2**power))
+            h, a = h + a * F.pad(h, back), a * F.pad(a, back)
+        return self.out(h)
+
+
+class LSTM(nn.Module):
+    """Torch's own, whose update is not linear in its state."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, width, batch_first=True)
+        self.out = nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(self.lstm(x)[0])
+
+
+@lru_cache(64)
+@torch.inference_mode(False)  # training may come to use what a test has cached
+def _turns(steps: int, size: int, device: torch.device) -> Tensor:
+    speeds = 10_000 ** -(torch.arange(0, size, 2).double() / size)
+    angles = torch.outer(torch.arange(steps).double(), speeds)
+    return torch.polar(torch.ones_like(angles), angles).to(torch.complex64).to(device)
+
+
+def _rotate(x: Tensor, earlier: int) -> Tensor:
+    turns = _turns(earlier + x.shape[-2], x.shape[-1], x.device)[earlier:]
+    return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns).flatten(-2)
+
+
+class Attention(Resumable):
+    """Causal softmax attention, with rotary positions or with none."""
+
+    def __init__(self, width: int, rotary: bool, heads: int) -> None:
+        super().__init__()
+        _check_heads(width, heads)
+        self.heads, self.rotary = heads, rotary
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.out = nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor, past: Past | None = None) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        earlier, mask = past["k"].shape[2] if past else 0, None
+        if self.rotary:
+            q, k = _rotate(q, earlier), _rotate(k, earlier)  # (B, H, T, K)
+        if past:
+            k = torch.cat([for_each_ending(past["k"], x), k], 2)
+            v = torch.cat([for_each_ending(past["v"], x), v], 2)
+            mask = x.new_ones(x.shape[1], k.shape[2], dtype=torch.bool).tril(earlier)
+        elif past is not None:
+            past.update(k=k, v=v)
+        read = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
+        return self.out(read.transpose(1, 2).flatten(2))
+
+
+MIXERS: dict[str, partial[nn.Module]] = {
+    "transformer-rope": partial(Attention, rotary=True),
+    "transformer-nope": partial(Attention, rotary=False),
+    "hybrid-plus": partial(GatedDeltaNet, max_beta=1.0),
+    "hybrid-pm": partial(GatedDeltaNet, max_beta=2.0),
+    "gdn-plus": partial(GatedDeltaNet, max_beta=1.0),
+    "gdn-pm": partial(GatedDeltaNet, max_beta=2.0),
+    "lstm": partial(LSTM),
+    "deltaproduct": partial(DeltaProduct),
+    "diagonal-plus": partial(Diagonal, lowest=0.0),
+    "diagonal-pm": partial(Diagonal, lowest=-1.0),
+}
+
+
+def stack_of(architecture: str, layers: int) -> list[Callable[..., nn.Module]]:
+    """Each layer's mixer. As in the report, a hybrid's last and every fifth before it attend."""
+    attends = range(layers - 1, -1, -5) if architecture.startswith("hybrid") else ()
+    return [MIXERS["transformer-nope" if at in attends else architecture] for at in range(layers)]

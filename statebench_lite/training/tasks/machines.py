@@ -1,0 +1,106 @@
+"""A state machine as a task: one token an action, and its output as a label after each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from statebench_lite.errors import InputError, check_range
+from statebench_lite.records import Item, Row, derive_seed
+from statebench_lite.suites.machines.machine import NOTHING, Machine
+from statebench_lite.suites.machines.suite import SUITE, word_of
+from statebench_lite.training.networks import Network
+from statebench_lite.training.tasks import Batch, Cell, Task
+
+_LENGTHS = (20, 40, 64, 100, 160, 256)
+_WORDS = 48  # for each length and seed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words(Task):
+    """Every prefix of a word is labelled, so training covers all lengths up to `train_length`."""
+
+    machine: Machine
+    train_length: int = 40
+    steps: int = 2000
+    width: int = 64
+    batch: int = 64
+
+    modes = ("generate",)
+    learning_rates = (0.001, 0.003, 0.01, 0.03)
+
+    def __post_init__(self) -> None:
+        check_range("the training length", self.train_length, 1, 100_000)
+
+    @property
+    def budget(self) -> Row:
+        return {name: value for name, value in super().budget.items() if name != "machine"}
+
+    @property
+    def identity(self) -> Row:
+        return {"machine": self.machine.fingerprint}
+
+    @property
+    def outputs(self) -> int:
+        return len(self.machine.outputs)
+
+    def embedding(self) -> nn.Module:
+        return nn.Embedding(1 + len(self.machine.actions), self.width)
+
+    def size(self, length: int) -> int:
+        return 1 + length
+
+    def _batches(self, count: int, size: int, length: int, *seed_parts: object) -> list[Batch]:
+        words = self.machine.draw(
+            np.random.default_rng(derive_seed(*seed_parts)), count * size, length
+        )
+        labels = np.insert(self.machine.read_out(words), 0, NOTHING, axis=1)
+        pairs = zip(np.split(_tokens(words), count), np.split(labels, count), strict=True)
+        return [Batch.of(tokens, own != NOTHING, own[own != NOTHING]) for tokens, own in pairs]
+
+    def batches(self, seed: int) -> list[Batch]:
+        return self._batches(self.steps, self.batch, self.train_length, "train", seed)
+
+    def validation(self) -> Batch:
+        """Twice the training length: within it, most learning rates are equally perfect."""
+        return self._batches(1, 128, 2 * self.train_length, "validation")[0]
+
+    def for_search(self) -> Self:
+        return self
+
+    def cells(self, longest: int | None, is_linear: bool) -> list[Cell]:
+        longest = longest or max(_LENGTHS[-1], self.train_length)
+        word = self.machine.draw(np.random.default_rng(0), 1, longest)
+        answered = np.flatnonzero(self.machine.read_out(word)[0] != NOTHING) + 1
+        wanted = (*_LENGTHS, self.train_length, longest)
+        lengths = sorted({int(answered[answered <= length][-1]) for length in wanted})
+        return [Cell("machines", self.condition, length, _WORDS) for length in lengths]
+
+    def items(self, cell: Cell, seed: int) -> list[Item]:
+        options = {"lengths": [cell.length], "samples": cell.sources, "seed": 1000 + seed}
+        sources = SUITE.plans["machines"](task=[self.machine], **options)
+        return [SUITE.build(recipe, False) for recipes in sources for recipe in recipes]
+
+    def tokens(self, item: Item) -> np.ndarray:
+        machine, word = word_of(item)
+        if (machine.actions, machine.outputs) != (self.machine.actions, self.machine.outputs):
+            raise InputError(f"{machine.name} has other actions or outputs than {self.condition}")
+        return _tokens(word)
+
+    def answer(self, network: Network, items: list[Item], tokens: Tensor) -> Iterator[Row | None]:
+        """The likeliest last output, and the first action after which the likeliest was wrong."""
+        logits = network(tokens)[:, 1:].cpu()
+        for item, own in zip(items, logits, strict=True):
+            machine, word = word_of(item)
+            stated, truth = own.argmax(-1).numpy(), machine.read_out(word)
+            lost = np.flatnonzero((stated != truth) & (truth != NOTHING))
+            fields: Row = {"response": SUITE.write(item, [machine.outputs[stated[-1]]])}
+            fields["lost_at"] = int(lost[0]) + 1 if len(lost) else None
+            yield {"generate": fields} if own[-1].isfinite().all() else None
+
+
+def _tokens(words: np.ndarray) -> np.ndarray:
+    """Token 0 opens every word, so that a layer can tell where it starts."""
+    return np.insert(words + 1, 0, 0, axis=-1)
