@@ -148,7 +148,7 @@ def run(
     if dry_run or batch_file:
         report.estimate = job.estimate()
         if batch_file and not dry_run:
-            report.batch_file = job.write_batch(Path(batch_file), report.estimate)
+            report.batch_files = job.write_batch(Path(batch_file), report.estimate)
     elif report.requests:
         files.check_writable(db.path / "runs")
         job.ask(report, progress)
@@ -228,17 +228,20 @@ class _Job:
                 written += self.settings.output_budget(text) if len(texts) == 1 else 1
         return Estimate(characters, written, fewest, most)
 
-    def write_batch(self, path: Path, size: Estimate) -> Path:
+    def write_batch(self, path: Path, size: Estimate) -> list[Path]:
         """Also stores the items and the settings, since a batch's results repeat neither."""
-        meter = self.settings.meter
-        most = meter.dollars(size.most_input_tokens, size.most_output_tokens)
-        if meter.budget is not None and most > meter.budget:
-            raise InputError(
-                f"this batch could cost {as_dollars(most)}, more than the budget. "
-                "Use --shard or a lower --max-tokens"
-            )
+        settings, meter = self.settings, self.settings.meter
+        if meter.budget is not None:
+            texts = (chat_prompt(request.item, settings.mode) for request in self.requests())
+            most = meter.dollars(sum(map(settings.token_bound, texts)), size.most_output_tokens)
+            if most > meter.budget:
+                raise InputError(
+                    f"this batch could cost {as_dollars(most)}, more than the budget. "
+                    "Use --shard or a lower --max-tokens"
+                )
         tag = digest(self.run_id, size=8)
-        batches.write(path, self.called, self.requests(), self.settings, tag)
+        lines = batches.lines(self.called, self.model, self.requests(), self.settings, tag)
+        paths = batches.write(path, self.called, lines)
         with files.replacing(self.db.path / "requests" / f"{tag}.json") as temporary:
             temporary.write_text(json.dumps(self.columns | {"mode": self.settings.mode}), "utf-8")
         if rows := {x.item.item_id: stored_row(x.as_stored) for x in self.requests()}:
@@ -247,7 +250,7 @@ class _Job:
             folders.write_run(folder, store.describe_run(items_id, [], "imported"))
             table = files.arrow_table(list(rows.values()), store.columns_of("items"))
             folders.write_part(folder, "items", [table])
-        return path
+        return paths
 
     def _describe(self) -> store.Run:
         return store.describe_run(

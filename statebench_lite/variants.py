@@ -1,11 +1,11 @@
-"""A variant is whatever else differs between results under one model name, and could change them.
+"""A variant is whatever else differs between results under one model name and could change them.
 
 It is written as sorted pairs, such as `reasoning_effort=high, temperature=0.7`.
 """
 
 import re
 
-from statebench_lite.records import Row
+from statebench_lite.records import Row, digest, without_secrets
 
 # A run's settings that make a variant, each with the value that goes without saying.
 _UNREMARKABLE: Row = {
@@ -16,6 +16,7 @@ _UNREMARKABLE: Row = {
     "max_tokens": None,
     "prefill": False,
     "reasoning_effort": None,
+    "server": None,
     "temperature": None,
     "working": None,
     # Of `train`:
@@ -51,9 +52,11 @@ VARIANT_HEADERS = {
 }
 SAMPLE_HEADERS = ("sample", "epoch", "seed", "repeat", "trial", "replicate")
 _SETTING = re.compile(
-    "prompt|config|setting|setup|effort|version|shot|condition|method|strategy|think|reasoning|quant|precision|provider"
-    "|backend|engine|model_size|learning_rate|training_steps|^top_|^(?:step|cot|lr|split)$"
+    "prompt|config|setting|setup|effort|version|shot|condition|method|strategy|think|reasoning"
+    "|quant|precision|provider|backend|engine|model_size|learning_rate|training_steps|^top_"
+    "|^(?:step|cot|lr|split)$"
 )
+_ADDRESS = re.compile(r"\bbase_url=(\S+?)(?=,\s|\)?(?:\s|$))")
 
 
 def names_a_setting(name: str) -> bool:
@@ -68,21 +71,31 @@ def _shown(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:g}"
-    return (
-        str(value)[:8] if re.fullmatch("[0-9a-f]{40}", str(value)) else str(value)
-    )  # a commit, as git shortens it
+    is_commit = re.fullmatch("[0-9a-f]{40}", str(value))
+    return str(value)[:8] if is_commit else str(value)
 
 
 def variant_text(**facts: object) -> str | None:
     """The facts that are known, as a variant."""
-    return (
-        ", ".join(
-            f"{key}={_shown(value)}"
-            for key, value in sorted(facts.items())
-            if value not in (None, "")
-        )
-        or None
-    )
+    known = {key: value for key, value in facts.items() if value not in (None, "")}
+    return ", ".join(f"{key}={_shown(value)}" for key, value in sorted(known.items())) or None
+
+
+def server_settings(address: str | None, name: str | None) -> Row:
+    """What identifies a server: the name that the user gave it, or else its address.
+
+    Two servers may offer different models under one name. A name that is itself an address says
+    that this server is the one that was there.
+    """
+    if name and "://" not in name:
+        return {"base_url": None, "server": name}
+    address = name or address
+    return {"base_url": address and without_secrets(address)}
+
+
+def without_addresses(text: str) -> str:
+    """A variant, or a label that holds one, as a figure shows it: a tag stands for an address."""
+    return _ADDRESS.sub(lambda found: f"server={digest(found[1], size=5)}", text)
 
 
 def run_variant(settings: Row, revision: str | None) -> str | None:

@@ -22,10 +22,7 @@ MODEL = "openai-api/local/mock"
 
 @pytest.fixture
 def mock(monkeypatch):
-    server = mock_service.started()
-    for service, path in ("LOCAL", "/v1"), ("VLLM", "/v1"), ("ANTHROPIC", ""):
-        monkeypatch.setenv(f"{service}_API_KEY", KEY)
-        monkeypatch.setenv(f"{service}_BASE_URL", server.address + path)
+    server = mock_service.stand_in(monkeypatch, KEY)
     yield server
     server.shutdown()
 

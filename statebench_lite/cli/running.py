@@ -52,6 +52,9 @@ def run(
     ] = None,
     temperature: Annotated[float | None, Option(help="APIs. Default: the provider's.")] = None,
     base_url: Annotated[str | None, Option(help="APIs: the server's address.")] = None,
+    server: Annotated[
+        str | None, text_option("APIs: the server's name, whatever its address is today.", "NAME")
+    ] = None,
     concurrency: Annotated[int, Option(help="APIs: requests in flight.")] = 4,
     retries: Annotated[
         int, Option(help="APIs: further tries after a rate limit, server error or time-out.")

@@ -1,5 +1,6 @@
 """The table of model kinds. Heavy libraries load only when their kind is asked for."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -49,6 +50,7 @@ class Settings:
     reasoning_effort: str | None = None
     temperature: float | None = None
     base_url: str | None = None
+    server: str | None = None  # a name that stands for the address
     concurrency: int = 4
     retries: int = 5
     timeout: int = 1800
@@ -91,6 +93,8 @@ class Settings:
             raise InputError(
                 "--prefill is for written answers, so it does not go with --mode choice"
             )
+        if self.server is not None and not re.fullmatch(r"[^,=]*[^,=\s]", self.server):
+            raise InputError(f"--server takes a name without commas or =, not {self.server!r}")
         if self.working is not None:
             if not isinstance(self.working, int) or isinstance(self.working, bool):
                 raise InputError(f"--working takes a whole number of steps, not {self.working!r}")
@@ -115,6 +119,7 @@ class Model:
     varies: bool = True  # whether asking again can give another reply
     # What is sent for an item in a mode.
     prompts: Callable[[Item, str], list[str]] = lambda item, mode: [chat_prompt(item, mode)]
+    sample_request: Row = field(default_factory=dict)  # a body as an API gets it, if that is known
     # Goes on every stored row. A `variant` here stands in for the one made from `settings`.
     columns: Row = field(default_factory=dict)
 

@@ -2,62 +2,102 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from statebench_lite import files
-from statebench_lite.errors import InputError
-from statebench_lite.models import Request, Settings
+from statebench_lite.errors import InputError, warn
+from statebench_lite.models import Model, Request, Settings
 from statebench_lite.records import Row
 from statebench_lite.suites.grading import chat_prompt
 
+_ENVELOPE = 100  # bytes for what a client puts round a file's lines
 
-def _openai(model: str, messages: list[Row], settings: Settings) -> Row:
-    body = {"model": model, "messages": messages, "max_completion_tokens": settings.max_tokens}
-    chosen = {"reasoning_effort": settings.reasoning_effort, "temperature": settings.temperature}
+
+def _openai(body: Row, max_tokens: int, model: Model) -> Row:
+    chosen = {name: model.settings.get(name) for name in ("reasoning_effort", "temperature")}
+    body |= {"max_completion_tokens": max_tokens}
     body |= {name: value for name, value in chosen.items() if value is not None}
     return {"method": "POST", "url": "/v1/chat/completions", "body": body}
 
 
-def _anthropic(model: str, messages: list[Row], settings: Settings) -> Row:
-    params = {"model": model, "messages": messages, "max_tokens": settings.max_tokens}
-    if settings.temperature is not None:
-        params["temperature"] = settings.temperature
-    if settings.reasoning_effort:
-        params |= {
-            "thinking": {"type": "adaptive"},
-            "output_config": {"effort": settings.reasoning_effort},
-        }
-    return {"params": params}
+def _anthropic(body: Row, max_tokens: int, model: Model) -> Row:
+    """Models differ in how they are asked to think, so that is taken from Inspect's request."""
+    body |= {"max_tokens": max_tokens}
+    for name in "temperature", "thinking", "output_config":
+        if name in model.sample_request:
+            body[name] = model.sample_request[name]
+    if "thinking" in body:  # its other fields may need a beta header, which a file cannot carry
+        kept = ("type", "budget_tokens", "display")
+        body["thinking"] = {name: x for name, x in body["thinking"].items() if name in kept}
+    return {"params": body}
 
 
-_SHAPES = {"openai": _openai, "openai-api": _openai, "vllm": _openai, "anthropic": _anthropic}
+class _Service(NamedTuple):
+    shape: Callable[[Row, int, Model], Row]
+    most_requests: int  # in one file
+    most_bytes: int
+
+
+_OPENAI = _Service(_openai, 50_000, 200_000_000)
+SERVICES = dict.fromkeys(("openai", "openai-api", "vllm"), _OPENAI)
+SERVICES["anthropic"] = _Service(_anthropic, 100_000, 256_000_000)
 
 
 def check(name: object, path: Path) -> None:
-    if str(name).partition("/")[0] not in _SHAPES:
-        raise InputError(
-            f"--batch-file is for models named {', '.join(f'{kind}/…' for kind in _SHAPES)}, not {name}"
-        )
+    """Refuses a model or a file name that cannot make a batch."""
+    if str(name).partition("/")[0] not in SERVICES:
+        kinds = ", ".join(f"{kind}/…" for kind in SERVICES)
+        raise InputError(f"--batch-file is for models named {kinds}, not {name}")
     if path.suffix != ".jsonl":
         raise InputError(f"{path}: a batch file's name must end in .jsonl")
 
 
-def write(path: Path, name: str, requests: Iterable[Request], settings: Settings, tag: str) -> None:
-    provider, _, model = name.partition("/")
-    model = model.partition("/")[2] if provider == "openai-api" else model
-    with (
-        files.replacing(path) as temporary,
-        temporary.open("w", encoding="utf-8", newline="\n") as file,
-    ):
-        for request in requests:
-            custom_id = f"{request.item.item_id}-s{request.sample}-{tag}"
-            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", custom_id):
-                raise InputError(
-                    f"the id {request.item.item_id} is too long for a batch, or has more than letters, digits, _ and -"
-                )
-            text = chat_prompt(request.item, settings.mode)
-            fitted = replace(settings, max_tokens=settings.output_budget(text))
-            body = _SHAPES[provider](model, [{"role": "user", "content": text}], fitted)
-            file.write(json.dumps({"custom_id": custom_id, **body}) + "\n")
+def lines(
+    name: str, model: Model, requests: Iterable[Request], settings: Settings, tag: str
+) -> Iterator[bytes]:
+    """One line for each request. `tag` ties its result to the run."""
+    provider, _, called = name.partition("/")
+    called = called.partition("/")[2] if provider == "openai-api" else called
+    for request in requests:
+        custom_id = f"{request.item.item_id}-s{request.sample}-{tag}"
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", custom_id):
+            raise InputError(
+                f"the id {request.item.item_id} is too long for a batch, "
+                "or has more than letters, digits, _ and -"
+            )
+        text = chat_prompt(request.item, settings.mode)
+        body = {"model": called, "messages": [{"role": "user", "content": text}]}
+        shaped = SERVICES[provider].shape(body, settings.output_budget(text), model)
+        yield (json.dumps({"custom_id": custom_id, **shaped}) + "\n").encode()
+
+
+def _part(path: Path, number: int) -> Path:
+    return path.with_stem(f"{path.stem}.part{number}") if number > 1 else path
+
+
+def write(path: Path, name: str, lines: Iterable[bytes]) -> list[Path]:
+    """Writes `NAME.jsonl`, and what the service's limits leave over to `NAME.part2.jsonl`."""
+    _, most_requests, most_bytes = SERVICES[name.partition("/")[0]]
+    paths: list[Path] = []
+    with ExitStack() as stack:  # no file appears unless all do
+
+        def begin() -> Callable[[bytes], int]:
+            paths.append(_part(path, len(paths) + 1))
+            temporary = stack.enter_context(files.replacing(paths[-1]))
+            return stack.enter_context(temporary.open("wb")).write
+
+        add, count, size = begin(), 0, _ENVELOPE
+        for line in lines:
+            needed = len(line) + 1  # in a JSON list, a comma and a space stand for the line's end
+            if _ENVELOPE + needed > most_bytes:
+                raise InputError(f"one request is larger than a batch of {most_bytes:,} bytes")
+            if count == most_requests or size + needed > most_bytes:
+                add, count, size = begin(), 0, _ENVELOPE
+            add(line)
+            count, size = count + 1, size + needed
+    if (stale := _part(path, len(paths) + 1)).exists():
+        warn(f"{stale} and any later parts are left from an earlier batch. Do not send them again")
+    return paths

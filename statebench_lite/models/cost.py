@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from statebench_lite.errors import InputError, check_range
-from statebench_lite.records import Reply
 
 
 def as_dollars(amount: float) -> str:
@@ -14,17 +13,18 @@ def as_dollars(amount: float) -> str:
 
 @dataclass
 class Meter:
+    """A request reserves its highest possible cost before it is sent, and is settled after."""
+
     price: tuple[float, float] | None = None  # dollars per million tokens, in and out
     budget: float | None = None
     spent: float = 0.0
     reserved: float = 0.0
-    estimated: int = 0  # replies without token counts, which are charged at their bound
+    estimated: int = 0  # requests that were charged at their bound
     stopped: bool = False
 
     def __post_init__(self) -> None:
-        if self.price is not None and (
-            len(self.price) != 2 or not all(0 <= x < math.inf for x in self.price)
-        ):
+        price = (0, 0) if self.price is None else self.price
+        if len(price) != 2 or not all(0 <= x < math.inf for x in price):
             raise InputError("--price takes IN,OUT in dollars per million tokens, such as 3,15")
         if self.budget is not None:
             check_range("the budget", self.budget, 0, 10**9)
@@ -32,11 +32,9 @@ class Meter:
                 raise InputError("--budget needs --price IN,OUT, in dollars per million tokens")
 
     def dollars(self, input_tokens: int, output_tokens: int) -> float:
-        return (
-            (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
-            if self.price
-            else 0.0
-        )
+        """What so many tokens cost. Without a price, nothing."""
+        price_in, price_out = self.price or (0, 0)
+        return (input_tokens * price_in + output_tokens * price_out) / 1e6
 
     def reserve(self, most: float) -> bool:
         """Sets aside a request's highest possible cost, if the budget has room for it."""
@@ -45,11 +43,8 @@ class Meter:
         self.reserved += most
         return True
 
-    def settle(self, most: float, reply: Reply, may_be_billed: bool = False) -> None:
-        """Turns a reservation into what the reply did cost. A request that the service turned down costs nothing."""
+    def settle(self, most: float, cost: float | None) -> None:
+        """Turns a reservation into what the request did cost. If that is unknown, it is `most`."""
         self.reserved -= most
-        if reply.input_tokens is not None and (reply.output_tokens is not None or reply.logprobs):
-            self.spent += self.dollars(reply.input_tokens, reply.output_tokens or 0)
-        elif self.price and (may_be_billed or reply.reply_status not in ("error", "too_long")):
-            self.spent += most
-            self.estimated += 1
+        self.spent += most if cost is None else cost
+        self.estimated += cost is None and most > 0

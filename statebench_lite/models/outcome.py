@@ -30,7 +30,12 @@ class RunReport:
     last_error: str | None = None
     estimate: Estimate | None = None  # of a dry run or a batch file
     meter: Meter = field(default_factory=Meter)
-    batch_file: Path | None = None
+    batch_files: list[Path] = field(default_factory=list)
+
+    @property
+    def batch_file(self) -> Path | None:
+        """The first of the batch's files."""
+        return self.batch_files[0] if self.batch_files else None
 
     @property
     def spent(self) -> float:
@@ -47,9 +52,9 @@ class RunReport:
             least = as_dollars(self.meter.dollars(size.fewest_input_tokens, 0))
             most = as_dollars(self.meter.dollars(size.most_input_tokens, size.most_output_tokens))
             text += f" That costs from {least}, for the input alone, to {most}."
-        if self.batch_file:
-            way_on = "Load its results into this store with `statebench-lite load`."
-            return f"Wrote {self.batch_file}: {text} {way_on}"
+        if self.batch_files:
+            way_on = "Load the results into this store with `statebench-lite load`."
+            return f"Wrote {', '.join(map(str, self.batch_files))}: {text} {way_on}"
         return f"Dry run: {text} Nothing was sent."
 
     def __str__(self) -> str:
