@@ -145,6 +145,8 @@ def run(
     called = model if isinstance(model, str) and loaded.origin == "measured" else loaded.name
     job = _Job(db, loaded, chosen, questions, label, label if kind == "function" else called)
     report = job.plan(repeats)
+    if kind == "function":
+        job.warn_of_other_code()
     if dry_run or batch_file:
         report.estimate = job.estimate()
         if batch_file and not dry_run:
@@ -207,7 +209,22 @@ class _Job:
         }
         count = sum(map(len, self.missing.values()))
         stored = len(self.missing) * repeats - count
-        return RunReport(self.run_id, self.label, stored, count, meter=self.settings.meter)
+        report = RunReport(self.run_id, self.label, stored, count, meter=self.settings.meter)
+        report.caveat = self.model.caveat if stored else ""
+        return report
+
+    def warn_of_other_code(self) -> None:
+        """Says so when a function begins a new run under a name that has replies."""
+        others = """select count(*) from results where model = $model and origin = 'measured'
+            and not contains(coalesce(variant, ''), 'code=' || $code)"""
+        if self.run_id in self.db.runs or not (code := self.identity.get("code")):
+            return
+        if count := self.db.sql(others, {"model": self.label, "code": code}).item():
+            warn(
+                f"{count:,} stored replies of {self.label} came from other code, or from code that "
+                f"was not recorded. They stay, apart from the new variant code={code}. To keep one "
+                "variant across edits, pass revision='NAME'"
+            )
 
     def requests(self, with_prompts: bool = True) -> Iterator[Request]:
         """What is missing, one item in memory at a time."""

@@ -12,11 +12,11 @@ from statebench_lite.records import digest
 
 
 def fingerprint(code: object) -> str:
-    """A hash of a class's or function's code, and of the user's functions, classes and constants that this code names."""
+    """A hash of a layer's code, and of the user's functions, classes and constants that it names."""
     return digest(*_parts(code, set()), size=8)
 
 
-def _is_users(thing: type | FunctionType | ModuleType, root: str) -> bool:
+def is_users(thing: type | FunctionType | ModuleType, root: str) -> bool:
     """Installed libraries are left out, unless the code itself comes from one."""
     name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__ or ""
     package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None) or ""
@@ -30,7 +30,7 @@ def _parts(thing: object, seen: set[int], root: str = "") -> Iterator[str]:
     if isinstance(thing, type | FunctionType):
         root = root or thing.__module__.partition(".")[0]
         yield thing.__name__
-        if id(thing) in seen or not _is_users(thing, root):
+        if id(thing) in seen or not is_users(thing, root):
             return
         seen.add(id(thing))
     inner: list[object] = []
@@ -63,19 +63,20 @@ def _parts(thing: object, seen: set[int], root: str = "") -> Iterator[str]:
         yield from _parts(part, seen, root)
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """A function's code, and that of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from code_objects(constant)
 
 
 def _text_of(function: FunctionType) -> str:
-    """Source reads the same under every version of Python. Code typed at a prompt has only its bytecode."""
+    """Source reads the same under every Python. Code typed at a prompt has only its bytecode."""
     try:
         return textwrap.dedent(inspect.getsource(function)).strip()
     except OSError:
-        codes = list(_codes(function.__code__))
+        codes = list(code_objects(function.__code__))
         constants = [
             value for code in codes for value in code.co_consts if not isinstance(value, CodeType)
         ]
@@ -83,9 +84,9 @@ def _text_of(function: FunctionType) -> str:
 
 
 def _named_by(function: FunctionType, root: str) -> Iterator[object]:
-    """What a function's closure holds, the globals that it names, and what it takes from the user's other modules."""
+    """A function's closure, the globals that it names, and what it takes from users' modules."""
     yield from (cell.cell_contents for cell in function.__closure__ or ())
-    codes = list(_codes(function.__code__))
+    codes = list(code_objects(function.__code__))
     loads = [
         step.argval
         for code in codes
@@ -97,6 +98,6 @@ def _named_by(function: FunctionType, root: str) -> Iterator[object]:
         value = function.__globals__[name]
         if not isinstance(value, ModuleType):
             yield value
-        elif _is_users(value, root):
+        elif is_users(value, root):
             taken = [vars(value).get(attribute) for attribute in attributes]
             yield [part for part in taken if part is not None and not isinstance(part, ModuleType)]

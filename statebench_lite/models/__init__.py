@@ -120,6 +120,7 @@ class Model:
     # What is sent for an item in a mode.
     prompts: Callable[[Item, str], list[str]] = lambda item, mode: [chat_prompt(item, mode)]
     sample_request: Row = field(default_factory=dict)  # a body as an API gets it, if that is known
+    caveat: str = ""  # said whenever stored replies are reused
     # Goes on every stored row. A `variant` here stands in for the one made from `settings`.
     columns: Row = field(default_factory=dict)
 

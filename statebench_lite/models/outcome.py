@@ -30,6 +30,7 @@ class RunReport:
     last_error: str | None = None
     estimate: Estimate | None = None  # of a dry run or a batch file
     meter: Meter = field(default_factory=Meter)
+    caveat: str = ""
     batch_files: list[Path] = field(default_factory=list)
 
     @property
@@ -64,6 +65,8 @@ class RunReport:
         new = self.statuses.total()
         statuses = "".join(f", {n:,} {status}" for status, n in sorted(self.statuses.items()))
         lines = [f"{head}, {new:,} new ({self.correct:,} correct{statuses}) in run {self.run_id}"]
+        if self.caveat:
+            lines.append(self.caveat)
         if self.meter.price:
             lines.append(f"Spent {as_dollars(self.spent)}.")
         if self.meter.estimated:
