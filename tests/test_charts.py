@@ -1,13 +1,17 @@
 """Charts are checked as they are drawn, on Vega's scene."""
 
+import random
 import re
+import shutil
+import subprocess
 
 import altair as alt
 import polars as pl
 import pytest
 import vl_convert
 
-from statebench_lite import charts, report
+from statebench_lite import InputError, charts, report
+from statebench_lite.charts.style import Style
 from statebench_lite.charts.theme import picture, spec_of
 
 # Each panel's value is its own, and one panel of the grid is empty.
@@ -115,10 +119,54 @@ def test_series_are_distinct_and_stay_visible_where_they_coincide():
     ]
     symbols = [item for item in marks if item["type"] == "symbol"]
     assert len({item["fill"] for item in symbols}) == 12
-    assert len({item["y"] for item in marks if item["type"] == "line"}) == 12
+    assert {item["y"] for item in marks if item["type"] == "line"} == {symbols[0]["y"]}
     assert (
         len({item["y"] for item in symbols}) == 1 and len({item["size"] for item in symbols}) == 12
     )
+
+
+def ticks(items):
+    """Each visible label on the horizontal axis -> where it stands."""
+    labels = (x for x in items if x["role"] == "axis-label" and x.get("opacity") != 0)
+    return {x["text"]: x["x"] for x in labels if not x["text"].endswith("%")}
+
+
+@pytest.mark.parametrize(
+    ("axis", "values"),
+    [
+        ("length", [16, 4096, 16384, 1048576]),
+        ("length", [0, 4000, 64000, 2000000]),
+        ("tokens", [256, 1024, 4096, 16384]),
+        ("checkpoint", [0, 1250, 2500, 143000]),
+        ("rate", [0.0001, 0.0003, 0.001]),
+        ("shift", [-1.5, 0.0, 2.0]),
+    ],
+)
+def test_a_tick_says_exactly_the_value_of_the_point_above_it(axis, values):
+    table = pl.DataFrame({"model": "m", "x": values, "accuracy": 0.5})
+    items = drawn(charts.curves(table, axis))
+    marks = [x["x"] for x in items if (x["role"], x["type"]) == ("mark", "symbol")]
+    assert len(ticks(items)) >= 3
+    for label, place in ticks(items).items():
+        value = float(label.replace(",", "").replace("k", "e3").replace("M", "e6"))
+        assert place == pytest.approx(marks[values.index(value)], abs=1)
+
+
+def test_amounts_are_named_and_in_their_own_order_as_axis_series_and_panel():
+    table = pl.DataFrame(
+        {"x": effort, "step": step, "width": width, "accuracy": 0.5}
+        for effort in ("high", "low", "medium")
+        for step in ("1000", "200", "default")
+        for width in (128, 32)
+    )
+    items = drawn(charts.curves(table, "effort", series="step", column="width"))
+    assert sorted(ticks(items), key=ticks(items).get) == ["low", "medium", "high"]
+
+    def texts(role):
+        return [x["text"] for x in sorted(items, key=lambda x: x["x"]) if x["role"] == role]
+
+    assert texts("legend-title") + texts("legend-label") == ["Step", "default", "200", "1000"]
+    assert texts("title-text") == ["Width: 32", "Width: 128"]
 
 
 def test_forty_models_are_all_named():
@@ -154,6 +202,82 @@ def test_a_style_sets_size_labels_and_colours(tmp_path):
     )
     assert ">Ours<" in svg and "#123456" in svg and "A title" not in svg
     assert (tmp_path / "mine.caption.txt").read_text() == "A title. Imported: Ours.\n"
+
+
+def test_a_paper_has_no_hashes_or_origins_and_its_series_stay_distinct(tmp_path):
+    kinds = [
+        ("lab/GDN (big)", "measured", "code=0a1b2c3d, steps=10000000"),
+        ("lab/GDN (big)", "measured", "code=12345678, steps=10000000"),
+        ("other", "measured", "revision=93efa2f0"),
+        ("other", "imported", "revision=93efa2f0"),
+    ]
+    table = pl.DataFrame(kinds, ["model", "origin", "variant"], orient="row")
+    table = table.with_columns(x=8, accuracy=0.5)
+    caption = f"GDN (big) ({kinds[0][2]}; {kinds[1][2]}) and other (revision=93efa2f0)."
+    figure = report.figure("f", charts.curves(table), table, "T", caption)
+    style = Style(labels={"GDN (big)": "Ours"}, colours={"GDN (big)": "tomato"})
+    svg = figure.save(tmp_path / "f.svg", style).read_text()
+    assert re.findall(">((?:Ours|other)[^<]*)<", svg) == [
+        "Ours (code 1)",
+        "Ours (code 2)",
+        "other (imported)",
+        "other",
+    ]
+    assert "tomato" in svg and figure.caption_text(style) == (
+        "T. Ours (code 1, steps=10000000; code 2, steps=10000000) and other."
+    )
+    tex = figure.save(tmp_path / "f.tex", style).read_text()
+    assert "Ours & measured & code 2, steps=10000000 &" in tex and "93efa2f0" not in tex
+    assert 'Ours,measured,"code=12345678' in figure.save(tmp_path / "f.csv", style).read_text()
+
+
+def test_a_style_that_would_mislead_is_refused_or_remarked_on(tmp_path, capsys):
+    figure = report.figure("f", charts.curves(models(2)), models(2), "T")
+    (tmp_path / "s.toml").write_text('colours = { m1 = "0072B2" }')
+    with pytest.raises(InputError, match="m1 has '0072B2'.*'#0072B2'"):
+        figure.save(tmp_path / "f.svg", tmp_path / "s.toml")
+    with pytest.raises(InputError, match="two series the one name 'm0'"):
+        figure.save(tmp_path / "f.svg", Style(labels={"m1": "m0"}))
+    figure.save(tmp_path / "f.svg", Style(labels={"m": "A", "m1": "B"}, colours={"m7": "red"}))
+    assert "the style names m, m7, which" in capsys.readouterr().err
+
+
+def test_figure_1_fits_seven_inches_and_is_never_shrunk_past_reading(tmp_path):
+    figure = report.hierarchy()
+    svg = figure.save(tmp_path / "f.svg", "paper").read_text()
+    width, box = map(float, re.search(r' width="([\d.]+)".*? viewBox="0 0 ([\d.]+)', svg).groups())
+    assert width == box <= 7 * 96 and "2611.03094" in figure.caption
+    assert all(word in svg for word in ("mod 100", "Flip-flops", "Monadic", "GDN±"))
+    with pytest.raises(InputError, match="does not fit 3.3 inches"):
+        figure.save(tmp_path / "f.svg", Style(width=3.3))
+
+
+def test_no_small_number_reads_as_zero(tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr(report, "display", lambda html, **_: shown.append(html.data))
+    monkeypatch.setenv("STATEBENCH_LITE_OUTPUT", str(tmp_path))
+    report.table("t", pl.DataFrame({"p_value": [2e-17, 0.0312], "rate": [0.0004, 0.0]}))
+    assert re.findall("<td>(.*?)</td>", shown[0]) == ["&lt; 0.001", "0.0004", "0.0312", "0"]
+    assert pl.read_csv(tmp_path / "t.csv")["p_value"].to_list() == [2e-17, 0.0312]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
+def test_pdflatex_takes_a_table_of_any_text(tmp_path):
+    rng = random.Random(0)
+    alphabet = [*map(chr, [*range(0x500), *range(0x2000, 0x2300)]), *"模型😀★ﬁ"]
+    rng.shuffle(alphabet)
+    texts = ["".join(alphabet[at : at + 40]) for at in range(0, len(alphabet), 40)]
+    texts += ["[1] a", "* b", "Müller–Łódź ≥ x₅ λ 模", "--flag", "long " * 20]
+    table = pl.DataFrame(
+        {"τ_1 %": texts, "variant": "é\n}", "p": -1e-5, "list": [["é"]] * len(texts)}
+    )
+    tex = report.Figure("t", "", "", table).save(tmp_path / "t.tex").read_text("ascii")
+    expected = r"""M\"{u}ller--\L{}\'{o}d\'{z} $\geq$ x\textsubscript{5} $\lambda$ {[}U+6A21{]}"""
+    assert expected in tex and "-{}-flag" in tex
+    start = r"\documentclass{article}\usepackage{booktabs}\tracinglostchars=3"
+    command = ["pdflatex", "-halt-on-error", start + r"\begin{document}\input{t}\end{document}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout[-800:]
 
 
 def test_a_latex_table_states_once_what_all_rows_share(tmp_path):

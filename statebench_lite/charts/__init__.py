@@ -1,4 +1,4 @@
-"""Estimates in, Altair charts out. Importing this turns on the project's theme, and a renderer that works offline."""
+"""Estimates in, Altair charts out. Importing this turns on our theme and an offline renderer."""
 
 from statebench_lite.charts.braid import braid, braid_with_overview
 from statebench_lite.charts.comparisons import bars, histograms, intervals, stacked

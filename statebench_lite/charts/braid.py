@@ -8,7 +8,7 @@ import polars as pl
 from statebench_lite.charts.theme import PALETTE, unchecked
 
 _PASSING = ("#AA4499", "#117733", "#88AADD", "#BB9955", "#666666", "#CC6677")
-# Values that last to the end get the strong colours, and the others cycle. Labels tell apart those that share one.
+# Values that last to the end get the strong colours. The others cycle, and their labels differ.
 _COLOUR = (
     f"datum.survivor >= 0 ? {list(PALETTE)}[datum.survivor % {len(PALETTE)}] "
     f": {list(_PASSING)}[-datum.survivor % {len(_PASSING)}]"
@@ -17,9 +17,9 @@ _COLOUR = (
 
 @unchecked()
 def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int = 6) -> Any:
-    """`marks` come from `tables.braid`. One whose mark is `cursor` or `suspect` shades its statement.
+    """`marks` come from `tables.braid`. A `cursor` or a `suspect` among them shades its statement.
 
-    `value_letters` is the length of the longest value, which stands between a register's name and its strand.
+    `value_letters` is the length of the longest value, which stands before its strand.
     """
     marks = pl.DataFrame(marks, infer_schema_length=None) if isinstance(marks, list) else marks
     ticks = alt.Axis(grid=False, tickMinStep=1, format=",d")
@@ -41,9 +41,8 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
     def on_row(*kinds: str) -> alt.Chart:
         return only(*kinds).encode(y=y)
 
-    pitch = (
-        f"(datum.row_height || {row_height})"  # a live chart changes it without being built again
-    )
+    # A live chart changes it without being built again.
+    pitch = f"(datum.row_height || {row_height})"
     tips = ["step:Q", "register:N", "value:N"]
     crossing = on_row("copy").encode(detail="step:N", order="position:Q")
     shapes = alt.Shape(
@@ -97,7 +96,7 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
 def braid_with_overview(
     marks: Any, stretches: Any, width: int = 720, **look: int
 ) -> alt.VConcatChart:
-    """The braid of a window, over the whole trace with the share of statements that are lit in each stretch."""
+    """The braid of a window, over the share of lit statements in each stretch of the trace."""
     base = alt.Chart(stretches).encode(
         alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)),
         x2="x2:Q",

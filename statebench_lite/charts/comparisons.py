@@ -26,7 +26,7 @@ def intervals(
     log: bool = False,
     keep_order: bool = False,
 ) -> Any:
-    """One estimate a line, with `low` to `high`. `reference` is a number or column to draw a dashed line at."""
+    """One estimate a line, with `low` to `high`, and dashes at the number or column `reference`."""
     if table.is_empty():
         return message(NOTHING)
     table = labelled(table)
@@ -45,7 +45,7 @@ def intervals(
         "title": title,
         "scale": alt.Scale(type="log", nice=False, padding=12) if log else alt.Scale(),
         "axis": alt.Axis(
-            format="%" if percent else ",~g", tickCount=5, labelOverlap=True, labelSeparation=6
+            format="%" if percent else ",", tickCount=5, labelOverlap=True, labelSeparation=6
         ),
     }
     order = (
@@ -86,7 +86,7 @@ def stacked(
     column: str,
     row: str | None = None,
 ) -> Any:
-    """The `share` of each kind of `part` at each `x`. The last of `kinds` is the grey remainder."""
+    """The `share` of each kind of `part` at each `x`. The last of `kinds` is the grey rest."""
     if table.is_empty():
         return message("Nothing to draw: no wrong answers match.")
     table = labelled(table).with_columns(
@@ -154,7 +154,7 @@ def bars(
 
 @unchecked()
 def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
-    """A panel for each `family`, with `share` from `start` to `end`, and a dashed `median`. Bars are cut at `cap`."""
+    """For each `family`, its `share` from `start` to `end`, cut at `cap`, and a dashed `median`."""
     bins = labelled(bins)
     names = ordered(bins["family"])
     colour = alt.Color(

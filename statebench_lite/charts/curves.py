@@ -8,24 +8,14 @@ from typing import Any, Protocol
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.series import Looks, faceted, looks, panels_across, with_series
+from statebench_lite.charts.axes import horizontal
+from statebench_lite.charts.series import Looks, faceted, looks, ordered, panels_across, with_series
 from statebench_lite.charts.theme import labelled, message, unchecked
 
-AXIS_TITLES = {
-    "length": "Length",
-    "assignments": "Assignments",
-    "tokens": "Prompt tokens",
-    "dependency": "Longest dependency",
-    "variables": "Variables",
-    "resets": "Resets",
-    "padding": "Share of filler",
-    "sensitivity": "Sensitivity coverage",
-}
 APART = ("origin", "mode", "stored_as", "variant")
 NOTHING = "Nothing to draw: no results match."
 _MOST_LINES = 12  # beyond this, each series gets a row of shaded squares
-_SAME = 0.012  # of the axis: closer than this, one line would hide another
-_LINE_PITCH = 0.011
+_SAME = 0.012  # of the axis: closer than this, one mark would hide another
 
 
 class Estimated(Protocol):
@@ -45,65 +35,10 @@ class Estimated(Protocol):
     def caption(self) -> str: ...
 
 
-def captioned(chart: Any, estimates: Estimated) -> Any:
-    """What was left out goes wherever the chart does. `report.figure` replaces it with its own title and caption."""
-    return chart.properties(
-        title=alt.Title("", subtitle=textwrap.wrap(estimates.caption, 130), offset=4)
-    )
-
-
-def _spaced(values: list[float]) -> list[float]:
-    """As many of the values as have room for a label on a log axis."""
-    logs = [math.log(max(value, 0.5)) for value in values]
-    kept = [0]
-    for at in range(1, len(values)):
-        kept += [at] if logs[at] - logs[kept[-1]] >= (logs[-1] - logs[0]) / 6.5 else []
-    return [values[at] for at in kept]
-
-
-def _x(axis: str, values: list[float], title: str | None) -> alt.X:
-    title, low, high = title or AXIS_TITLES.get(axis, axis), min(values), max(values)
-    if axis in ("padding", "sensitivity"):
-        return alt.X(
-            "x:Q",
-            title=title,
-            scale=alt.Scale(domain=[0, 1]),
-            axis=alt.Axis(format="%", tickCount=4),
-        )
-    distinct, smallest = (
-        sorted(set(values)),
-        min((value for value in values if value > 0), default=1),
-    )
-    powers = range(
-        math.ceil(math.log2(smallest / 1.4)), math.floor(math.log2(max(high, 1) * 1.4)) + 1
-    )
-    ticks: list[float] = [2**power for power in powers[:: math.ceil(len(powers) / 5) or 1]]
-    ticks = [0, *ticks] if low <= 0 else ticks
-    if axis in ("length", "variables") and (
-        len(distinct) <= 8 or all(value % 1000 == 0 for value in distinct)
-    ):
-        ticks = _spaced(distinct)
-    scale = alt.Scale(
-        type="log" if low > 0 else "symlog", domain=[low / 1.4, high * 1.4 or 1], nice=False
-    )
-    if low <= 0:
-        scale.constant = smallest / 2
-    in_full = f"datum.value < {10_000 if high < 10_000 else 1000}"
-    compact = f"format(datum.value, {in_full} ? ',' : datum.value % 1000 || datum.value > 1e6 ? '.2~s' : '~s')"
-    return alt.X(
-        "x:Q",
-        title=title,
-        scale=scale,
-        axis=alt.Axis(
-            values=ticks, labelExpr=compact, grid=False, labelOverlap=True, labelSeparation=3
-        ),
-    )
-
-
 def _with_ties(
     table: pl.DataFrame, value: str, panel: list[str], labels: list[str], span: float
 ) -> pl.DataFrame:
-    """Where series coincide, their lines run side by side and their marks nest. The marks stay at their values."""
+    """Where series coincide, their marks nest. Nothing is moved from its value."""
     point = [*panel, "x"]
     table = table.with_columns(
         order=pl.col("series").replace_strict(labels, range(len(labels)), default=0),
@@ -111,100 +46,70 @@ def _with_ties(
     )
     apart = (pl.col(value).diff().over(point) > _SAME * span).fill_null(True)
     table = table.sort(*point, value).with_columns(tie=apart.cum_sum())
-    rank, size = pl.col("order").rank("ordinal").over("tie") - 1, pl.len().over("tie")
-    beside = pl.col(value).mean().over("tie") + ((size - 1) / 2 - rank) * _LINE_PITCH * span
-    radius = (
-        2.9 - 0.5 * (size > 2) + (size - 1 - rank) * pl.when(size > 3).then(0.75).otherwise(1.3)
-    )
-    return (
-        table.with_columns(line_at=beside.round(6), area=(4 * radius**2).round(1))
-        .sort("order", "place")
-        .drop("tie", "place", "order")
-    )
+    size = pl.len().over("tie")
+    above = size - pl.col("order").rank("ordinal").over("tie")  # how many marks lie on this one
+    radius = 2.9 - 0.5 * (size > 2) + above * pl.when(size > 3).then(0.75).otherwise(1.3)
+    table = table.with_columns(area=(4 * radius**2).round(1))
+    return table.sort("order", "place").drop("tie", "place", "order")
 
 
 def _tooltips(table: pl.DataFrame, value: str) -> list[Any]:
-    numbers = (
-        alt.Tooltip(f"{name}:Q", format=".3f") for name in (value, "low", "high") if name in table
-    )
-    return [
-        *(
-            f"{name}:{kind}"
-            for name, kind in (("series", "N"), ("x", "Q"), ("n", "Q"))
-            if name in table
-        ),
-        *numbers,
-    ]
+    numbers = [alt.Tooltip(f"{x}:Q", format=".3f") for x in (value, "low", "high") if x in table]
+    return ["series:N", "x:Q", *(["n:Q"] if "n" in table else []), *numbers]
 
 
 def _guides(table: pl.DataFrame, y: dict[str, Any], verticals: Sequence[float]) -> list[Any]:
     """The chance level, and those of the `verticals` that the data reach."""
     layers = []
     if "chance" in table:
-        chance = (
-            alt.Chart()
-            .mark_rule(strokeDash=[4, 4], color="#777", strokeWidth=0.8)
-            .transform_filter("datum.chance > 0")
-        )
-        layers.append(chance.encode(y=alt.Y("mean(chance):Q", **y), detail="series:N"))
+        chance = alt.Chart().mark_rule(strokeDash=[4, 4], color="#777", strokeWidth=0.8)
+        chance = chance.encode(y=alt.Y("mean(chance):Q", **y), detail="series:N")
+        layers.append(chance.transform_filter("datum.chance > 0"))
     positions = table["x"].drop_nulls().to_list()
     for position in (at for at in verticals if min(positions) / 1.4 <= at <= max(positions) * 1.4):
-        rule = (
-            alt.Chart()
-            .transform_aggregate(rows="count()")
-            .mark_rule(strokeDash=[1, 3], color="#444")
-        )
-        layers.append(rule.encode(x=alt.datum(position)))
+        rule = alt.Chart().mark_rule(strokeDash=[1, 3], color="#444").encode(x=alt.datum(position))
+        layers.append(rule.transform_aggregate(rows="count()"))
     return layers
 
 
 def _lines(
     table: pl.DataFrame, look: Looks, x: alt.X, y: dict[str, Any], value: str, interval: str | None
 ) -> list[Any]:
-    base, layers = alt.Chart().encode(x=x, color=look.colour), []
-    if interval and "low" in table:
-        spread = base.mark_area(opacity=0.13) if interval == "band" else base.mark_rule(opacity=0.7)
-        layers.append(spread.encode(y=alt.Y("low:Q", **y), y2="high:Q"))
-    if interval == "band" and "low" in table:  # a band needs two points
-        lone = base.transform_joinaggregate(points="count()", groupby=["series"]).transform_filter(
-            "datum.points == 1"
-        )
-        layers.append(lone.mark_rule(opacity=0.5).encode(y=alt.Y("low:Q", **y), y2="high:Q"))
+    def layer(mark: dict[str, Any], start: str, **more: Any) -> alt.Chart:
+        channels = {"x": x, "y": alt.Y(f"{start}:Q", **y), "color": look.colour, **more}
+        return alt.Chart(mark=mark).encode(**channels)
+
+    layers = []
+    if interval == "band" and "low" in table:
+        layers.append(layer({"type": "area", "opacity": 0.13}, "low", y2="high:Q"))
+        lone = layer(
+            {"type": "rule", "opacity": 0.5}, "low", y2="high:Q"
+        )  # a band needs two points
+        lone = lone.transform_joinaggregate(points="count()", groupby=["series"])
+        layers.append(lone.transform_filter("datum.points == 1"))
+    elif interval and "low" in table:
+        layers.append(layer({"type": "rule", "opacity": 0.7}, "low", y2="high:Q"))
     if "seed_low" in table:
-        layers.append(
-            base.mark_rule(strokeWidth=0.9).encode(y=alt.Y("seed_low:Q", **y), y2="seed_high:Q")
-        )
-    layers.append(
-        base.mark_line(strokeWidth=1.6, aria=False).encode(
-            y=alt.Y("line_at:Q", **y), strokeDash=look.dash
-        )
+        layers.append(layer({"type": "rule", "strokeWidth": 0.9}, "seed_low", y2="seed_high:Q"))
+    line = layer({"type": "line", "strokeWidth": 1.6, "aria": False}, value, strokeDash=look.dash)
+    marks = layer(
+        {"type": "point", "filled": True, "opacity": 1},
+        value,
+        shape=look.shape,
+        size=alt.Size("area:Q", scale=None, legend=None),
+        tooltip=_tooltips(table, value),
     )
-    marks = base.mark_point(filled=True, opacity=1).encode(
-        y=alt.Y(f"{value}:Q", **y), shape=look.shape
-    )
-    return [
-        *layers,
-        marks.encode(
-            size=alt.Size("area:Q", scale=None, legend=None), tooltip=_tooltips(table, value)
-        ),
-    ]
+    return [*layers, line, marks]
 
 
 def _squares(
     table: pl.DataFrame, look: Looks, x: alt.X, value: str, title: str, limits: tuple[float, float]
 ) -> list[Any]:
     """A row for each series, the best first, since forty lines cannot be told apart."""
-    order = (
-        table.group_by("series")
-        .agg(pl.col(value).mean().round(9))
-        .sort(value, "series", descending=[True, False])["series"]
-    )
-    y = alt.Y(
-        "series:N",
-        sort=order.to_list(),
-        title=None,
-        axis=alt.Axis(labelLimit=330, ticks=False, domain=False),
-    )
+    means = table.group_by("series").agg(pl.col(value).mean().round(9))
+    order = means.sort(value, "series", descending=[True, False])["series"].to_list()
+    names = alt.Axis(labelLimit=330, ticks=False, domain=False)
+    y = alt.Y("series:N", sort=look.labels if look.title else order, title=look.title, axis=names)
     shade = alt.Color(
         f"{value}:Q",
         title=title,
@@ -241,30 +146,27 @@ def curves(
     extra: Sequence[Any] = (),
     width: int = 740,
 ) -> Any:
-    """`value` against `x`, with `low` to `high` as a band or as bars, and a dashed line at `chance`.
+    """`value` against `x`, with `low` to `high` as a band or as bars, and dashes at `chance`.
 
-    What `db.estimates` returns brings its own axis, series and panels. `verticals` outside the data are left out.
-    `extra` layers are drawn in every panel, from the same table.
+    What `db.estimates` returns brings its own axis, series, panels and caption. `verticals` outside
+    the data are left out. `extra` layers are drawn in every panel, from the same table.
     """
-    estimates, apart = (None, list(APART)) if isinstance(table, pl.DataFrame) else (table, [])
-    if estimates is not None:
-        axis, series, x_title = (
-            estimates.axis or axis,
-            estimates.series,
-            x_title or estimates.x_title,
-        )
-        column, row = [*estimates.by, None, None][:2]
-        apart = sorted(
-            (key for key in estimates.keys if key not in (column, row)),
-            key=lambda key: key != "origin",
-        )
-    points = table if isinstance(table, pl.DataFrame) else table.table
+    points, apart, words, caption = table, list(APART), {}, ""
+    if not isinstance(points, pl.DataFrame):
+        found, points, caption = points, points.table, points.caption
+        axis, series, x_title = found.axis or axis, found.series, x_title or found.x_title
+        column, row = [*found.by, None, None][:2]
+        apart = sorted(found.keys, key=lambda key: key != "origin")
+        if words := getattr(found, "x_labels", {}):
+            x_title = x_title and x_title.partition(" (")[0]
     if points.is_empty():
-        return message(f"Nothing to draw. {estimates.reason}" if estimates is not None else NOTHING)
-    points = with_series(
-        labelled(points), series, [name for name in apart if name not in (column, row)]
-    )
-    look, x = looks(points, series), _x(axis, points["x"].drop_nulls().to_list(), x_title)
+        return message(f"Nothing to draw. {caption}" if caption else NOTHING)
+    if points.schema["x"] == pl.String:
+        words = dict(enumerate(ordered(points["x"])))
+        points = points.with_columns(pl.col("x").replace_strict(list(words.values()), list(words)))
+    points = with_series(labelled(points), series, [x for x in apart if x not in (column, row)])
+    look = looks(points, series)
+    x = horizontal(axis, points["x"].drop_nulls().to_list(), x_title, words)
     across = panels_across(points, column, row)
     size: dict[str, Any] = {
         "width": min(380, max(110, width // min(across, 5))),
@@ -278,46 +180,32 @@ def curves(
         }
     else:
         span = y_range[1] - y_range[0]
-        points = _with_ties(
-            points,
-            value,
-            [name for name in (column, row) if name and name in points],
-            look.labels,
-            span,
-        )
+        panel = [name for name in (column, row) if name and name in points]
+        points = _with_ties(points, value, panel, look.labels, span)
         y_axis = alt.Axis(format="%" if y_range == (0, 1.02) else "~f", tickCount=5)
         scale = alt.Scale(domain=[y_range[0] - 0.04 * span, y_range[1] + 0.03 * span], nice=False)
         y: dict[str, Any] = {"title": y_title, "scale": scale, "axis": y_axis}
-        layers = [
-            *_guides(points, y, verticals),
-            *_lines(points, look, x, y, value, interval),
-            *extra,
-        ]
+        layers = _guides(points, y, verticals) + _lines(points, look, x, y, value, interval)
+        layers += extra
     chart = faceted(alt.layer(*layers).properties(**size), points, column, row)
-    return chart if estimates is None else captioned(chart, estimates)
+    # What was left out goes wherever the chart does. `report.figure` puts its own title here.
+    title = alt.Title("", subtitle=textwrap.wrap(caption, 130), offset=4)
+    return chart.properties(title=title) if caption else chart
 
 
+@unchecked()
 def cited_marks(panel: str, points: Sequence[tuple[float, float]], text: str) -> list[Any]:
-    """Layers for `extra`: a published stretch from one (x, y) to another, in the panel of one family."""
+    """Layers for `extra`: a published stretch from one (x, y) to another, in one family's panel."""
     (start, low), (end, high) = points
-    own = (
-        alt.Chart()
-        .transform_filter(alt.datum.family == panel)
-        .transform_aggregate(rows="count()")
-        .transform_filter("datum.rows")
-    )
+    own = alt.Chart().transform_filter(alt.datum.family == panel)
+    own = own.transform_aggregate(rows="count()").transform_filter("datum.rows")
     at = own.transform_calculate(
         x=str(start), end=str(end), low=str(low), high=str(high), middle=str(math.sqrt(start * end))
     )
-    return [
-        at.mark_rule(color="#D55E00", strokeWidth=3).encode(
-            x="x:Q", x2="end:Q", y="low:Q", y2="high:Q"
-        ),
-        at.mark_text(color="#D55E00", text=text.split("\n"), dy=11, fontSize=10).encode(
-            x="middle:Q", y="low:Q"
-        )
-        if low > 0.5
-        else at.mark_text(color="#D55E00", text=text, dy=-8, fontSize=10, align="right").encode(
-            x="end:Q", y="low:Q"
-        ),
-    ]
+    stretch = at.mark_rule(color="#D55E00", strokeWidth=3)
+    look: dict[str, Any] = {"color": "#D55E00", "text": text.split("\n"), "fontSize": 10}
+    if low > 0.5:
+        label = at.mark_text(dy=11, **look).encode(x="middle:Q", y="low:Q")
+    else:
+        label = at.mark_text(dy=-8, align="right", **look).encode(x="end:Q", y="low:Q")
+    return [stretch.encode(x="x:Q", x2="end:Q", y="low:Q", y2="high:Q"), label]

@@ -32,9 +32,9 @@ def board(cells: Any) -> alt.LayerChart:
 
 @unchecked()
 def timeline(beliefs: Any, places: Sequence[str] = ()) -> alt.LayerChart:
-    """`beliefs` have `event`, `who` and `value`, with `row` for the order and `false` where it is not the truth.
+    """`beliefs` have `event`, `who`, `value`, `row` for the order, and `false` where one is wrong.
 
-    `places` are all the values that there can be, so that each keeps its colour as more of them appear.
+    `places` are all the values that there can be, so that each keeps its colour as more appear.
     """
     scale = (
         alt.Scale(domain=list(places), range=[*PALETTE, "#777777", "#BB9955"])
@@ -57,7 +57,7 @@ def timeline(beliefs: Any, places: Sequence[str] = ()) -> alt.LayerChart:
 def leaderboard(
     table: pl.DataFrame, metric: str = "per_row", sort: str = "score", reverse: bool = False
 ) -> Any:
-    """Bars for the pooled score, a tick for the mean over tasks, and a whisker where there is an interval."""
+    """Bars for the pooled score, a tick for the mean over tasks, and whiskers for any interval."""
     check_choice("metric", metric, METRICS)
     check_choice("order", sort, SORTS)
     key = {"score": metric, "task mean": f"{metric}_task_mean"}.get(sort, sort)

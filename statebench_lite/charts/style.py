@@ -69,9 +69,10 @@ class Style(BaseModel):
 
 
 def colour_key(name: object, style: Style) -> str | None:
-    """The key in `colours` for a series: its name or its label, with or without the brackets."""
-    bare = str(name).partition(" (")[0]
-    return next((x for x in (str(name), bare, style.labels.get(bare)) if x in style.colours), None)
+    """The key in `colours` for a series: its name or its label, less any details in brackets."""
+    names = (str(name), Wording(style.labels).relabelled(str(name)))
+    keys = (key for key in style.colours for x in names if f"{x} (".startswith(f"{key} ("))
+    return max(keys, key=len, default=None)
 
 
 def _recoloured(node: Any, style: Style) -> Any:
@@ -87,7 +88,7 @@ def _recoloured(node: Any, style: Style) -> Any:
 
 
 def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
-    """Panels narrower by `shrink`, legends of at most `columns`, and no text under `smallest` pixels."""
+    """Panels narrower by `shrink`, legends of at most `columns`, and no text under `smallest`."""
     if isinstance(node, list):
         return [_resized(part, shrink, smallest, columns) for part in node]
     if not isinstance(node, dict):

@@ -65,6 +65,7 @@ _CONFIG: Any = {
         "tickColor": "#999",
         "titleFontWeight": "normal",
         "labelFontSize": 10.5,
+        "labelLimit": 0,  # with one, the exporter measures each label again, which is slow
     },
     "legend": {
         "labelColor": _INK,

@@ -7,9 +7,7 @@ from typing import Any
 
 from statebench_lite.errors import InputError
 
-_HASH = re.compile(
-    r"\b(?:(?:code|revision|fingerprint)=|\w+=(?=\d*[a-f]))[0-9a-f]{7,}(?![\w.-]*\w)"
-)
+_HASH = re.compile(r"\b(?:(?:code|revision|server)=|\w+=(?=\d*[a-f]))[0-9a-f]{7,}(?![\w.-]*\w)")
 _TEXT_KEYS = ("title", "subtitle", "text", "equal", "datum")
 _LIST_KEYS = ("domain", "sort", "oneOf")
 _EXPRESSION_KEYS = ("labelExpr", "filter", "calculate")
@@ -57,7 +55,7 @@ def _without(part: str, text: str) -> str:
 
 
 class Wording:
-    """Names that differ stay different: a hash that tells two apart becomes a number, as in `code 2`."""
+    """Names that differ stay different: a hash that tells two apart is numbered, as `code 2`."""
 
     def __init__(self, labels: Mapping[str, str], legends: Iterable[list[str]] = ()) -> None:
         self.labels, legends = labels, list(legends)
@@ -68,7 +66,7 @@ class Wording:
         for name in names:
             _HASH.sub(self._number, name)
         self._origins = "measured|imported"  # the caption says those
-        if self._merged(legends, lambda name: self._without_origin(name)):
+        if self._merged(legends, self._without_origin):
             self._origins = "measured"
         if name := self._merged(legends, self.name):
             raise InputError(f"the style's labels give two series the one name {name!r}")
