@@ -24,9 +24,10 @@ if TYPE_CHECKING:  # what an editor sees
     from statebench_lite.suites.traces.diagnosis import diagnose
     from statebench_lite.suites.traces.parse import parse
     from statebench_lite.suites.traces.trace import Trace, traces
+    from statebench_lite.training import network as network
     from statebench_lite.training import train as train
 
-# A star import must neither hide the built-in `open`, nor need torch for `train`.
+# A star import must neither hide the built-in `open`, nor need torch for `train` and `network`.
 __all__ = [
     "FAMILY_LABELS",
     "InputError",
@@ -58,6 +59,7 @@ _NAMES = {
     "find_break": "breaking_point",
     "items": "generate",
     "machine": "suites.machines.tasks",
+    "network": "training",
     "open": "database",
     "parse": "suites.traces.parse",
     "read_items": "readers",

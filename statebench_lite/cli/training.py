@@ -1,53 +1,85 @@
 """The command that trains networks."""
 
+import ast
 from typing import Annotated
 
 from typer import Option
 
-from statebench_lite.cli.options import Data, Jobs, cores, given, split, text_option
+from statebench_lite.cli.options import (
+    Data,
+    Jobs,
+    Shard,
+    cores,
+    pairs,
+    shard_of,
+    split,
+    text_option,
+)
+
+_ARCHITECTURES = (
+    "transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm, lstm, "
+    "deltaproduct, diagonal-plus, diagonal-pm, or FILE.py:CLASS."
+)
+_FAMILIES = "Families, periodic-curriculum or solvable-strict. Default: all."
+_TASKS = "In place of traces: state machines such as parity or S3, or FILE.py:NAME."
+_RATES = "One rate, or several to search. The default depends on the objective or task."
+_LONGEST = "The longest test. Default: 4,096, or 64,000 for GDNs; for a machine, 256."
+
+
+def _value(text: str) -> object:
+    """`2` is a number, `true` is True, and `relu` is text."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text.strip(), text.strip()))
+    except (SyntaxError, ValueError):
+        return text.strip()
 
 
 def train(
-    architecture: Annotated[
-        str | None,
-        text_option(
-            "transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm, or FILE.py:CLASS."
-        ),
-    ] = None,
-    family: Annotated[
-        str | None, text_option("Families, periodic-curriculum or solvable-strict. Default: all.")
+    architecture: Annotated[str | None, text_option(_ARCHITECTURES)] = None,
+    family: Annotated[str | None, text_option(_FAMILIES)] = None,
+    objective: Annotated[str, Option(metavar="states|next-token", help="For traces.")] = "states",
+    task: Annotated[str | None, text_option(_TASKS)] = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="For the layer. Repeatable.")
     ] = None,
     seeds: Annotated[str, Option(metavar="0,1,2")] = "0",
     name: Annotated[str | None, Option(help="What to call the architecture in results.")] = None,
-    learning_rates: Annotated[
-        str | None, text_option("One rate, or several to search. Default: 0.01.")
-    ] = None,
-    steps: Annotated[int | None, Option(help="Default: 4,800.")] = None,
-    width: Annotated[int | None, Option(help="Default: 48.")] = None,
-    layers: Annotated[int | None, Option(help="Default: 2.")] = None,
+    learning_rates: Annotated[str | None, text_option(_RATES)] = None,
+    steps: int | None = None,
+    width: int | None = None,
+    layers: int | None = None,
     num_variables: int | None = None,
     num_values: int | None = None,
     train_length: int | None = None,
-    test_length: Annotated[
-        int | None, Option(help="The longest test trace. Default: 4,096; GDNs, 64,000.")
-    ] = None,
+    test_length: Annotated[int | None, Option(help=_LONGEST)] = None,
     device: Annotated[str, Option(help="cpu, cuda, mps or auto.")] = "cpu",
+    shard: Shard = "0/1",
     jobs: Jobs = None,
     data: Data = None,
 ) -> None:
-    """Train small networks from scratch, by default the report's six, and store their test results. Resumes."""
+    """Train small networks from scratch, and store their test results. Resumes."""
     from statebench_lite import training
 
-    options = given(
-        steps=steps, width=width, layers=layers, num_variables=num_variables, num_values=num_values
-    )
-    options |= given(
-        train_length=train_length, test_length=test_length, name=name, family=split(family)
-    )
-    options |= given(
-        seeds=split(seeds, "seeds", int),
+    options = pairs(option, "--option", "KEY=VALUE")
+    report = training.train(
+        split(architecture),
+        family=split(family),
+        objective=objective,
+        task=split(task),
+        options={key.strip(): _value(text) for key, text in options.items()},
+        seeds=split(seeds, "seeds", int) or [],
+        name=name,
         learning_rates=split(learning_rates, "learning-rates", float),
+        steps=steps,
+        width=width,
+        layers=layers,
+        num_variables=num_variables,
+        num_values=num_values,
+        train_length=train_length,
+        test_length=test_length,
+        device=device,
+        shard=shard_of(shard),
+        jobs=cores(jobs),
+        data=data,
     )
-    print(
-        training.train(split(architecture), device=device, jobs=cores(jobs), data=data, **options)
-    )
+    print(report)
