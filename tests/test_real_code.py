@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import os
 import runpy
 import shutil
@@ -58,6 +59,30 @@ def test_a_loop_worked_out_by_hand():
 def test_limits_and_failures_name_their_cause(source, call, limits, cause):
     with pytest.raises(sb.InputError, match=cause):
         sb.code_sensitivity(source, call, **{"seconds": 30} | limits)
+
+
+@pytest.mark.parametrize(
+    ("body", "call", "coverage", "words"),
+    [
+        ("print(sum(xs))", "f([1])", None, "returned nothing"),
+        ("print(sum(xs)); return None", "f([1])", None, "returned nothing"),
+        ("xs.sort(); return", "f([2, 1])", None, "returned nothing"),
+        ("yield xs", "list(f([1]))", None, "returned nothing"),
+        ("yield xs", "f([1])", None, "no line"),
+        ("print(sum(xs)); return 0", "f([1])", 0, "no variable's data"),
+        ("print(sum(xs)); return len(xs)", "f([1])", 1, "prints"),
+        ("return xs.get(1)", "print(0) or print(f({}))", 1, ""),
+    ],
+)
+def test_what_the_method_cannot_see_is_said(body, call, coverage, words, capsys):
+    source = "\n    ".join(["def f(xs):", *body.split("; ")])
+    found = sb.code_sensitivity(source, call, seconds=30)
+    said = capsys.readouterr().err
+    assert words in said and words in repr(found) and said.startswith("warning:") == bool(words)
+    if coverage is None:
+        assert math.isnan(found.sensitivity_coverage) and "could not be measured" in repr(found)
+    else:
+        assert found.sensitivity_coverage == coverage
 
 
 def test_what_the_code_prints_and_holds_stays_text():

@@ -1,10 +1,11 @@
-"""The sensitivity of a real Python function, by the report's method: how many of its variables are live, on average.
+"""The sensitivity of a real Python function: the share of its variables that are live, on average.
 
-The method is that of github.com/allenai/sensitivity-estimate. `docs/traces.md` describes it.
+The method is the report's: github.com/allenai/sensitivity-estimate. `docs/traces.md` describes it.
 """
 
 import ast
 import json
+import math
 import os
 import re
 import subprocess
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from textwrap import dedent
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from statebench_lite.errors import InputError, check_range, warn
 
@@ -31,6 +32,8 @@ class _Effect:
 
 
 class Line(NamedTuple):
+    """One executed line."""
+
     number: int
     text: str
     live: tuple[str, ...]  # the variables that the result depends on, just before this line
@@ -38,20 +41,27 @@ class Line(NamedTuple):
 
 @dataclass(repr=False)
 class CodeSensitivity:
+    """The result of `sb.code_sensitivity`. `warnings` say what the method could not see."""
+
     variables: tuple[str, ...]
     lines: list[Line]  # as executed, less those that neither read nor write
     result: str
+    returned: bool = True  # a value other than None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def sensitivity_coverage(self) -> float:
+        """The mean share of live variables, or NaN where there was nothing to measure."""
         cells = len(self.lines) * len(self.variables)
-        return sum(len(line.live) for line in self.lines) / cells if cells else 0.0
+        live = sum(len(line.live) for line in self.lines)
+        return live / cells if cells and (live or self.returned) else math.nan
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables)} variables, {len(self.lines):,} lines executed"
-        return (
-            f"Sensitivity coverage {self.sensitivity_coverage:.2f}: {counts}, result {self.result}"
-        )
+        coverage = self.sensitivity_coverage
+        shown = "could not be measured" if math.isnan(coverage) else f"{coverage:.2f}"
+        warnings = "".join(f". Warning: {text}" for text in self.warnings)
+        return f"Sensitivity coverage {shown}: {counts}, result {self.result}{warnings}"
 
     def _repr_html_(self) -> str:
         head = "".join(f"<th>{escape(name)}</th>" for name in ("line", "", *self.variables))
@@ -152,12 +162,13 @@ def _called_function(source: str, call: str) -> Function:
     called = [ast.unparse(node.func) for node in ast.walk(expression) if isinstance(node, ast.Call)]
     if not (name := next((name for name in called if name in functions), None)):
         raise InputError(
-            f"the call must use a function of the source ({', '.join(functions) or 'it defines none'}), as in f([1, 2])"
+            "the call must use a function of the source "
+            f"({', '.join(functions) or 'it defines none'}), as in f([1, 2])"
         )
     return functions[name]
 
 
-def _run(task: dict[str, object], seconds: float, python: str) -> tuple[list[int], str]:
+def _run(task: dict[str, object], seconds: float, python: str) -> dict[str, Any]:
     command = [python, "-P", str(Path(__file__).with_name("worker.py"))]
     steady = os.environ | {"PYTHONHASHSEED": "0"}  # the order of a set can decide which lines run
     try:
@@ -174,7 +185,29 @@ def _run(task: dict[str, object], seconds: float, python: str) -> tuple[list[int
     outcome = json.loads(done.stdout or '{"error": "the call ended its process"}')
     if "error" in outcome:
         raise InputError(outcome["error"])
-    return outcome["lines"], outcome["result"]
+    return outcome
+
+
+def _blind_spots(found: CodeSensitivity, function: Function, printed: bool) -> Iterator[str]:
+    """The method sees only data that reaches a `return` by name, so a zero is never plain."""
+    if not found.lines:
+        yield "no line of the function that reads or writes anything was run"
+    elif not found.variables:
+        yield "the function has no variables to measure"
+    elif math.isnan(found.sensitivity_coverage):
+        yield (
+            "the function returned nothing, and the method follows only what is returned. "
+            "Return what it prints, yields or changes"
+        )
+    elif not found.sensitivity_coverage:
+        yield (
+            "no variable's data reaches the returned value, so the method gives 0. It does not see "
+            "what a branch decides, or what the function prints or changes"
+        )
+    elif printed:
+        yield "the method does not follow what the function prints, so this coverage may be too low"
+    if any(isinstance(x, ast.Yield | ast.YieldFrom | ast.NamedExpr) for x in ast.walk(function)):
+        yield "the method does not follow values through `yield` or `:=`, so it may miss variables"
 
 
 def code_sensitivity(
@@ -185,36 +218,25 @@ def code_sensitivity(
     most_lines: int = 200_000,
     python: str = sys.executable,
 ) -> CodeSensitivity:
-    """Runs `call` on `source` in another process, and finds the variables that are live at each executed line.
+    """Runs `call` on `source` in another process, and finds the live variables at each line.
 
-    The code runs with your rights, so pass only code that you trust. `python` names another interpreter to run it in.
+    The code runs with your rights, so pass only code that you trust. `python` names another
+    interpreter to run it in.
 
-        sb.code_sensitivity("def f(xs):\\n    total = sum(xs)\\n    return total", "f([1, 2])").sensitivity_coverage
+        sb.code_sensitivity("def f(xs):\\n    total = sum(xs)\\n    return total", "f([1, 2])")
     """
     check_range("seconds", seconds, 0.01, 86_400)
     source, call = dedent(source.lstrip("\ufeff")), call.strip()
     function = _called_function(source, call)
-    if any(
-        isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr) for node in ast.walk(function)
-    ):
-        warn(
-            "the method does not follow values through `yield` or `:=`, so this coverage may be too low"
-        )
     effects: dict[int, _Effect] = defaultdict(_Effect)
     for statement in _statements(function):
         _add(effects[statement.lineno], statement)
-    executed, result = _run(
-        {"source": source, "call": call, "name": function.name, "most_lines": most_lines},
-        seconds,
-        python,
-    )
-    counted = [number for number in executed if effects[number] != _Effect()]
+    task = {"source": source, "call": call, "name": function.name, "most_lines": most_lines}
+    outcome = _run(task, seconds, python)
+    counted = [number for number in outcome["lines"] if effects[number] != _Effect()]
     parameters = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
-    variables = tuple(
-        dict.fromkeys(
-            [*parameters, *(name for number in counted for name in sorted(effects[number].writes))]
-        )
-    )
+    written = [name for number in counted for name in sorted(effects[number].writes)]
+    variables = tuple(dict.fromkeys(parameters + written))
 
     texts, lines = re.split(r"\r\n?|\n", source), []
     live: set[str] = set()
@@ -227,4 +249,8 @@ def code_sensitivity(
         lines.append(
             Line(number, texts[number - 1], tuple(name for name in variables if name in live))
         )
-    return CodeSensitivity(variables, lines[::-1], result)
+    found = CodeSensitivity(variables, lines[::-1], outcome["result"], outcome["returned"])
+    found.warnings += _blind_spots(found, function, outcome["printed"])
+    for text in found.warnings:
+        warn(text)
+    return found

@@ -1,21 +1,32 @@
-"""Runs one call and prints the lines that its outermost frame executed. It is a script, in a process of its own."""
+"""Runs one call and prints the lines that its outermost frame executed. It runs as a script."""
 
 import contextlib
 import json
 import os
 import sys
+import tempfile
 from types import FrameType
 from typing import Any
 
 FILE = "<your code>"
 
 
+def _forget_output() -> bool:
+    """Whether anything was printed since the last time."""
+    with contextlib.suppress(ValueError):  # the code may have closed it
+        sys.stdout.flush()
+    size = os.lseek(1, 0, os.SEEK_CUR)
+    os.lseek(1, 0, os.SEEK_SET)
+    return size > 0
+
+
 def main() -> None:
+    """Reads the task from standard input, and answers with one JSON object."""
     task = json.load(sys.stdin)
     report = os.fdopen(os.dup(1), "w")
-    os.dup2(
-        os.open(os.devnull, os.O_WRONLY), 1
-    )  # whatever the function prints must not get into the report
+    with tempfile.TemporaryFile() as printed:
+        os.dup2(printed.fileno(), 1)  # whatever the function prints must not get into the report
+    facts: dict[str, bool] = {"returned": False, "printed": False}
     executed: list[int] = []
     outermost: list[FrameType] = []
 
@@ -24,16 +35,19 @@ def main() -> None:
         report.flush()
         os._exit(0)  # an exception could be caught by the function itself
 
-    def on_line(frame: FrameType, event: str, _: object) -> Any:
+    def on_line(frame: FrameType, event: str, value: object) -> Any:
         if event == "line":
             executed.append(frame.f_lineno)
             if len(executed) > task["most_lines"]:
                 finish(error=f"the call executed more than {task['most_lines']:,} lines")
+        elif event == "return":
+            facts.update(returned=value is not None, printed=_forget_output())
         return on_line
 
     def on_call(frame: FrameType, *_: object) -> Any:
         if not outermost and frame.f_code is function.__code__:
             outermost.append(frame)
+            _forget_output()
         return on_line if outermost and frame is outermost[0] else None
 
     try:
@@ -52,7 +66,7 @@ def main() -> None:
     shown = "(not printable)"
     with contextlib.suppress(Exception):
         shown = repr(result)[:200]
-    finish(lines=executed, result=shown)
+    finish(lines=executed, result=shown, **facts)
 
 
 if __name__ == "__main__":
