@@ -1,4 +1,4 @@
-"""A function as a model, repeats, lengths in tokens, text for a trainer, and the search for a breaking point."""
+"""A user's own model, repeats, lengths in tokens, text for a trainer, and the breaking point."""
 
 import itertools
 import random
@@ -9,10 +9,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from conftest import ROOT
 from oracles import interpret, read_lines
+from running import run_cells
 
 import statebench_lite as sb
-from statebench_lite import evaluate, stats
+from statebench_lite import stats
 from statebench_lite.models import Model
 from statebench_lite.records import Reply
 from statebench_lite.suites import suite_named
@@ -99,17 +101,15 @@ def test_an_object_makes_its_own_model(db, items):
         sb.run(pytest.importorskip("torch").nn.Linear(1, 1), items, name="x", data=db.path)
 
 
-def test_working_rewords_the_request_and_not_the_item(db, items, monkeypatch, tmp_path):
-    asking = replace(suite_named("traces"), ask_for_working=lambda item, n: f"Show every {n}.")
-    monkeypatch.setattr(evaluate, "suite_named", lambda x: asking if x == "traces" else None)
+def test_working_rewords_the_request_and_not_the_item(db, items, tmp_path):
+    asking = suite_named("traces").ask_for_working
     own = [replace(x, prompt=f"{x.prompt}\n") for x in items]  # so the store keeps their text
     for working in None, 4, 5:
-        sb.run(lambda prompt: prompt[-13:], own, name="echo", data=db.path, working=working)
+        sb.run(lambda prompt: prompt, own, name="echo", data=db.path, working=working)
     rows = db.sql("select * from results")
     assert set(rows["instruction"]) == {items[0].instruction} and rows["item_id"].n_unique() == 4
-    assert set(rows.filter(pl.col("variant").str.contains("working=4"))["response"]) == {
-        "Show every 4."
-    }
+    echoed = rows.filter(pl.col("variant").str.contains("working=4"))["response"]
+    assert set(echoed) == {f"{x.prompt}\n\n{asking(x, 4)}" for x in own}
     for options, cause in ({"mode": "choice"}, "mode choice"), ({"prefill": True}, "prefill"):
         with pytest.raises(sb.InputError, match=f"--working .* --{cause}"):
             sb.run("hf/any", items, data=db.path, working=4, **options)
@@ -120,7 +120,9 @@ def test_working_rewords_the_request_and_not_the_item(db, items, monkeypatch, tm
     assert db.sql(baseline).rows() == [("generate", "working=4")]
     pytest.importorskip("inspect_ai")
     sb.run("openai/m", items, data=db.path, working=3, batch_file=tmp_path / "batch.jsonl")
-    assert (tmp_path / "batch.jsonl").read_text().count("Show every 3.") == 4
+    assert [x["body"]["messages"][0]["content"] for x in read_lines(tmp_path / "batch.jsonl")] == [
+        f"{x.prompt}\n\n{asking(x, 3)}" for x in items
+    ]
 
 
 def test_pass_at_k_is_the_mean_over_all_subsets():
@@ -215,13 +217,18 @@ def test_the_search_brackets_a_planted_cliff_and_a_rerun_is_free(db):
         return solver(prompt) if prompt.count("<-") - 9 <= 100 else "I give up"
 
     search = stats.Search(longest=512)
-    found = sb.find_break(breaks_at_100, search, name="mine", data=db.path)
+    found = sb.find_break(breaks_at_100, search, data=db.path)
     last, asked = found.rounds.row(-1, named=True), len(calls)
     assert last["stage"] == "fresh items" and 50 < last["x50_low"] <= 100 <= last["x50_high"] < 200
-    assert sb.find_break(breaks_at_100, search, name="mine", data=db.path).rounds.equals(
-        found.rounds
-    )
+    assert sb.find_break(breaks_at_100, search, data=db.path).rounds.equals(found.rounds)
     assert len(calls) == len(set(calls)) == asked == last["items"]
+
+
+def test_the_notebook_takes_a_function(db, tmp_path, monkeypatch):
+    notebook = ROOT / "notebooks/21-breaking-point.ipynb"
+    ran = run_cells(notebook, db.path, tmp_path / "out", monkeypatch, model=solver, longest=16)
+    assert "outside these lengths" in ran.printed and "fresh batch alone" not in ran.printed
+    assert db.sql("select distinct model, correct from results").rows() == [("solver", True)]
 
 
 def test_the_shipped_simulation_covers_and_saves():
