@@ -34,7 +34,7 @@ def _overflow(server, size, budget):
     window = server.window
     start = f"This model's maximum context length is {window} tokens"
     if server.is_llama and size >= window:
-        return f"request ({size} tokens) exceeds the available context size ({window} tokens)"
+        return server.refusal.format(size=size, window=window)
     if size >= window:
         return f"{start}. However, your request has {size} input tokens. Shorten the input."
     if size + budget > window and not server.is_llama:
@@ -182,6 +182,7 @@ def started():
     vars(server).update(lock=threading.Lock(), bodies=[], billed=[], scripts={}, flying=0, most=0)
     vars(server).update(delay=0.02, window=10**9, cuts_at=10**9, writes=7, reasoning=None)
     server.address, server.is_llama = f"http://127.0.0.1:{server.server_port}", False
+    server.refusal = "request ({size} tokens) exceeds the available context size ({window} tokens)"
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     return server
 

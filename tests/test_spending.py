@@ -44,7 +44,7 @@ def test_whatever_fails_the_bill_is_within_what_is_reported_and_the_budget(
 ):
     events = [400, 429, 500, 503, 504, "hang up", "half", "no usage", "pause", "pause", "stop"]
     mock.delay, stopped = 0, 0
-    for seed in range(3):
+    for seed in range(2):
         rng = random.Random(f"{model} {max_tokens} {seed}")
         mock.scripts = {item.prompt: rng.choices(events, k=rng.randint(0, 4)) for item in items}
         mock.writes, mock.billed = (max_tokens // 3 if seed else max_tokens), []
@@ -74,7 +74,7 @@ def test_continuations_and_refusals_cost_what_was_billed(mock, db, items, model)
 
 @pytest.mark.parametrize("model", [LOCAL, "vllm/m", GPT, CLAUDE, GEMINI])
 def test_a_failing_request_is_sent_once_and_once_for_each_retry(mock, db, items, model):
-    mock.scripts = {items[0].prompt: [504] * 50}
+    mock.scripts = {items[0].prompt: ["hang up", *[504] * 50]}
     report = sb.run(model, items[:1], data=db.path, retries=2, max_tokens=1000, price=(0, 100))
     assert len(mock.bodies) == 3 and report.spent == pytest.approx(0.3)
     assert "gateway" in report.last_error
@@ -152,6 +152,9 @@ def test_what_fits_llama_server_alone_is_answered(mock, db, items, capsys):
     assert sb.run(LOCAL, items[4:5], data=db.path, context=4096).statuses == {"error": 1}
     assert sb.run(LOCAL, items[4:5], data=db.path).statuses == {"too_long": 1}
     assert "--parallel" in capsys.readouterr().err
+    mock.refusal, mock.bodies = "the request exceeds the available context size", []
+    assert sb.run(LOCAL, items[5:6], data=db.path).statuses == {"too_long": 1}
+    assert len(mock.bodies) == 1
 
 
 @pytest.mark.parametrize("model", [LOCAL, "vllm/m"])

@@ -46,8 +46,10 @@ _SLOTS = (
 
 
 def _cause(error: Any) -> str:
-    """An error's text, from inside the wrapping of Inspect's retries."""
-    while (last := getattr(error, "last_attempt", None)) or (error.__cause__ and not str(error)):
+    """An error's text without Inspect's wrapping: that quotes the request, `max_tokens` and all."""
+    while (last := getattr(error, "last_attempt", None)) or (
+        error.__cause__ and (hasattr(error, "provider_message") or not str(error))
+    ):
         error = last.exception() if last else error.__cause__
     text = " ".join(without_secrets(str(error)).split())
     text = re.sub(r"\[/?(?:bold|blue|red)[a-z ]*\]", "", text)

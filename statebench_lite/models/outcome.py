@@ -71,10 +71,10 @@ class RunReport:
             lines.append(f"Spent {as_dollars(self.spent)}.")
         if self.meter.estimated:
             lines.append(
-                f"{self.meter.estimated:,} requests gave no token counts and may have been "
-                "billed, so that sum has them at their highest possible cost."
+                "Requests that may have been billed but gave no token counts are in that sum at "
+                f"their highest possible cost: {self.meter.estimated:,}."
             )
-        if self.meter.stopped:
+        if self.meter.stopped and new < self.requests:
             lines.append(
                 f"Stopped with {self.requests - new:,} requests left, since the next could pass "
                 "the budget if it used all of --max-tokens. Run it again to go on."

@@ -38,9 +38,11 @@ class OutOfBudget(NoRetry):
 def _watch(api: Any, on_request: Hook, on_response: Hook | None = None) -> Any:
     """Hooks the provider's HTTP client, and returns it. None if it is out of reach so far."""
     if type(api).__name__ == "GoogleGenAIAPI":  # it makes a client for each call, or takes ours
-        http, make = httpx.AsyncClient(), api.model_client
+        http: Any = httpx.AsyncClient()
+        make, retries = api.model_client, api.should_retry
         ours = {"httpx_async_client": http}
         api.model_client = lambda options: make(options.model_copy(update=ours))
+        api.should_retry = lambda error: isinstance(error, httpx.TransportError) or retries(error)
     elif hasattr(http := getattr(getattr(api, "client", None), "_client", None), "event_hooks"):
         api.client.max_retries = 0
     else:
