@@ -12,7 +12,7 @@ from statebench_lite.records import digest
 
 
 def fingerprint(code: object) -> str:
-    """A hash of a layer's code, and of the user's functions, classes and constants that it names."""
+    """A hash of a layer's code, and of the user's functions, classes and constants it names."""
     return digest(*_parts(code, set()), size=8)
 
 

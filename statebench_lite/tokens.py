@@ -19,7 +19,7 @@ def token_range(text: str) -> tuple[int, int]:
 
 @cache
 def counter(tokenizer: str) -> Callable[[str], int]:
-    """Counts with a Hugging Face model's tokenizer, or with a `tokenizer.json` or its folder. It needs no torch."""
+    """Counts, without torch, with a Hugging Face tokenizer, a `tokenizer.json` or its folder."""
     from tokenizers import Tokenizer
 
     path = Path(tokenizer).expanduser()

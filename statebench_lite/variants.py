@@ -56,7 +56,7 @@ _SETTING = re.compile(
     "|quant|precision|provider|backend|engine|model_size|learning_rate|training_steps|^top_"
     "|^(?:step|cot|lr|split)$"
 )
-_ADDRESS = re.compile(r"\bbase_url=(\S+?)(?=,\s|\)?(?:\s|$))")
+_ADDRESS = re.compile(r"(base_url=)([^\s,]+)|\w+://[^\s,]+")
 
 
 def names_a_setting(name: str) -> bool:
@@ -95,7 +95,9 @@ def server_settings(address: str | None, name: str | None) -> Row:
 
 def without_addresses(text: str) -> str:
     """A variant, or a label that holds one, as a figure shows it: a tag stands for an address."""
-    return _ADDRESS.sub(lambda found: f"server={digest(found[1], size=5)}", text)
+    return _ADDRESS.sub(
+        lambda found: ("server=" if found[1] else "") + digest(found[2] or found[0], size=8), text
+    )
 
 
 def run_variant(settings: Row, revision: str | None) -> str | None:

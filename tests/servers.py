@@ -1,4 +1,4 @@
-"""Servers on loopback for the tests and benchmarks: any command, and JupyterLab with a browser on it."""
+"""Servers on loopback for tests and benchmarks: any command, and JupyterLab with a browser."""
 
 import os
 import shutil
@@ -40,12 +40,13 @@ def chromium():
 
 @contextmanager
 def lab_page(folder):
-    """A page on `statebench-lite lab` in `folder`. Requests to anywhere else are blocked, and errors are collected."""
+    """A page on `statebench-lite lab` in `folder`. It reaches nothing else, and collects errors."""
     from playwright.sync_api import sync_playwright
 
-    options = "--no-browser --ip 127.0.0.1 --port {port} --IdentityProvider.token=test --LabApp.news_url=None"
-    options += " --LabApp.expose_app_in_browser=True"
-    options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate --LabApp.extension_manager=readonly"
+    options = "--no-browser --ip 127.0.0.1 --port {port} --IdentityProvider.token=test"
+    options += " --LabApp.news_url=None --LabApp.expose_app_in_browser=True"
+    options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
+    options += " --LabApp.extension_manager=readonly"
     own = {
         name: str(folder / ".jupyter" / name)
         for name in ("JUPYTERLAB_WORKSPACES_DIR", "JUPYTERLAB_SETTINGS_DIR")
@@ -101,16 +102,20 @@ def control(page, label):
 
 
 def redrawn(page, action, chart=0):
-    """Does `action`, and returns the milliseconds from its input event to the next frame with a changed chart."""
+    """Does `action`. Returns the milliseconds from its input event to a frame with a new chart."""
     page.evaluate(
         """index => {
-        const element = document.querySelectorAll(".statebench-chart")[index], before = element.innerHTML;
+        const element = document.querySelectorAll(".statebench-chart")[index];
+        const before = element.innerHTML;
         let started = performance.now();
-        const start = () => (started = performance.now()), finish = () => performance.now() - started;
-        for (const kind of ["keydown", "change"]) addEventListener(kind, start, { once: true, capture: true });
+        const start = () => (started = performance.now());
+        const finish = () => performance.now() - started;
+        for (const kind of ["keydown", "change"])
+            addEventListener(kind, start, { once: true, capture: true });
         window.redraw = new Promise((resolve, reject) => {
             setTimeout(() => reject(new Error("the chart did not change")), 30000);
-            new MutationObserver(() => element.innerHTML !== before && requestAnimationFrame(() => resolve(finish())))
+            const done = () => requestAnimationFrame(() => resolve(finish()));
+            new MutationObserver(() => element.innerHTML !== before && done())
                 .observe(element, { attributeFilter: ["data-version"] });
         });
     }""",

@@ -308,7 +308,8 @@ def test_a_real_server_answers_as_the_model_does_in_process(db, items, monkeypat
         )
     assert (
         db.sql(
-            "select count(*), count(distinct (response, status, input_tokens)) from results group by item_id"
+            "select count(*), count(distinct (response, status, input_tokens)) "
+            "from results group by item_id"
         ).rows()
         == [(2, 1)] * 2
     )

@@ -21,13 +21,15 @@ PROGRAMS = [
     "def make(word):\n n = 0\n def f(p):\n  nonlocal n\n  n += 1\n  return word\n return f\n"
     "f = make('KNOB')",
     "memo, SET = {}, {'word': ['KNOB']}\ndef f(p):\n memo[p] = SET['word'][0]\n return memo[p]",
-    "seen = {'n': [0]}\ndef g():\n seen['n'][0] += 1\n return 'KNOB'\nf = lambda p: g() + str(seen)",
+    "seen = {'n': [0]}\ndef g():\n seen['n'][0] += 1\n return 'KNOB'\n"
+    "f = lambda p: g() + str(seen)",
     "@functools.cache\ndef f(p, word='KNOB'):\n return word",
     "def twice(g):\n @functools.wraps(g)\n def h(p):\n  return g(p) + 'KNOB'\n return h\n"
     "@twice\ndef f(p):\n return p",
     "f = functools.partial(lambda p, word: word, word='KNOB')",
     "class A:\n def __init__(self, word):\n  self.word, self.n, self.log = word, 0, []\n"
-    " def __call__(self, p):\n  self.n += 1\n  self.log.append(p)\n  return self.word\nf = A('KNOB')",
+    " def __call__(self, p):\n  self.n += 1\n  self.log.append(p)\n  return self.word\n"
+    "f = A('KNOB')",
     "@dataclasses.dataclass(slots=True)\nclass A:\n word: str\n def ask(self, p):\n"
     "  return self.word\nf = A('KNOB').ask",
     "class A:\n @staticmethod\n def g():\n  return 'KNOB'\nf = lambda p: A.g()",

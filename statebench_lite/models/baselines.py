@@ -15,6 +15,7 @@ _CHUNK = 500
 
 
 def load(name: str, settings: Settings) -> Model:
+    """The rule of that name. A number at its end, as in `slip-0.01`, is its probability."""
     rule = name.partition("/")[2].replace("_", "-")
     arguments: list[float] = []
     if match := re.fullmatch(r"(.+?)[-:=@](\d*\.?\d+(?:e-\d+)?)", rule):
@@ -33,7 +34,8 @@ def load(name: str, settings: Settings) -> Model:
             return Reply("choice", response=rng.choice(ascii_uppercase[: len(item.choices or ())]))
         if suite is None:
             raise InputError(
-                f"{name} needs an item of one of our suites ({', '.join(SUITES)}), not {item.suite!r}"
+                f"{name} needs an item of one of our suites ({', '.join(SUITES)}), "
+                f"not {item.suite!r}"
             )
         offered = {"chance": suite.guess, **suite.baselines}
         if (answer_with := offered.get(rule)) is None:

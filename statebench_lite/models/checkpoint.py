@@ -25,6 +25,8 @@ _NAMED_WEIGHTS = 6
 
 
 class Checkpoint:
+    """The weights load on first use, so a run that has nothing to ask does not wait for them."""
+
     def __init__(self, model_id: str, settings: Settings) -> None:
         if settings.dtype not in ("float32", "bfloat16", "float16"):
             raise InputError(f"the dtype is float32, bfloat16 or float16, not {settings.dtype!r}")
@@ -56,6 +58,7 @@ class Checkpoint:
 
     @cached_property
     def network(self) -> Any:
+        """The model, unless some of its weights or positions would be made up."""
         network, found = self._load(
             transformers.AutoModelForCausalLM,
             dtype=getattr(torch, self.settings.dtype),
@@ -72,8 +75,8 @@ class Checkpoint:
                 else ""
             )
             raise InputError(
-                f"hf/{self.model_id} lacks these weights, or has them in another shape, so they would be random: "
-                f"{', '.join(lacking[:_NAMED_WEIGHTS])}{more}"
+                f"hf/{self.model_id} lacks these weights, or has them in another shape, "
+                f"so they would be random: {', '.join(lacking[:_NAMED_WEIGHTS])}{more}"
             )
         tables = [part for part in network.modules() if isinstance(part, torch.nn.Embedding)]
         sizes = [
@@ -87,6 +90,7 @@ class Checkpoint:
         return network.to(self.device).eval()
 
     def revision(self) -> str:
+        """The hub's commit, or for a folder a hash of its files' names, sizes and times."""
         folder = Path(self.model_id)
         if folder.is_dir():
             found = sorted(
@@ -100,6 +104,7 @@ class Checkpoint:
         return Path(config).parent.name
 
     def encode(self, text: str) -> list[int]:
+        """The tokens of a text, with BOS if the tokenizer and the settings both want it."""
         return self._start + self.tokenizer(text, add_special_tokens=False)["input_ids"]
 
     @cached_property
@@ -108,7 +113,7 @@ class Checkpoint:
         return next((name for name in _CACHE_ARGUMENTS if name in accepted), "past_key_values")
 
     def forward(self, rows: list[list[int]], cache: Any, keep: int) -> tuple[torch.Tensor, Any]:
-        """The logits at the last `keep` positions, and the cache after the rows. `cache` is used up."""
+        """The last `keep` positions' logits, and the cache after the rows. `cache` is used up."""
         tokens = torch.tensor(rows, device=self.device)
         output = self.network(
             tokens, use_cache=True, logits_to_keep=keep, **{self._cache_name: cache}
@@ -116,6 +121,7 @@ class Checkpoint:
         return output.logits[:, -keep:], getattr(output, self._cache_name, None)
 
     def read(self, tokens: list[int], cache: Any = None) -> Any:
+        """The cache after these further tokens, which are read a chunk at a time."""
         for start in range(0, len(tokens), CHUNK):
             _, cache = self.forward([tokens[start : start + CHUNK]], cache, 1)
         return cache
@@ -132,7 +138,7 @@ class Checkpoint:
     @cached_property
     @torch.inference_mode()
     def resumes(self) -> bool:
-        """Whether a text read in two parts scores as it does in one. Some recurrent layers drop their state."""
+        """Whether a text scores the same when read in two parts. Some layers drop their state."""
         if self.has_plain_cache:
             return True
         tokens = self.encode("a <- 17; b <- 40; c <- a; a <- b; b <- c; a ?= 40; b ?= 17;")

@@ -21,22 +21,21 @@ except ImportError:
 from statebench_lite.models.checkpoint import CHUNK, Checkpoint
 from statebench_lite.models.prefill import Form, Steering, most_tokens
 
-_SHARED_HEAD, _SHORTEST_TAIL = (
-    96,
-    12,
-)  # tokens: a beginning that is worth a pass of its own, and what must follow it
+_SHARED_HEAD = 96  # tokens of a beginning that is worth a pass of its own
+_SHORTEST_TAIL = 12  # and of what must follow it
 _NOT_FINITE = "the model's scores are not finite numbers. Try --dtype float32 or bfloat16"
 
 
 class Runner(Checkpoint):
+    """A checkpoint that answers items."""
+
     def __init__(self, model_id: str, settings: Settings) -> None:
         super().__init__(model_id, settings)
-        self._heads: dict[
-            tuple[int, ...], Any
-        ] = {}  # how the last prompt began -> the cache after that
+        # How the last prompt began -> the cache after that.
+        self._heads: dict[tuple[int, ...], Any] = {}
 
     def _read_head(self, prompt: str, tokens: list[int]) -> tuple[Any, int]:
-        """A cache of the prompt's beginning, and its size. Stories share their rules, and questions their story."""
+        """A cache of the prompt's beginning, and its size. Questions share rules, or a story."""
         heads: dict[tuple[int, ...], Any] = {}
         cache, done = None, 0
         for text in (prompt.partition("\n\n")[0], prompt.rpartition("\n\n")[0]):
@@ -53,7 +52,7 @@ class Runner(Checkpoint):
         return copy.deepcopy(cache), done
 
     def _logprobs(self, rows: list[list[int]], cache: Any, cached: int, start: int) -> list[float]:
-        """Each row's summed log-probability from token `start` on, given a cache of its first `cached` tokens."""
+        """Each row's summed log-probability from token `start` on, after `cached` tokens."""
         width = max(map(len, rows))
         padded = [
             row + [0] * (width - len(row)) for row in rows
@@ -67,8 +66,9 @@ class Runner(Checkpoint):
 
     @torch.inference_mode()
     def score(self, item: Item) -> Reply:
+        """The summed log-probability of each choice after the prompt, and its tokens' number."""
         prompt = item.prompt or ""
-        # Each choice is tokenised together with the prompt, and a token that spans the join is scored with it.
+        # A choice is tokenised with the prompt, and a token that spans the join is scored with it.
         wholes = [self.encode(f"{prompt} {choice}") for choice in item.choices or []]
         prompt_tokens = self.encode(prompt.rstrip())
         start = max(1, shared_prefix(prompt_tokens, *wholes))
@@ -115,7 +115,7 @@ class Runner(Checkpoint):
         return sums
 
     def _too_long(self, mode: str, tokens: int) -> Reply:
-        error = f"{tokens:,} prompt tokens leave no room for the answer in a context of {self.context:,}"
+        error = f"{tokens:,} prompt tokens leave no room to answer in a context of {self.context:,}"
         return Reply(mode, input_tokens=tokens, reply_status="too_long", error=error)
 
     def _request(self, item: Item) -> list[int]:
@@ -175,6 +175,7 @@ class Runner(Checkpoint):
         return answers
 
     def answer(self, requests: Iterable[Request], deliver: Deliver) -> None:
+        """Scores one item at a time, or generates for a batch of them."""
         if self.settings.mode == "choice":
             for request in requests:
                 deliver([(request, self.score(request.item))])
@@ -184,7 +185,7 @@ class Runner(Checkpoint):
         while batch := list(
             islice(waiting, self.settings.batch_size if self.has_plain_cache else 1)
         ):
-            # So that the batch never changes a reply, prompts share a pass only if they have the same room to answer.
+            # Prompts share a pass only if they have the same room, so a batch changes no reply.
             groups: dict[int, list[tuple[Request, list[int]]]] = {}
             for request in batch:
                 tokens = self._request(request.item)
@@ -202,9 +203,11 @@ class Runner(Checkpoint):
 
 
 def load(name: str, settings: Settings) -> Model:
+    """Reads the configuration and the tokenizer of `hf/ID`, and not yet its weights."""
     if settings.reasoning_effort or settings.temperature:
         raise InputError(
-            "hf/ models decode greedily. For sampling or a reasoning effort, serve the model behind an API"
+            "hf/ models decode greedily. "
+            "For sampling or a reasoning effort, serve the model behind an API"
         )
     runner = Runner(name.partition("/")[2], settings)
     # A setting at its default is left out, so that runs from before it existed still resume.

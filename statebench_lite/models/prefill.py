@@ -15,13 +15,12 @@ _NUMBER = re.compile(r" ?\d*")
 _WORDS = re.compile(r" ?(?:\w[\w '-]*)?")
 _VALUE_END = re.compile(r"[;,.\n]")
 _CANDIDATES = 200  # likeliest tokens, among which one that can stand in a value is sought
-_SPARE_TOKENS = (
-    12  # a value may run this far beyond one token for each character of the longest right one
-)
+# A value may run this far beyond one token for each character of the longest right one.
+_SPARE_TOKENS = 12
 
 
 def most_tokens(item: Item) -> int:
-    """A bound on a filled-in form. It is rounded up to a power of two, so that items of one kind share a batch."""
+    """A bound on a filled-in form: a power of two, so that items of one kind share a batch."""
     answer = item.answer or [""]
     longest = len("".join(answer_template(item)).encode()) + len(answer) * (
         _SPARE_TOKENS + max(map(len, answer))
@@ -32,7 +31,8 @@ def most_tokens(item: Item) -> int:
 class Form:
     """One reply in the making. The request already holds the template up to the first value.
 
-    A value is digits where the answer has numbers, and otherwise words. Left free, small models copy `<value>`.
+    A value is digits where the answer has numbers, and otherwise words. Left free,
+    small models copy `<value>`.
     """
 
     def __init__(self, item: Item, tokenizer: Any, ends: set[int]) -> None:
@@ -46,10 +46,11 @@ class Form:
 
     @property
     def text(self) -> str:
+        """The template with the values so far."""
         return self._done + self._tokenizer.decode(self._value)
 
     def _continuation(self, candidates: list[int]) -> int | None:
-        """The likeliest token that goes on with the value, or None if ending the value is likelier."""
+        """The likeliest token that goes on with the value, or None if ending it is likelier."""
         begun = bool(self._tokenizer.decode(self._value).strip())
         for token in candidates:
             if token in self._ends or _VALUE_END.match(self._tokenizer.decode([token]).lstrip(" ")):
@@ -79,7 +80,7 @@ class Form:
 
 
 class Steering:
-    """A logits processor that follows each row's form, if there are any, and notes where scores stop being numbers."""
+    """A logits processor that follows each row's form, if any, and notes scores that overflow."""
 
     def __init__(self, forms: list[Form]) -> None:
         self._forms, self._step = forms, 0
