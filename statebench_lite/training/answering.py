@@ -18,8 +18,6 @@ _ITEMS_AT_ONCE = 64
 
 def as_model(network: Network, settings: Settings) -> Model:
     """Its variant names its weights and hooks, so a changed network never gets old replies."""
-    if settings.mode not in network.task.modes:
-        raise InputError(f"{network.name} answers only with mode='{network.task.modes[0]}'")
     if settings.meter.price or settings.working or settings.prefill:
         raise InputError("a trained network has no price, and writes nothing but its answer")
 

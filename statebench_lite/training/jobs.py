@@ -103,5 +103,5 @@ class Job:
         for cell in self.cells:
             items = self.task.items(cell, self.seed)
             for item, replies in zip(items, self.task.replies(network, items), strict=True):
-                answers += [(item, reply) for reply in replies.values()]
+                answers += [(item, replies[mode]) for mode in self.task.stored_modes]
         return Tested(answers, sum(x.numel() for x in network.parameters()), network.history)

@@ -16,6 +16,7 @@ from statebench_lite.records import Item, Reply, Row
 if TYPE_CHECKING:
     from statebench_lite.training.networks import Network
 
+MODES = ("generate", "choice")
 LONGEST_WITH_ATTENTION = 4_096  # its cost grows with the square of the length
 _TOKENS_A_PASS = {"cuda": 2**21}
 
@@ -57,7 +58,7 @@ class Task(ABC):
     label_smoothing: float = 0.1
 
     objective: ClassVar[str | None] = None  # the default goes without saying
-    modes: ClassVar[tuple[str, ...]] = ("generate", "choice")
+    stored_modes: ClassVar[tuple[str, ...]] = MODES
     learning_rates: ClassVar[tuple[float, ...]]
     head_norm: ClassVar[bool] = True
 
@@ -120,7 +121,7 @@ class Task(ABC):
             for found in self.answer(network, alike, tokens.to(network.device)):
                 # Leaving these out would keep only the items on which the network stayed finite.
                 failed = {"reply_status": "unparsed", "error": "its scores are not finite"}
-                own = found or dict.fromkeys(self.modes, failed)
+                own = found or dict.fromkeys(MODES, failed)
                 size = tokens.shape[1]
                 replies.append({mode: Reply(mode, input_tokens=size, **own[mode]) for mode in own})
         return replies

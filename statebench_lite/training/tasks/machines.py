@@ -28,7 +28,7 @@ class Words(Task):
     width: int = 64
     batch: int = 64
 
-    modes = ("generate",)
+    stored_modes = ("generate",)
     learning_rates = (0.001, 0.003, 0.01, 0.03)
 
     def __post_init__(self) -> None:
@@ -96,9 +96,13 @@ class Words(Task):
             machine, word = word_of(item)
             stated, truth = own.argmax(-1).numpy(), machine.read_out(word)
             lost = np.flatnonzero((stated != truth) & (truth != NOTHING))
-            fields: Row = {"response": SUITE.write(item, [machine.outputs[stated[-1]]])}
-            fields["lost_at"] = int(lost[0]) + 1 if len(lost) else None
-            yield {"generate": fields} if own[-1].isfinite().all() else None
+            lost_at = int(lost[0]) + 1 if len(lost) else None
+            response = SUITE.write(item, [machine.outputs[stated[-1]]])
+            fields = {
+                "generate": {"response": response, "lost_at": lost_at},
+                "choice": {"logprobs": own[-1].log_softmax(0).tolist(), "lost_at": lost_at},
+            }
+            yield fields if own[-1].isfinite().all() else None
 
 
 def _tokens(words: np.ndarray) -> np.ndarray:
