@@ -160,8 +160,10 @@ def test_a_key_is_a_column(mixed):
 
 
 def test_a_comparison_is_the_plain_accuracies_on_shared_items(mixed):
-    query = f"""select suite, mode, one.variant, two.variant, count(*), avg(one.correct), avg(two.correct)
-        from {EVERYTHING} one join {EVERYTHING} two using (suite, mode, source_id, family, format, length)
+    query = f"""select suite, mode, one.variant, two.variant,
+        count(*), avg(one.correct), avg(two.correct)
+        from {EVERYTHING} one join {EVERYTHING} two
+        using (suite, mode, source_id, family, format, length)
         where one.model = 'a' and two.model = 'b' group by all"""
     expected = {row[:4]: pytest.approx(row[4:]) for row in mixed.sql(query).rows()}
     columns = ["suite", "mode", "first", "second", "pairs", "a", "b"]
@@ -180,7 +182,8 @@ def test_a_comparison_is_the_plain_accuracies_on_shared_items(mixed):
 
 def test_formats_are_compared_within_each_kind(mixed):
     query = f"""select {", ".join(f"one.{x}" for x in KIND)}, avg(one.correct - two.correct)
-        from {EVERYTHING} one join {EVERYTHING} two using ({", ".join(KIND)}, source_id, family, length)
+        from {EVERYTHING} one join {EVERYTHING} two
+        using ({", ".join(KIND)}, source_id, family, length)
         where one.format = 'x' and two.format = 'y' group by all"""
     table = stats.paired(mixed.select(), "format", "x", "y").select(*KIND, "difference")
     assert {row[:-1]: row[-1] for row in table.rows()} == pytest.approx(
@@ -213,6 +216,14 @@ def test_the_explorer_shows_the_same_points_wherever_its_slider_stands(mixed):
         n = explorer.table["n"][at]
         assert f">{n} replies" in explorer.count.value
         assert len(explorer.reply.options) == (n if kind == "results" else 0)
+
+
+def test_the_explorer_takes_a_key_as_its_axis(mixed):
+    explorer = sb.widgets.ResultsExplorer(mixed, "b")
+    explorer.roles["axis"].value, explorer.lengths.value = "checkpoint", (64, 512)
+    where = f"model = 'b' and length >= 64 and suite = '{explorer.suite.value}'"
+    expected = mixed.estimates(where=where, axis="checkpoint", formats="pooled")
+    assert explorer.table.equals(expected.table) and set(explorer.table["x"]) == {100, 2000}
 
 
 def loaded(db, folder, rows, **shared):

@@ -1,5 +1,6 @@
 """The results explorer: accuracy against length, and the replies behind each point."""
 
+from itertools import count
 from pathlib import Path
 
 import ipywidgets as w
@@ -10,6 +11,7 @@ from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
 from statebench_lite.database.choosing import find_models
 from statebench_lite.database.estimates import Estimates
+from statebench_lite.database.variant_keys import stated_keys, without_addresses
 from statebench_lite.errors import InputError
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
 from statebench_lite.stats.groups import as_list
@@ -30,6 +32,9 @@ _METRICS = {"Whole answer": "correct", "Per variable or row": "variable_accuracy
 _NONE, _ALL = "(none)", ("All", "")
 _FIRST_MODELS, _LISTED_REPLIES = 4, 200
 _REPLIES_TAB = 1
+_REPLY = ["run_id", "model", "item_id", "mode", "attempt"]
+# Each argument of `estimates` that a variant's key can fill: its label, and its usual value.
+_ROLES = {"axis": ("Axis", "length"), "series": ("Lines", "model"), "by": ("Panels", "family")}
 
 
 def _in_order(values: pl.Series) -> list[str]:
@@ -68,6 +73,10 @@ class ResultsExplorer(Explorer):
         ).add_class("statebench-fixed")
         self.suite = narrow(w.Dropdown(description="Suite"), 130)
         self.metric = narrow(w.Dropdown(options=_METRICS, description="Metric"), 170)
+        self.roles = {
+            role: narrow(w.Dropdown(description=label, options=[usual]), 240)
+            for role, (label, usual) in _ROLES.items()
+        }
         self.pickers = {
             "model": w.SelectMultiple(
                 layout={"width": "190px", "height": "350px", "flex": "0 0 auto"}
@@ -77,12 +86,12 @@ class ResultsExplorer(Explorer):
         chart.watches = True
         curves = w.VBox([chart, self.caption], layout={"flex": "1 1 0", "min_width": "0"})
         pages = {"Curves": w.HBox([self.pickers["model"], curves]), "Replies": self._replies_page()}
-        self.tabs = tabs(
-            pages
-            | {"Braid": self._view.braid_page, "Filters": self._filters, "Save": self._save_page()}
-        )
+        pages["Braid"] = self._view.braid_page
+        pages["Filters"] = w.VBox([row_of(*self.roles.values()), self._filters])
+        self.tabs = tabs(pages | {"Save": self._save_page()})
         controls = [self.family, self.lengths, self.suite, self.metric]
-        super().__init__([row_of(*controls), self.tabs], [*controls, self.pickers["model"]], chart)
+        watched = [*controls, *self.roles.values(), self.pickers["model"]]
+        super().__init__([row_of(*controls), self.tabs], watched, chart)
 
     def _replies_page(self) -> w.Widget:
         self.point = narrow(w.Dropdown(description="Point"), 400)
@@ -143,23 +152,24 @@ class ResultsExplorer(Explorer):
         return self.estimates.table
 
     def selection(self) -> pl.DataFrame:
-        """The rows of `results` and `counts` behind the curves."""
-        return self.db.graded(self._where())
+        """The rows of `results` and `counts` behind the points that are drawn."""
+        return self.db.whole_rows(self.estimates) if self.estimates else self.db.graded("false")
 
     def save(self, path: str | Path, style: str | None = None) -> Path:
         """Writes the chart with its caption, or its numbers, as `report.figure(...).save` does."""
         spec = spec_of(charts.curves(self.estimates, y_title=self._y_title()))
-        return report.Figure(
-            "results", "Accuracy against length", self.estimates.caption, self.table, spec
-        ).save(path, style)
+        title = f"Accuracy against {self.roles['axis'].value}"
+        figure = report.Figure("results", title, self.estimates.caption, self.table, spec)
+        return figure.save(path, style)
+
+    def _asked_models(self) -> list[str]:
+        return [model for found in find_models(self.db, self._asked).values() for model in found]
 
     def _y_title(self) -> str:
         return f"Accuracy: {self.metric.label.lower()}"
 
     def _list_suites(self) -> None:
-        asked = [
-            model for found in find_models(self.db, self._asked).values() for model in found
-        ] or self.db.own_models()
+        asked = self._asked_models() or self.db.own_models()
         among = f"model in ({', '.join(map(quoted, ['', *asked]))})"
         present = self.db.sql(
             f"select suite, max({among}), count(*) "
@@ -172,7 +182,7 @@ class ResultsExplorer(Explorer):
         )
 
     def _list_options(self) -> None:
-        """Fills the controls. After a new load, what was picked stays picked, and what is new joins it."""
+        """Fills the controls. After a load, what was picked stays picked, and the new joins it."""
         declared, is_update = declaration_of(self.suite.value), self._listed == self.suite.value
         names = [
             "model",
@@ -198,11 +208,15 @@ class ResultsExplorer(Explorer):
                 else self._first_picks(name, values, present)
             )
             is_unique = len(set(map(short_name, values))) == len(values)
-            picker.options = [
-                (short_name(x) if name == "model" and is_unique else FAMILY_LABELS.get(x, x), x)
-                for x in values
-            ]
+            label = short_name if name == "model" and is_unique else without_addresses
+            picker.options = [(FAMILY_LABELS.get(x, label(x)), x) for x in values]
             picker.value = picked
+        keys = stated_keys(
+            pl.DataFrame({"variant": [*map(without_addresses, present["variant"].unique())]})
+        )
+        for role, control in self.roles.items():
+            chosen, control.options = control.value, [_ROLES[role][1], *keys]
+            control.value = chosen if chosen in keys else control.options[0]
         family, lengths = self.family.value, sorted(present["length"].drop_nulls().unique()) or [0]
         self.family.options = [_ALL, *self.pickers["family"].options]
         self.family.value = family if family in present["family"] else _ALL[1]
@@ -223,20 +237,9 @@ class ResultsExplorer(Explorer):
         return picker
 
     def _first_picks(self, name: str, values: list[str], present: pl.DataFrame) -> list[str]:
-        if (
-            name != "model"
-        ):  # a condition such as filler is often tried at one length only, where it would bend a curve
-            return (
-                [value for value in values if value in ("0.0", _NONE)]
-                if "0.0" in values
-                else values
-            )
-        asked = [
-            model
-            for found in find_models(self.db, self._asked).values()
-            for model in found
-            if model in values
-        ]
+        if name != "model":  # filler is often tried at one length only, where it would bend a curve
+            return [x for x in values if x in ("0.0", _NONE)] if "0.0" in values else values
+        asked = [model for model in self._asked_models() if model in values]
         origin, trained = pl.col("origin"), pl.col("trained_on").is_not_null()
         ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")[
             "model"
@@ -244,24 +247,34 @@ class ResultsExplorer(Explorer):
         loaded = present.filter(origin="imported")["model"].unique().to_list()
         return asked or loaded or ranked.head(_FIRST_MODELS).to_list()
 
-    def _where(self, without: str = "") -> str:
-        picked = {name: picker.value for name, picker in self.pickers.items() if name != without}
+    def _where(self, every_model: bool = False, every_length: bool = False) -> str:
+        picked = {name: picker.value for name, picker in self.pickers.items()}
+        picked["suite"] = [self.suite.value or ""]
         if self.family.value:
             picked["family"] = [self.family.value]
         conditions = [
-            f"coalesce({name}::varchar, '{_NONE}') in ({', '.join(map(quoted, x)) or 'null'})"
-            for name, x in picked.items()
+            f"coalesce({name}::varchar, '{_NONE}') in ({', '.join(map(quoted, values)) or 'null'})"
+            for name, values in picked.items()
+            if name != "model" or not every_model
         ]
-        low, high = self.lengths.value
-        return " and ".join(
-            [
-                f"suite = {quoted(self.suite.value or '')}",
-                f"coalesce(length between {low} and {high}, true)",
-                *conditions,
-            ]
-        )
+        if not every_length:
+            conditions.append(
+                "coalesce(length between {} and {}, true)".format(*self.lengths.value)
+            )
+        return " and ".join(conditions)
+
+    def _estimated(self) -> Estimates:
+        """On an axis of lengths the slider only hides points, so that it never changes one."""
+        roles = {role: control.value for role, control in self.roles.items()}
+        by_length = roles["axis"] == "length"
+        where = self._where(every_length=by_length)
+        found = self.db.estimates(where=where, value=self.metric.value, formats="pooled", **roles)
+        if found and by_length:
+            return found.at(found.table.filter(pl.col("x").is_between(*self.lengths.value)))
+        return found
 
     def draw(self) -> None:
+        """Follows the controls, and the store if more has been loaded."""
         self.db.refresh()
         is_new, self._seen = self._seen is not self.db.listing, self.db.listing
         if is_new:
@@ -271,9 +284,7 @@ class ResultsExplorer(Explorer):
             return
         if is_new or self.suite.value != self._listed:
             self._list_options()
-        self.estimates = found = self.db.estimates(
-            where=self._where(), value=self.metric.value, formats="pooled"
-        )
+        self.estimates = found = self._estimated()
         if found:
             chart = charts.curves(found, y_title=self._y_title(), width=520)
             self.chart.draw({key: value for key, value in spec_of(chart).items() if key != "title"})
@@ -281,17 +292,13 @@ class ResultsExplorer(Explorer):
             lack = "" if self.metric.value == "correct" else " This metric needs written answers."
             self.chart.say(f"No results match this selection.{lack}")
         typos = self.db.select(self._asked, where="false").mistyped.values() if self._asked else ()
-        self.caption.value = text(
-            " ".join(
-                [*typos, f"{found.caption} Click a point to read its replies." if found else ""]
-            ),
-            "small",
-        )
-        points = found.table.to_dicts()
-        self.point.options = [
-            ("all that are drawn", None),
-            *((f"{found.name_of(x)}, length {x['x']:,.0f}", at) for at, x in enumerate(points)),
+        about = f"Click a point to read its replies. {found.caption}" if found else ""
+        self.caption.value = text(" ".join([*typos, about]), "small")
+        names = [
+            found.name_of(row) + (f", length {row['x']:,.0f}" if found.axis == "length" else "")
+            for row in found.table.to_dicts()
         ]
+        self.point.options = [("all that are drawn", None), *zip(names, count(), strict=False)]
         self.point.value = None
         for control in (self.first, self.second):
             chosen, control.options = (
@@ -312,76 +319,54 @@ class ResultsExplorer(Explorer):
             if point == tuple(map(datum.get, keys)):
                 self.point.value, self.tabs.selected_index = at, _REPLIES_TAB
 
-    def _reply_query(self) -> tuple[str, list[object]]:
+    def _wanted_replies(self) -> pl.DataFrame:
+        """The chosen point's rows, or those on which two models differ, that the search finds."""
         pair = [self.first.value, self.second.value]
-        comparing = all(pair) and pair[0] != pair[1]
-        query = f"select * from results where {self._where('model' if comparing else '')}"
-        parameters: list[object] = []
-        if self.point.value is not None and not comparing:
-            point = self.table.row(self.point.value, named=True)
-            own = self.estimates.rows.join(
-                self.table[self.point.value],
-                [*self.estimates.keys, "bin"],
-                "semi",
-                nulls_equal=True,
+        if all(pair) and pair[0] != pair[1]:
+            rows = self.db.select(pair, where=self._where(every_model=True), replies_only=True).rows
+            first, second = (
+                pl.col("correct").filter(model=name).mean().over("item_id", "mode") for name in pair
             )
-            query += (
-                " and list_contains(?::varchar[], run_id) and list_contains(?::varchar[], item_id)"
-            )
-            query += " and model = ? and mode = ?"
-            query += " and variant is not distinct from ?"
-            parameters += [
-                own["run_id"].unique().to_list(),
-                own["item_id"].unique().to_list(),
-                *map(point.get, ("model", "mode", "variant")),
-            ]
-        if comparing:
-            mean = "avg(correct::int) filter (model = ?) over (partition by item_id, mode)"
-            query = f"from ({query} and model in (?, ?) qualify {mean} <> {mean}) where true"
-            parameters += pair + pair
+            rows = rows.filter(first != second).sort("item_id", "mode", "who", "attempt")
+        else:
+            at = self.point.value
+            rows = (self.estimates if at is None else self.estimates.at(self.table[at])).rows
+            rows = rows.sort("correct", "item_id", "who", "attempt")
         if self.search.value:
-            query += " and contains(lower(concat_ws(' ', response, reasoning, error, item_id)), lower(?))"
-            parameters.append(self.search.value)
-        order = "item_id, mode, model" if comparing else "correct, item_id, model, mode"
-        return (
-            f"select *, count(*) over () as found from ({query}) order by {order}, attempt limit {_LISTED_REPLIES}",
-            parameters,
-        )
+            query = f"""select {", ".join(_REPLY)} from results
+                where contains(lower(concat_ws(' ', response, reasoning, error, item_id)),
+                    lower(?))"""
+            matches = self.db.sql(query, [self.search.value])
+            rows = rows.join(matches, _REPLY, "semi", nulls_equal=True, maintain_order="left")
+        return rows
 
     def _list_replies(self) -> None:
-        self.reply.options, self.count.value = (
-            [],
-            text("Choose a point, search, or name two models."),
-        )
+        self.reply.options = []
+        self.count.value = text("Choose a point, search, or name two models.")
         self._view.clear()
-        if (
-            self.point.value is None
-            and not self.search.value
-            and not (self.first.value and self.second.value)
-        ):
+        has_pair = self.first.value and self.second.value
+        if self.point.value is None and not self.search.value and not has_pair:
             return
-        self._replies = self.db.sql(*self._reply_query())
-        found = self._replies["found"][0] if self._replies.height else 0
-        self.count.value = text(
-            f"{found:,} replies"
-            + (
-                f", of which the first {_LISTED_REPLIES} are listed."
-                if found > _LISTED_REPLIES
-                else "."
-            )
-        )
-        rows = self._replies.select("correct", "status", "item_id", "model").rows()
-        self.reply.options = [
-            (
-                f"{'right' if right else 'wrong' if status == 'ok' else status}  {item_id[:8]}  {short_name(model)}",
-                at,
-            )
-            for at, (right, status, item_id, model) in enumerate(rows)
+        rows = self._wanted_replies()
+        replies, counts = (rows.filter(stored_as=kind) for kind in ("results", "counts"))
+        said = f"{rows['n'].sum():,} replies"
+        if counts.height:
+            said += f", of which {counts['n'].sum():,} are known only from a table of counts"
+        elif replies.height > _LISTED_REPLIES:
+            said += f", of which the first {_LISTED_REPLIES} are listed"
+        self.count.value, self._replies = text(f"{said}."), replies.head(_LISTED_REPLIES)
+        labels = [
+            f"{'right' if right else 'wrong' if status == 'ok' else status}  {item_id[:8]}  {who}"
+            for right, status, item_id, who in self._replies[
+                "correct", "status", "item_id", "who"
+            ].rows()
         ]
-        self.reply.value = 0 if rows else None
-        if self.point.value is not None and self.table["stored_as"][self.point.value] == "counts":
-            self._view.clear("This point comes from a table of counts, so it has no replies.")
+        self.reply.options = list(zip(labels, count(), strict=False))
+        self.reply.value = 0 if labels else None
 
     def _show_reply(self) -> None:
         if self.reply.value is not None:
-            self._view.show(self._replies.drop("found").row(self.reply.value, named=True))
+            same = " and ".join(f"{name} is not distinct from ?" for name in _REPLY)
+            key = self._replies[_REPLY].row(self.reply.value)
+            for row in self.db.sql(f"from results where {same} limit 1", list(key)).to_dicts():
+                self._view.show(row)
