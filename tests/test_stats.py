@@ -3,6 +3,7 @@ import re
 import numpy as np
 import polars as pl
 import pytest
+from oracles import write_lines
 from scipy import optimize
 from scipy import stats as scipy_stats
 from scipy.special import expit
@@ -212,7 +213,7 @@ def test_a_level_that_is_always_right_is_left_out_of_the_regression():
 
 
 def test_x50_intervals_cover_where_lengths_share_their_sources():
-    """A source is easier or harder at every length. The shifts are symmetric, so half are right at 60."""
+    """A source is easier or harder at every length, by symmetric shifts, so x50 is still 60."""
     rng, trials = np.random.default_rng(5), 150
     shift = rng.normal(0, 1.2, (trials, SOURCES, 1))
     right = rng.random((trials, SOURCES, len(LENGTHS))) < expit(2 * np.log(60 / LENGTHS) + shift)
@@ -237,6 +238,92 @@ def test_a_verdict_needs_the_whole_interval():
     assert [verdict(9, 10, above=0.8), verdict(900, 1000, above=0.8)] == ["cannot tell", "agrees"]
     assert [verdict(900, 1000, below=0.8), verdict(0, 100, below=0.13)] == ["disagrees", "agrees"]
     assert stats.claim("", "", pl.DataFrame(), above=0)[0]["verdict"] == "cannot tell"
+
+
+@pytest.mark.parametrize(
+    ("intervals", "levels", "expected"),
+    [
+        ([(0.5, 0.7)], {"above": 0.5}, "cannot tell"),
+        ([(0.5, 0.7)], {"below": 0.7}, "cannot tell"),
+        ([(0.5, 0.7)], {"above": 0.4, "below": 0.8}, "agrees"),
+        ([(0.5, 0.7)], {"above": 0.2, "below": 0.4}, "disagrees"),
+        ([(0.1, 0.2), (-0.1, 0.2)], {"above": 0}, "cannot tell"),
+        ([(0.1, 0.2), (-0.3, -0.2), (-0.1, 0.2)], {"above": 0}, "disagrees"),
+        ([(None, None)], {"above": 0}, "cannot tell"),
+        ([], {"below": 0}, "cannot tell"),
+    ],
+)
+def test_one_verdict_on_several_intervals(intervals, levels, expected):
+    table = pl.DataFrame(intervals, {"low": pl.Float64, "high": pl.Float64}, orient="row")
+    assert stats.verdict(table, **levels) == expected
+    with pytest.raises(sb.InputError, match="needs a level"):
+        stats.verdict(table)
+
+
+def networks(db, folder, right, items=100):
+    """For each architecture, how many of the same items each of its seeds gets right."""
+    rows = [
+        {"model": name, "architecture": name, "sample": seed, "correct": bool(at < count)}
+        | {"family": "periodic", "length": 8, "mode": "choice"}
+        | dict.fromkeys(("item_id", "source_id"), str(at))
+        for name, counts in right.items()
+        for seed, count in enumerate(counts)
+        for at in range(items)
+    ]
+    db.load(write_lines(folder / "seeds.jsonl", rows))
+    return db.select()
+
+
+def test_seeds_are_the_unit_as_in_students_tests(db, tmp_path):
+    first, second = np.array([90, 50, 70]), np.array([30, 45, 35, 99])
+    chosen = networks(db, tmp_path, {"A": first, "B": second, "C": [80]})
+    a, _, c = stats.over_seeds(chosen).to_dicts()
+    interval = scipy_stats.ttest_1samp(first / 100, 0).confidence_interval()
+    assert [a[name] for name in ("seeds", "n", "mean", "sd", "worst", "best", "low", "high")] == (
+        pytest.approx([3, 300, 0.7, 0.2, 0.5, 0.9, interval.low, 1])
+    )
+    assert (c["mean"], c["sd"], c["low"], c["high"]) == (0.8, None, None, None)
+    assert stats.evidence(c, "mean") == "C: mean 80.0% (no interval), 1 seed"
+
+    (row,) = stats.paired_seeds(chosen, "architecture", "A", "B").to_dicts()
+    test = scipy_stats.ttest_rel(first / 100, second[:3] / 100)
+    assert [
+        row[name] for name in ("seeds", "a", "b", "difference", "low", "p_value")
+    ] == pytest.approx([3, 0.7, 1.1 / 3, 1 / 3, test.confidence_interval().low, test.pvalue])
+    assert stats.evidence(row) == "A less B: 33.3% (-35.1% to 100.0%), 3 seeds"
+    by_items = stats.versus(chosen, "architecture", "A", "B", seeds="matched")
+    assert (
+        stats.verdict(by_items, above=0) == "agrees"
+        and stats.verdict(row, above=0) == "cannot tell"
+    )
+    lone = stats.paired_seeds(chosen, "architecture", "A", "C")
+    assert lone["seeds", "low", "high", "p_value"].rows() == [(1, None, None, None)]
+
+
+def test_seeds_that_agree_are_no_surer_than_their_items(db, tmp_path):
+    chosen = networks(db, tmp_path, {"A": [5, 5], "B": [0, 0], "C": [0, 0]}, items=5)
+    wilson = scipy_stats.binomtest(5, 5).proportion_ci(method="wilson")
+    assert stats.over_seeds(chosen)["low"][0] == pytest.approx(wilson.low)
+    apart, alike = (
+        stats.paired_seeds(chosen, "model", name, "C").row(0, named=True) for name in "AB"
+    )
+    assert (apart["difference"], apart["p_value"]) == pytest.approx((1, 2 / 2**5))
+    assert apart["low"] < 0.9 and alike["p_value"] == 1 and alike["low"] < 0 < alike["high"]
+
+
+def test_a_selection_weighs_pairs_and_a_frame_weighs_sources(db, tmp_path):
+    """The first source has three pairs, all won by `a`. The second has one, which `b` wins."""
+    rows = [
+        {"model": model, "source_id": source, "item_id": source + format, "format": format}
+        | {"family": "periodic", "length": 8, "correct": model == winner}
+        for source, formats, winner in (("s", "xyz", "a"), ("t", "x", "b"))
+        for format in formats
+        for model in "ab"
+    ]
+    db.load(write_lines(tmp_path / "pairs.jsonl", rows), mode="choice")
+    columns = ["a", "b", "difference", "sources"]
+    assert db.compare("a", "b", by=None).table[columns].rows() == [(0.75, 0.25, 0.5, 2)]
+    assert stats.paired(db.select().rows, "model", "a", "b")[columns].rows() == [(0.5, 0.5, 0, 2)]
 
 
 def test_an_unpaired_difference_is_newcombes():

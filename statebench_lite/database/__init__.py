@@ -1,4 +1,4 @@
-"""What `sb.open()` returns: the store, with loading, summaries, and the one way from rows to estimates."""
+"""What `sb.open()` returns: the store, with loading and the one way from rows to estimates."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class Database(store.Store):
+    """A store of results. `select` chooses rows, and every estimate starts from a selection."""
+
     def __repr__(self) -> str:
         self.refresh()
         return f"<store with {len(self.runs)} runs; views: runs, items, results, counts>"
@@ -43,7 +45,7 @@ class Database(store.Store):
         replace: bool = False,
         keep_both: bool = False,
     ) -> "LoadReport":
-        """Loads files, folders and globs: all of them, or none. The arguments are those of `statebench-lite load`.
+        """Loads files, folders and globs, all or none, with the options of `statebench-lite load`.
 
         db.load("results.csv", set={"family": "periodic"}, mode="choice")
         """
@@ -135,7 +137,7 @@ class Database(store.Store):
         return compare(chosen, choosing.find_models(self, [first, second]), as_list(by))
 
     def whole_rows(self, chosen: Selection) -> pl.DataFrame:
-        """A selection's rows with all the columns of `results` and `counts`, long texts included."""
+        """A selection's rows with every column of `results` and `counts`, long texts included."""
         key = [name for name in store.columns_of("counts") if name not in ("extra", "chance")]
         key += ["item_id", "attempt"]
         among = [
@@ -147,21 +149,23 @@ class Database(store.Store):
         return self.graded(" and ".join(among)).join(wanted, key, "semi", nulls_equal=True)
 
     def own_models(self) -> list[str]:
-        """The models to look at first: the loaded ones, or else those that were run in the commonest way."""
+        """The models to look at first: the loaded ones, or else those run in the commonest way."""
         query = """select list(distinct model order by model) from (
                 select model, origin, suite, mode, trained_on from results
                 union all select model, origin, suite, mode, null from counts)
             group by origin, trained_on is null, if(origin = 'imported', null, (suite, mode))
-            order by origin <> 'imported', origin = 'baseline', any_value(trained_on) is not null, count(*) desc, 1
+            order by origin <> 'imported', origin = 'baseline', any_value(trained_on) is not null,
+                count(*) desc, 1
             limit 1"""
         return next(iter(self.sql(query).to_series().to_list()), [])
 
     def graded(
         self, where: str | None = None, columns: str = "*", leave_out: Sequence[str] = LEFT_OUT
     ) -> pl.DataFrame:
-        """Results and counts together, as `stats` takes them: `n` replies of which `correct` were right."""
+        """Results and counts together: `n` replies, of which `correct` were right."""
         return self.sql(
-            f"select {columns} from {choosing.graded(leave_out)} where n > 0 and ({where or 'true'})"
+            f"select {columns} from {choosing.graded(leave_out)} "
+            f"where n > 0 and ({where or 'true'})"
         )
 
     def summary(
@@ -182,7 +186,7 @@ class Database(store.Store):
         return summary(self, list(dict.fromkeys(groups)), where, variant, leave_out, as_list(pool))
 
     def check_models(self, names: Names) -> None:
-        """Refuses a name that the store does not have, which would otherwise give an empty figure."""
+        """Refuses a name that the store lacks, which would otherwise give an empty figure."""
         known = self.sql("select distinct model from runs where model is not null order by model")[
             "model"
         ]
@@ -206,11 +210,13 @@ class Database(store.Store):
         """
         among = where.rows.filter(correct=0) if isinstance(where, Selection) else None
         if among is not None:
-            where = "run_id in (select unnest(?::varchar[])) and item_id in (select unnest(?::varchar[]))"
+            where = """run_id in (select unnest(?::varchar[]))
+                and item_id in (select unnest(?::varchar[]))"""
             parameters = [
                 among[name].drop_nulls().unique().to_list() for name in ("run_id", "item_id")
             ]
-        query = f"""select * from results where status = 'ok' and not correct and recipe is not null and ({where})
+        query = f"""select * from results
+            where status = 'ok' and not correct and recipe is not null and ({where})
             order by model, item_id, mode, attempt"""
         wrong = self.sql(query, parameters)
         if among is not None:
@@ -232,10 +238,11 @@ class Database(store.Store):
         return wrong.with_columns(mistakes=pl.Series(kinds, dtype=pl.List(pl.String)))
 
     def working(self, chosen: Selection) -> Selection:
-        """The chosen rows with a verdict on their `working`, its `text`, and the statement that they were `lost_at`."""
+        """The rows with a verdict on their `working`, its `text`, and where they were `lost_at`."""
         key = ["run_id", "item_id", "mode", "attempt"]
-        query = """select * from results where run_id in (select unnest(?::varchar[])) and recipe is not null
-            and trained_on is null and regexp_matches(concat(reasoning, response), '\\n.*\\n|.{200}')"""
+        query = """select * from results where run_id in (select unnest(?::varchar[]))
+            and recipe is not null and trained_on is null
+            and regexp_matches(concat(reasoning, response), '\\n.*\\n|.{200}')"""
         written = self.sql(query, [chosen.rows["run_id"].unique().to_list()]).join(
             chosen.rows.select(key), key, "semi"
         )
@@ -263,7 +270,7 @@ class Database(store.Store):
         return dataclasses.replace(chosen, rows=rows)
 
     def regrade(self) -> int:
-        """Grades every stored reply again, and returns how many grades changed. Replies are never edited."""
+        """Grades every stored reply again, editing none, and returns how many grades changed."""
         from statebench_lite.database.regrading import regrade
 
         return regrade(self)

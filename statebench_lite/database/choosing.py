@@ -47,7 +47,7 @@ def graded(leave_out: Sequence[str]) -> str:
 
 
 def find_models(db: Store, names: Names) -> dict[str, list[str]]:
-    """Each name -> the stored models that it stands for. A name may be written as a chart's legend shows it."""
+    """The stored models that each name stands for. A name may be written as a legend shows it."""
     db.refresh()
     stored = sorted({model for run in db.runs.values() for model in run.models})
     found = {}
@@ -198,7 +198,7 @@ def _passed_over(
         if name in conditions and any(run.origin == "imported" for run in db.runs.values()):
             others = " and ".join(f"({value})" for key, value in conditions.items() if key != name)
             query = f"""select distinct model from {relation}
-                where {of_models} and {others} and {condition} and ({conditions[name]}) is not true order by all"""
+                where {of_models} and {others} and {condition} order by all"""
             if (models := db.sql(query)["model"]).len():
                 notes.append(text.format(listing(map(short_name, models))))
     return notes

@@ -5,7 +5,7 @@ import polars as pl
 from statebench_lite import stats
 from statebench_lite.database.captions import listing
 from statebench_lite.database.estimates import Estimates
-from statebench_lite.database.selection import Selection
+from statebench_lite.database.selection import Selection, with_who
 from statebench_lite.records import short_name
 from statebench_lite.stats.paired import MATCHED_ON, rivals
 
@@ -61,7 +61,7 @@ def compare(chosen: Selection, models: dict[str, list[str]], by: list[str]) -> E
         nothing.reason = nothing.reason or "Name two different models."
         return nothing
     rows = pl.concat(own.rows.with_columns(_side=at) for at, own in enumerate(sides.values()))
-    both = chosen.with_rows(rows)
+    both = chosen.with_rows(with_who(rows, chosen.apart))
     pairs = list(rivals(both, "_side", 0, 1))
     if not pairs:
         nothing.reason = _obstacle(sides)

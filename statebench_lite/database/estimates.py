@@ -84,7 +84,7 @@ class Estimates(Selection):
         return replace(self, **vars(self.with_rows(rows)), table=points)
 
     def overall(self) -> pl.DataFrame:
-        """Each curve's accuracy over all its points, and its x50. Variants on an axis stay apart."""
+        """Each curve's accuracy over all its points, and its x50. Variants stay apart."""
         if not self:
             return pl.DataFrame()
         keys = list(dict.fromkeys([*self.keys, *self._own_axis]))
@@ -125,7 +125,7 @@ class Estimates(Selection):
         return "\n".join([*lines, *self.notes])
 
     def best(self, column: str) -> "Estimates":
-        """At each point, only the level of `column` that scores highest, which is biased upwards."""
+        """At each point, only the level of `column` that scores highest. That biases it upwards."""
         if not self:
             return self
         column = self.column(column)

@@ -38,7 +38,7 @@ def one_mix_of_formats(
 
 
 def uneven_mixes(rows: pl.DataFrame, keys: list[str], axis: str | None) -> list[str]:
-    """Conditions of the items that a curve pools, and whether it does so at all its points alike."""
+    """Conditions of the items that a curve pools, and whether all its points do so alike."""
     declared = filter(None, map(declaration_of, rows["suite"].unique()))
     conditions = {"item_set", *(name for own in declared for name in own.conditions)}
     if axis and axis not in AXES:

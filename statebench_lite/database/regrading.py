@@ -1,4 +1,4 @@
-"""Grades stored replies again. Replies are never edited: a newer grade is written beside the old one."""
+"""Grades stored replies again. No reply is edited: a newer grade is written beside the old one."""
 
 import time
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _COMPARED = ("status", "correct", "prediction", "choice_index", "parts_correct")
 
 
 def regrade(db: store.Store) -> int:
-    """One pass over the store, so that its cost grows with the replies and not with the number of runs squared."""
+    """One pass over the store, so that its cost grows with the replies and not with the runs."""
     db.refresh()
     runs = {
         run_id: run

@@ -24,9 +24,9 @@ RECORDS_LOST_AT = pl.col("lost_at").is_not_null().any().over("model", "variant")
 
 @dataclass
 class Selection:
-    """`rows` have `n` replies of which `correct` were right, and a column for each key of a variant.
+    """`rows` have `n` replies of which `correct` were right, and a column for each variant's key.
 
-    `db.estimates` and the functions of `stats` take a selection, and keep its kinds of result apart.
+    `db.estimates` and the functions of `stats` take a selection, and keep its kinds apart.
     The column `who` names each kind.
     """
 
@@ -84,7 +84,13 @@ class Selection:
                 values = [known_family(x) or x if isinstance(x, str) else x for x in values]
             own = pl.col(self.column(name))
             conditions += (pl.any_horizontal(False, *map(own.eq_missing, values)),)
-        return self.with_rows(self.rows.filter(*conditions) if conditions else self.rows)
+        return self.with_rows(
+            self._renamed(self.rows.filter(*conditions)) if conditions else self.rows
+        )
+
+    def _renamed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Fewer kinds of result need less to tell them apart."""
+        return with_who(rows, self.apart) if "who" in rows else rows
 
     def of_variant(self, wanted: variant_keys.Wanted) -> "Selection":
         """Only the variants with these facts. `default` stands for a key that is not stated.
@@ -95,12 +101,10 @@ class Selection:
         kept = self.rows.filter(variant_keys.matching(self.rows, wanted))
         others = self.rows.join(kept, "variant", "anti", nulls_equal=True)["variant"]
         named = listing((f"({x})" for x in others.fill_null("none stated").unique().sort()), 4)
-        found = self.with_rows(kept, f"of other variants: {named}")
+        found = self.with_rows(self._renamed(kept), f"of other variants: {named}")
         if self and not found:
             asked = variant_keys.without_addresses(str(wanted))
             found.reason = f"No results have the variant {asked}. Their variants are {named}."
-        if "who" in kept:
-            found.rows = with_who(kept, self.apart)
         return found
 
     def without(self, condition: pl.Expr, why: str) -> "Selection":
@@ -108,7 +112,7 @@ class Selection:
         return self.with_rows(self.rows.filter(~condition.fill_null(False)), why)
 
     def without_added_filler(self) -> "Selection":
-        """Less the filler of one's own grid, which would bend a curve. The released set keeps its."""
+        """Less the filler of one's own grid, which would bend a curve. Released items stay."""
         added = (pl.col("filler_proportion") > 0) & (pl.col("item_set") == "traces")
         return self.without(added, "to items with filler")
 
@@ -166,11 +170,15 @@ class Selection:
         )
 
     def beside(self, baselines: "Selection") -> "Selection":
-        """With the baselines' rows for the same kinds of item, at the same lengths."""
+        """With the baselines' rows for the same kinds of item, if possible from the same set."""
         cell = ["suite", "mode", "family", "format", "length", "num_variables"]
         rules = baselines.rows.join(self.rows, cell, "semi", maintain_order="left").join(
             self.rows, "model", "anti", maintain_order="left"
         )
+        is_same_set = pl.col("item_set").is_in(
+            self.rows["item_set"].drop_nulls().unique().to_list()
+        )
+        rules = rules.filter(is_same_set | ~is_same_set.any().over("model", *cell))
         return self.with_rows(pl.concat([self.rows, rules], how="diagonal_relaxed"))
 
     def __repr__(self) -> str:

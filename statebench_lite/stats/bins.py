@@ -27,9 +27,7 @@ def _bin(axis: str, largest: float) -> pl.Expr:
     value = pl.col(AXES[axis])
     if axis == "assignments":
         return value.log(2).add(1e-9).floor()
-    if (
-        axis == "tokens"
-    ):  # the report's first stratum ends at 2,048, which would hold all of a small run
+    if axis == "tokens":  # the report's first bin ends at 2,048, and would hold all of a small run
         return value.log(2).add(1e-9).floor().clip(10 if largest >= 65_536 else 0)
     if axis == "resets":  # 0, 1-4, 5-16, 17-64
         return pl.when(value == 0).then(-1).otherwise(value.clip(2).log(4).sub(1e-9).ceil())
@@ -41,7 +39,8 @@ def _bin(axis: str, largest: float) -> pl.Expr:
 def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataFrame:
     """The rows with their `bin`, and with its position `x`, which is a value that occurs in it.
 
-    A small grid keeps each of its lengths as a point. Anything larger or more scattered goes into the report's bins.
+    A small grid keeps each of its lengths as a point. Anything larger or more scattered goes into
+    the report's bins.
     """
     value, cell = pl.col(AXES[axis]), pl.struct("length", "filler_proportion")
     middle = value.quantile(0.5, "lower").cast(pl.Float64)
@@ -65,7 +64,7 @@ def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataF
 
 
 def _gathered(sources: dict[float, set[str]], fewest: int) -> dict[float, float]:
-    """Each bin -> the first of the neighbours that it is merged with. A remainder joins the group before it."""
+    """For each bin, the first of those that it is merged with. A remainder joins the last group."""
     groups: list[list[float]] = []
     seen: set[str] = set()
     for own in sorted(sources):
@@ -80,7 +79,7 @@ def _gathered(sources: dict[float, set[str]], fewest: int) -> dict[float, float]
 
 
 def merged(frame: pl.DataFrame, axis: str, curve: Sequence[str], fewest: int) -> pl.DataFrame:
-    """Positioned rows, with each curve's neighbouring bins merged until they hold `fewest` sources."""
+    """Positioned rows, with a curve's neighbouring bins merged until they hold `fewest` sources."""
     curves = []
     for rows in frame.partition_by(curve):
         sources = {own: set(ids) for own, ids in rows.group_by("bin").agg("source_id").rows()}
@@ -90,7 +89,7 @@ def merged(frame: pl.DataFrame, axis: str, curve: Sequence[str], fewest: int) ->
 
 
 def shared_axis(frame: pl.DataFrame, wanted: str) -> str:
-    """`wanted` if every model has values on it. Otherwise assignments, or else length: a plain table has no tokens."""
+    """`wanted` if every model has values on it, and otherwise assignments, or else length."""
     check_choice("axis", wanted, AXES)
     for axis in wanted, "assignments":
         if frame.group_by("model").agg(known=pl.col(AXES[axis]).is_not_null().any())["known"].all():

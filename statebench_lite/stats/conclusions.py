@@ -26,7 +26,8 @@ def _horizon_in_words(row: Row) -> str:
         )
     if row["x50"] is None:
         side, length = row["x50_bound"].split()
-        text = f" x50 is {side} {int(length):,}, the {'longest' if side == 'above' else 'shortest'} length tested"
+        end = "longest" if side == "above" else "shortest"
+        text = f" x50 is {side} {int(length):,}, the {end} length tested"
     else:
         low, high = (
             f"{row[end]:,.0f}" if row[end] else "beyond the data" for end in ("x50_low", "x50_high")
@@ -42,16 +43,18 @@ def in_words(row: Row) -> str:
     if row["chance"] is None:
         text += "; its chance level is unknown"
     elif row["chance"] > 0:
-        text += f", {side_of(row, row['chance']) or 'not clearly different from'} chance ({row['chance']:.0%})"
+        side = side_of(row, row["chance"]) or "not clearly different from"
+        text += f", {side} chance ({row['chance']:.0%})"
     return f"{text}.{_horizon_in_words(row)}"
 
 
 def difference(first: Replies, second: Replies, by: Names = ()) -> pl.DataFrame:
     """One accuracy less another, where they share no sources (Newcombe's method 10, 1998)."""
     keys = grouped(first, by)[1]
+    matched = [name for name in keys if name != "who" or isinstance(first, pl.DataFrame)]
     own, other = (accuracy(rows, by).with_columns(everything=0) for rows in (first, second))
     pairs = own.join(
-        other, [*keys, "everything"], suffix="_other", nulls_equal=True, maintain_order="left"
+        other, [*matched, "everything"], suffix="_other", nulls_equal=True, maintain_order="left"
     )
     a, b = pl.col("accuracy"), pl.col("accuracy_other")
     down = ((a - pl.col("low")) ** 2 + (pl.col("high_other") - b) ** 2).sqrt()
@@ -98,9 +101,8 @@ def evidence(row: Row, measure: str = "") -> str:
     who = f"{row['who']}:" if row.get("who") else ""
     interval = "no interval" if row["low"] is None else f"{row['low']:z.1%} to {row['high']:z.1%}"
     unit = "seeds" if "sd" in row else "sources"
-    return " ".join(
-        filter(None, [who, measure, f"{value:z.1%} ({interval}), {row[unit]:,} {unit}"])
-    )
+    count = f"1 {unit[:-1]}" if row[unit] == 1 else f"{row[unit]:,} {unit}"
+    return " ".join(filter(None, [who, measure, f"{value:z.1%} ({interval}), {count}"]))
 
 
 def claim(

@@ -34,13 +34,13 @@ class _Cells:
         return np.column_stack([np.ones(len(self.logs)), self.logs - self.logs.mean()])
 
     def margins(self) -> np.ndarray:
-        """How many replies above or below halfway each length is, from the shortest to the longest."""
+        """How many replies above or below halfway each length is, from the shortest on."""
         return np.bincount(
             np.unique(self.logs, return_inverse=True)[1], self.hits - self.n * (1 + self.floor) / 2
         )
 
     def best_fit(self) -> np.ndarray:
-        """The intercept and slope. The likelihood can have several peaks, so the search starts in eight places."""
+        """The intercept and slope. The likelihood can have several peaks, so it has many starts."""
         design = self.design
         centres = np.linspace(design[:, 1].min(), design[:, 1].max(), 4)
         starts = np.array(
@@ -55,7 +55,7 @@ class _Cells:
         ]
 
     def crossings(self, fits: np.ndarray) -> np.ndarray:
-        """The log length at which each curve is halfway. One that does not fall crosses infinitely far out."""
+        """The log length at which each curve is halfway, which is infinite if it does not fall."""
         intercept, slope = fits.T
         falls = slope < 0
         return (
@@ -75,7 +75,7 @@ class _Cells:
 def _resampled(
     counted: pl.DataFrame, cells: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each cell's n and hits in every bootstrap sample, and the mean rows a source has in a cell."""
+    """Each cell's n and hits in every bootstrap sample, and a source's mean rows in a cell."""
     n, hits = np.zeros((2, _RESAMPLES, cells))
     alone = (
         counted.filter(pl.col("source_id").is_null())
@@ -108,7 +108,7 @@ def _resampled(
 
 
 def _with_cells(counted: pl.DataFrame) -> tuple[pl.DataFrame, _Cells]:
-    """The rows with the number of their `cell`. Very many lengths are first gathered into narrow bins."""
+    """The rows with the number of their `cell`. Very many lengths first go into narrow bins."""
     counted = counted.with_columns(x=pl.col("length").log(), chance=pl.col("chance").fill_null(0))
     if counted["length"].n_unique() > _MOST_LENGTHS:
         narrow_bin = (pl.col("x") / (pl.max("x") - pl.min("x")) * _MOST_LENGTHS).round()
@@ -128,7 +128,7 @@ def _with_cells(counted: pl.DataFrame) -> tuple[pl.DataFrame, _Cells]:
 def _misfits(
     cells: _Cells, fitted: np.ndarray, n: np.ndarray, hits: np.ndarray, rows_a_source: float
 ) -> bool:
-    """A test of the deviance, allowing for rows that share a source. `n` and `hits` are the bootstrap's."""
+    """A test of the deviance, allowing for shared sources. `n` and `hits` are the bootstrap's."""
     from scipy.special import chdtrc
 
     observed = cells.hits / cells.n
@@ -187,8 +187,8 @@ def _estimate(counted: pl.DataFrame) -> Row:
 def x50(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """Fits accuracy = chance + (1 - chance) * logistic(a + b * log length) for each group.
 
-    Nothing is extrapolated. Where the data do not cross halfway, `x50` is empty and `x50_bound` says on which side
-    it lies; an end of the interval that lies outside the measured lengths is empty too.
+    Nothing is extrapolated. Where the data do not cross halfway, `x50` is empty and `x50_bound`
+    says on which side it lies. An end of the interval outside the measured lengths is empty too.
     """
     frame, by = grouped(frame, by)
     frame = frame if "chance" in frame.columns else frame.with_columns(chance=0.0)

@@ -16,23 +16,23 @@ RESAMPLES = 2_000
 
 def wilson(correct: Any, n: Any, z: float = Z) -> tuple[Any, Any]:
     """Works on numbers and on arrays. It keeps a width at 0% and at 100%."""
-    # SciPy's takes only whole counts, and importing statsmodels' adds about a second to every summary.
+    # SciPy's takes only whole counts, and importing statsmodels' adds a second to every summary.
     share = correct / n
     centre = (share + z * z / (2 * n)) / (1 + z * z / n)
     half = z * np.sqrt(share * (1 - share) / n + z * z / (4 * n * n)) / (1 + z * z / n)
-    return np.where(share > 0, np.clip(centre - half, 0, share), 0.0)[()], np.maximum(
-        np.clip(centre + half, share, 1), share == 1
-    )
+    low = np.where(share > 0, np.clip(centre - half, 0, share), 0.0)[()]
+    return low, np.clip(centre + half, share, 1)
 
 
 def student(sources: int) -> float:
+    """The half-width of a 95% interval, in standard errors, for a mean of so many values."""
     from scipy.special import stdtrit
 
     return float(stdtrit(max(sources - 1, 1), 0.975))
 
 
 def tallies(frame: pl.DataFrame, value: str = "correct", keep: Sequence[str] = ()) -> pl.DataFrame:
-    """Any frame of results or counts as `source_id`, `n` and `hits`. Rows without a grade are left out."""
+    """Results or counts as `source_id`, `n` and `hits`. Rows without a grade are left out."""
     for name in (value, *keep):
         check_choice("column", name, frame.columns)
     return frame.filter(pl.col(value).is_not_null()).select(
@@ -58,7 +58,7 @@ def per_group(
 
 
 def source_totals(counted: pl.DataFrame) -> np.ndarray:
-    """The distinct (n, hits) of the sources, and how many have each. A row without a source is its own."""
+    """The sources' distinct (n, hits), and how many have each. A row without one is its own."""
     shared = counted.drop_nulls("source_id").group_by("source_id").agg(pl.col("n", "hits").sum())
     rows = [
         shared.group_by("n", pl.col("hits").round(9))
@@ -68,9 +68,7 @@ def source_totals(counted: pl.DataFrame) -> np.ndarray:
         .astype(float)
     ]
     if (alone := counted.filter(pl.col("source_id").is_null())).height:
-        graded = alone.filter(
-            pl.col("hits") != pl.col("hits").round()
-        )  # a score between right and wrong
+        graded = alone.filter(pl.col("hits") != pl.col("hits").round())  # neither right nor wrong
         n, hits = (float(alone[name].sum()) - float(graded[name].sum()) for name in ("n", "hits"))
         rows.append(np.array([[1, 1, hits], [1, 0, n - hits]]))
         rows.append(graded.group_by("n", "hits").len().sort("n", "hits").to_numpy())
@@ -79,7 +77,7 @@ def source_totals(counted: pl.DataFrame) -> np.ndarray:
 
 
 def clustered(counted: pl.DataFrame) -> Row:
-    """Wilson's interval at the sample size that a bootstrap over sources finds the rows to be worth."""
+    """Wilson's interval at the sample size that a bootstrap over sources finds the rows worth."""
     sizes, hits, repeats = source_totals(counted).T
     n, sources, share = sizes @ repeats, int(repeats.sum()), (hits @ repeats) / (sizes @ repeats)
     effective, z = n, Z
@@ -126,7 +124,7 @@ def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataF
         )
         .filter(pl.col("n") > 0)
     )
-    # Where every reply has a source of its own, Wilson's interval applies as it is, to all such groups at once.
+    # Where every reply has its own source, Wilson's interval applies as it is, to all at once.
     low, high = wilson(totals["correct"].to_numpy(), totals["n"].to_numpy())
     table = totals.with_columns(
         sources=pl.col("n"),
@@ -173,6 +171,6 @@ def mean_interval(
 def audit_table(
     scores: pl.DataFrame, by: Sequence[str] = ("family", "num_variables")
 ) -> pl.DataFrame:
-    """Each rule's accuracy from the scores that `audit` gives, and whether it is clearly above chance."""
+    """Each rule's accuracy from the scores of `audit`, and whether it is clearly above chance."""
     table = accuracy(scores, [*by, "rule"], "score").drop("correct", "sources")
     return table.with_columns(beats_chance=pl.col("low") > pl.col("chance"))

@@ -13,8 +13,8 @@ def leaderboard(
 ) -> pl.DataFrame:
     """One row a model, with its exact and per-row accuracy, both pooled and as the mean over tasks.
 
-    A truncated reply is `wrong` or is `left-out`. Rows of one answer are not independent, so a per-row interval
-    needs the replies themselves: published counts get none.
+    A truncated reply is `wrong` or is `left-out`. Rows of one answer are not independent, so a
+    per-row interval needs the replies themselves: published counts get none.
     """
     check_choice("truncation policy", truncation, ("wrong", "left-out"))
     results = results.drop_nulls(["correct", "parts_total"])
@@ -49,7 +49,7 @@ def leaderboard(
             exact_task_mean=(pl.col("exact_items") / pl.col("n")).drop_nans().mean(),
             per_row_task_mean=(pl.col("rows_correct") / pl.col("rows_total")).drop_nans().mean(),
             median_tokens=pl.col("gen_tokens_median").first(),
-            # Only the median is published, so every run's cost is taken as its median times its replies.
+            # Only the median is published, so every run's cost is its median times its replies.
             rows_per_1000_tokens=1000
             * pl.col("rows_correct").sum()
             / (pl.col("gen_tokens_median") * pl.col("asked")).sum().replace(0, None),

@@ -1,4 +1,4 @@
-"""A logistic curve above a floor of chance: accuracy = chance + (1 - chance) * logistic(design @ weights).
+"""A logistic curve above chance: accuracy = chance + (1 - chance) * logistic(design @ weights).
 
 statsmodels has no such link, and a bootstrap needs a thousand fits at once.
 Shapes: F fits, C cells, W weights.
@@ -21,6 +21,7 @@ def predict(weights: np.ndarray, design: np.ndarray, floor: np.ndarray) -> np.nd
 
 
 def log_likelihood(accuracy: np.ndarray, n: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """The binomial log-likelihood of each fit, less its constant."""
     accuracy = np.clip(accuracy, _EDGE, 1 - _EDGE)
     return (hits * np.log(accuracy) + (n - hits) * np.log1p(-accuracy)).sum(axis=-1)
 
@@ -33,12 +34,11 @@ def fit(
     start: np.ndarray,
     ridge: float = 0.0,
 ) -> np.ndarray:
-    """The likeliest weights for each row of `n` and `hits` (F, C), by Fisher scoring with damped steps."""
+    """The likeliest weights for each row of `n` and `hits` (F, C), by damped Fisher scoring."""
 
     def objective(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return log_likelihood(predict(weights, design, floor), n[rows], hits[rows]) - ridge * (
-            weights**2
-        ).sum(axis=1)
+        penalty = ridge * (weights**2).sum(axis=1)
+        return log_likelihood(predict(weights, design, floor), n[rows], hits[rows]) - penalty
 
     weights = np.array(np.broadcast_to(start, (len(n), design.shape[1])), float)
     moving, damping = np.arange(len(n)), np.ones(len(n))

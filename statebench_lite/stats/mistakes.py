@@ -11,7 +11,7 @@ from statebench_lite.stats.intervals import accuracy
 def on_track(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """At each doubling of the step `x`, the share of rows whose `lost_at` is empty or later.
 
-    A row counts only at steps that its trace reaches, so choose one length for a curve that never rises.
+    A row counts only at steps that its trace reaches, so a curve of one length never rises.
     """
     frame, by = grouped(frame, by)
     longest = frame.select(pl.max("num_assignments")).item() or 1
@@ -28,7 +28,7 @@ def on_track(frame: Replies, by: Names = ()) -> pl.DataFrame:
 
 
 def mistake_shares(wrong: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """At each length `x`, each kind's share of the `mistakes`. An answer that several explain is shared among them."""
+    """At each length `x`, each kind's share of the `mistakes`. Several may share one answer."""
     weighted = wrong.with_columns(
         weight=1 / pl.col("mistakes").list.len(), n=pl.len().over(*by, "length")
     ).explode("mistakes")

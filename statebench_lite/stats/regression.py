@@ -1,4 +1,4 @@
-"""Models of what makes a reply wrong: the report's regression, a slip rate, and rival predictors."""
+"""Models of what makes a reply wrong: the report's regression, a slip rate, and predictors."""
 
 import warnings
 from collections.abc import Sequence
@@ -28,16 +28,15 @@ _SLIPS = np.geomspace(1e-8, 0.99, 1_500)
 def regression_table(
     frame: pl.DataFrame, factors: Sequence[str] = ("architecture", "family")
 ) -> tuple[pl.DataFrame, Row]:
-    """The report's logistic regression, with errors clustered by source: its terms, and facts about the fit.
+    """The report's logistic regression, clustered by source: its terms, and facts about the fit.
 
-    A term that does not vary, or that repeats the others, is left out and named under `dropped`. A level that is
-    always right or always wrong has no finite odds ratio, so it is left out too, and named under `separated`.
+    A term that does not vary, or that repeats the others, is left out and named under `dropped`.
+    A level that is always right or always wrong has no finite odds ratio, so it is left out too,
+    and named under `separated`.
     """
     frame = frame.drop_nulls(["correct", *factors])
     separated, references = [], []
-    for factor in [*factors] * len(
-        factors
-    ):  # leaving out one factor's level can separate another's
+    for factor in [*factors] * len(factors):  # dropping a level can separate another factor's
         varies = pl.col("correct").n_unique().over(factor) > 1
         separated += [
             f"{factor}: {level}" for level in sorted(frame.filter(~varies)[factor].unique())
@@ -112,7 +111,8 @@ def _readable_fit(frame: pl.DataFrame) -> pl.DataFrame:
     notes += [f"{level} (left out: always right or always wrong)" for level in facts["separated"]]
     notes += [f"{name} (left out: it adds nothing)" for name in facts["dropped"]]
     notes.append(
-        f"{facts['observations']:,} replies to {facts['sources']:,} sources; AIC {facts['aic']:,.0f}"
+        f"{facts['observations']:,} replies to {facts['sources']:,} sources; "
+        f"AIC {facts['aic']:,.0f}"
     )
     return pl.concat([terms, pl.DataFrame({"term": notes})], how="diagonal")
 
@@ -143,7 +143,7 @@ def _clustered_logit(frame: pl.DataFrame, terms: dict[str, np.ndarray]) -> tuple
 def odds_per_doubling(
     frame: pl.DataFrame, columns: Sequence[str], factor: str = "model"
 ) -> pl.DataFrame:
-    """How doubling each column, with the others held, multiplies the odds of a right reply. Clustered by source."""
+    """How doubling each column, with the others held, multiplies the odds of a right reply."""
     frame = frame.filter(pl.col("correct").n_unique().over(factor) > 1).drop_nulls(columns)
     levels = {
         f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0
@@ -156,7 +156,7 @@ def odds_per_doubling(
 
 
 def rank_correlation(frame: pl.DataFrame, columns: Sequence[str], outcome: str) -> pl.DataFrame:
-    """Spearman's correlation of each column with `outcome`, with Bonett and Wright's (2000) interval."""
+    """Spearman's correlation of each column with `outcome`, with Bonett and Wright's interval."""
     rows = []
     for name in columns:
         pairs = frame.select(name, outcome).drop_nulls()
@@ -172,7 +172,7 @@ def rank_correlation(frame: pl.DataFrame, columns: Sequence[str], outcome: str) 
 def slip_rate(frame: Replies, by: Names = (), steps: str = "relevant_statements") -> pl.DataFrame:
     """Fits accuracy = chance + (1 - chance) * (1 - slip) ** steps for each group.
 
-    The interval comes from the likelihood, widened by the sandwich estimate where rows share a source.
+    The interval is from the likelihood, widened by the sandwich estimate for shared sources.
     """
 
     def estimate(group: pl.DataFrame) -> Row:
@@ -218,7 +218,7 @@ def slip_rate(frame: Replies, by: Names = (), steps: str = "relevant_statements"
 
 
 def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) -> np.ndarray:
-    """A logistic curve above chance in log variables and one predictor, fitted on the `training` rows."""
+    """A logistic curve above chance in log variables and one predictor, fitted to `training`."""
     names = ["num_variables", *filter(None, [column])]
     values = frame.select(names).to_numpy().astype(float)
     values = np.where([name == "sensitivity_coverage" for name in names], values, np.log1p(values))
@@ -242,9 +242,10 @@ def _usable(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
-    """How much each predictor adds to the variable count, in held-out log-likelihood a reply. Folds are by source.
+    """How much each predictor adds to the variable count, in held-out log-likelihood a reply.
 
-    `rivals_best` tells whether the paired interval of its shortfall from the best predictor includes 0.
+    Folds are by source. `rivals_best` tells whether the paired interval of its shortfall from the
+    best predictor includes 0.
     """
     frame = _usable(frame)
     folds = np.array([derive_seed(source) % _FOLDS for source in frame["source_id"]])
@@ -280,7 +281,7 @@ def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
-    """Each predictor's mean prediction at every length, from a fit to the lengths up to `fit_up_to` alone."""
+    """Each predictor's mean prediction at every length, from a fit to those up to `fit_up_to`."""
     frame = _usable(frame)
     short = (frame["length"] <= fit_up_to).to_numpy()
     if not short.any():
@@ -323,9 +324,10 @@ def predictors_by(frame: Replies, by: Names = ()) -> pl.DataFrame:
 
 
 def forecasts(frame: Replies, by: Names = ()) -> pl.DataFrame:
-    """For each such group, `extrapolate` from the shorter half of its lengths, beside the measured accuracy.
+    """For each such group, `extrapolate` from its shorter lengths, beside the measured accuracy.
 
-    Only the kinds of item that were asked at the most lengths take part, or the curve would follow the mix of items.
+    Only the kinds of item that were asked at the most lengths take part, or the curve would follow
+    the mix of items.
     """
     frame, by = grouped(frame, by)
     tables = {}

@@ -28,18 +28,20 @@ def _by_item(frame: pl.DataFrame, by: Sequence[str], **columns: pl.Expr) -> pl.D
 
 
 def pass_at_k(replies: Replies, k: int, by: Names = ()) -> pl.DataFrame:
-    """The chance that one of k samples is right, unbiased as in Chen et al. (2021), and clustered by source."""
+    """The chance that one of k samples is right, unbiased as in Chen et al. (2021)."""
     check_range("k", k, 1, 10**6)
     frame, by = _kept_apart(replies, by)
     items = _by_item(frame, by, asked=pl.len(), right=pl.col("correct").sum())
     enough = items.filter(pl.col("asked") >= k)
     if items.height and enough.is_empty():
         raise InputError(
-            f"pass@{k} needs {k} samples of an item, and none has more than {items['asked'].max()!s}"
+            f"pass@{k} needs {k} samples of an item, "
+            f"and none has more than {items['asked'].max()!s}"
         )
     if enough.height < items.height:
         warn(
-            f"{items.height - enough.height:,} items have fewer than {k} graded samples, and are left out of pass@{k}"
+            f"{items.height - enough.height:,} items have fewer than {k} graded samples, "
+            f"and are left out of pass@{k}"
         )
     scores = [
         1 - comb(asked - right, k) / comb(asked, k)
@@ -51,11 +53,12 @@ def pass_at_k(replies: Replies, k: int, by: Names = ()) -> pl.DataFrame:
 
 
 def majority_vote(replies: Replies, by: Names = ()) -> pl.DataFrame:
-    """The accuracy of each item's commonest answer. A tie shares the credit, and an unread reply has no vote."""
+    """The accuracy of each item's commonest readable answer. A tie shares the credit."""
     frame, by = _kept_apart(replies, by)
     if "prediction" not in frame:
         raise InputError(
-            "a vote needs the answers, which are in the column prediction. Pass db.sql('from results')"
+            "a vote needs the answers, which are in the column prediction. "
+            "Pass db.whole_rows(selection)"
         )
     stated = pl.col("prediction").list.eval(pl.element().fill_null("")).list.join("\0")
     if "choice_index" in frame.columns:

@@ -1,7 +1,8 @@
-"""Spends items where they tell most about x50: a few everywhere, and then the rest near the estimate.
+"""Spends items where they tell most about x50: a few everywhere, and the rest near the estimate.
 
-An interval that is watched until it looks narrow covers too seldom. So the search only finds the place roughly, and
-the result comes from a batch of fresh items whose size is fixed before any of them is asked.
+An interval that is watched until it looks narrow covers too seldom. So the search only finds the
+place roughly, and the result comes from a batch of fresh items whose size is fixed before any of
+them is asked.
 """
 
 import math
@@ -21,12 +22,14 @@ _CONFIRMING = (1 / 3, 1 / 1.6, 1, 1.6, 3)
 _MARGIN = 1.5  # the search stopped at a moment when its interval happened to be narrow
 _FOUND = "the interval is narrow enough"
 DESIGNS = ("confirmed", "unconfirmed", "even grid")
-# Asks for so many new items at each length. It returns their results, or None if the money has run out.
+# Asks for so many new items at each length. Returns their results, or None if money has run out.
 Ask = Callable[[dict[int, int]], pl.DataFrame | None]
 
 
 @dataclass(frozen=True)
 class Search:
+    """A plan for finding x50 between two lengths, with at most `most_items` items."""
+
     shortest: int = 8
     longest: int = 4096
     within: float = 1.6  # the aim: an interval whose upper end is this many times its lower end
@@ -47,12 +50,11 @@ class Search:
         )
 
     def _near(self, estimate: Row, count: int) -> dict[int, int]:
-        """`count` items around the estimate, at the end that a bound points to, or else all over."""
+        """`count` items around the estimate, at the end that a bound points to, or all over."""
         lengths = self.grid()
         if estimate["x50"]:
-            centre = 2 ** (
-                round(2 * math.log2(estimate["x50"])) / 2
-            )  # few distinct lengths make a readable curve
+            # Few distinct lengths make a readable curve.
+            centre = 2 ** (round(2 * math.log2(estimate["x50"])) / 2)
             lengths = sorted(
                 {
                     min(max(round(centre * factor), self.shortest), self.longest)
@@ -86,10 +88,9 @@ class Search:
             )
 
     def _fresh_batch(self, rough: Row) -> dict[int, int]:
-        """Lengths well to both sides of the rough estimate. An interval narrows with the root of the items."""
-        telling = rough["items"] - _FIRST_ITEMS * (
-            len(self.grid()) - 3
-        )  # the opening's far ends told little
+        """Lengths well to both sides of the estimate. An interval narrows with the items' root."""
+        far_ends = _FIRST_ITEMS * (len(self.grid()) - 3)  # of the opening grid, which told little
+        telling = rough["items"] - far_ends
         needed = telling * (math.log(_ratio(rough)) / math.log(max(self.within, 1.01))) ** 2
         count = min(
             max(3 * self.batch, math.ceil(_MARGIN * needed)), self.most_items - rough["items"]
@@ -98,7 +99,7 @@ class Search:
         return _shared_out(count, lengths) if count >= self.batch else {}
 
     def rounds(self, ask: Ask, design: str = "confirmed") -> Iterator[Row]:
-        """The estimate after each round, with the `items` spent so far. The last says why it `stopped`."""
+        """Each round's estimate, with the `items` spent so far. The last says why it `stopped`."""
         check_choice("design", design, DESIGNS)
         confirms = design == "confirmed"
         for estimate in self._search(
@@ -129,7 +130,7 @@ class Search:
         design: str = "confirmed",
         seed: int = 0,
     ) -> Row:
-        """What a search spends on a logistic curve in log length, how wide its interval is, and how often it covers."""
+        """What a search spends on a logistic curve, its interval's width, and its coverage."""
         rng = np.random.default_rng(seed)
 
         def ask(wanted: dict[int, int]) -> pl.DataFrame:
