@@ -1,4 +1,4 @@
-"""Runs a notebook's cells in this process, which is many times faster than starting a kernel for it."""
+"""Runs a notebook's cells in this process, which is many times faster than starting a kernel."""
 
 import ast
 import contextlib

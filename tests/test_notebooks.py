@@ -1,4 +1,7 @@
-"""Every notebook runs on stores that are nothing like the shipped one, and concludes what is true of each."""
+"""Every notebook runs on stores unlike the shipped one, and concludes what is true of each."""
+
+import shutil
+from itertools import product
 
 import nbformat
 import pytest
@@ -11,7 +14,7 @@ import statebench_lite as sb
 NOTEBOOKS = {path.name[:2]: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
 READ_THE_STORE = [number for number, path in NOTEBOOKS.items() if "sb.open(" in path.read_text()]
 QUICK = {"samples": 2, "strict_samples": 2}
-# What is planted in the stores below, as the notebooks should find it: in their words, or in a figure's.
+# What is planted in the stores below, in the words of a notebook or of its figures.
 NO_RESULTS = "The store has no results"
 EXPECTED = {
     "empty": dict.fromkeys(
@@ -87,10 +90,33 @@ def ragged():
         yield row | {"mode": "choice", "correct": length < 10}
 
 
+def reversed_results():
+    """Those win that lose in the shipped store. Another objective and suite must change nothing."""
+    items = sb.items("release", family="periodic", num_variables=4, lengths=512, samples=24)
+    winners = {"GDN+": True, "GDN±": False, "Transformer (RoPE)": True}
+    for at, item in enumerate(items):
+        shared = {"example_id": item.measures["example_id"], "mode": "choice"}
+        yield shared | {"model": "hf/HuggingFaceTB/SmolLM2-135M", "correct": False}
+        yield shared | {"model": "hf/EleutherAI/pythia-160m", "correct": True}
+        for (name, wins), seed in product(winners.items(), (0, 1)):
+            network = {"architecture": name, "trained_on": "periodic", "sample": seed}
+            network |= shared | {"model": f"{name} [periodic]"}
+            yield network | {"correct": wins}
+            yield network | {"correct": not wins, "variant": "objective=next-token"}
+        machine = {"suite": "machines", "family": "S3", "trained_on": "S3", "architecture": "GDN±"}
+        yield machine | {
+            "model": "GDN± [S3]",
+            "length": 500 + at % 2,
+            "mode": "choice",
+            "correct": True,
+        }
+
+
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stores")
-    for name, rows in {"one model": one_model(), "counts": counts(), "ragged": ragged()}.items():
+    tables = {"one model": one_model(), "counts": counts(), "ragged": ragged()}
+    for name, rows in (tables | {"reversed": reversed_results()}).items():
         assert sb.open(folder / name).load(write_lines(folder / f"{name}.jsonl", list(rows))).added
     return folder
 
@@ -145,6 +171,53 @@ def test_other_parameters(number, parameters, words, stores, tmp_path, monkeypat
         NOTEBOOKS[number], stores / "one model", tmp_path / "out", monkeypatch, **parameters
     )
     assert words in said(ran)
+
+
+@pytest.mark.parametrize(
+    ("number", "parameters", "sentences"),
+    [
+        ("04", {"models": "pythia-160m"}, ["on General finite: 100% of 24"]),
+        ("06", {}, ["Your results on machines against length:\nGDN± [S3] on S3: 100% of 24"]),
+        ("07", {}, ["less pythia-160m: -100.0%", "24 items that both answered: 0.0% and 100.0%"]),
+        ("08", {"where": "model like '%pythia%'", "figures": "P1"}, ["Imported: pythia-160m. "]),
+        (
+            "10",
+            {"figures": "T1"},
+            ["choices: GDN+ [periodic], Transformer (RoPE) [periodic].", "sign hurts"],
+        ),
+        ("10", {"figures": [], "high_accuracy": 0.95}, ["above 95% by five choices: none."]),
+        (
+            "10",
+            {"figures": [], "variant": "objective=next-token"},
+            ["choices: GDN± [periodic].", "sign helps"],
+        ),
+        ("11", {"models": "GDN± [periodic]"}, ["48 replies from GDN± [periodic]."]),
+    ],
+)
+def test_reversed_results_reverse_the_words(
+    number, parameters, sentences, stores, tmp_path, monkeypatch
+):
+    ran = run_cells(
+        NOTEBOOKS[number], stores / "reversed", tmp_path / "out", monkeypatch, **parameters
+    )
+    assert [text for text in sentences if text not in said(ran)] == []
+
+
+def test_a_loaded_network_gets_a_verdict_of_its_own(tmp_path, monkeypatch):
+    data = shutil.copytree(ROOT / "data", tmp_path / "data")
+    network = {"model": "mine", "architecture": "Transformer (RoPE)", "trained_on": "periodic"}
+    row = network | {"family": "periodic", "length": 1024, "mode": "choice", "correct": True}
+    rows = [row | {"item_id": str(at)} for at in range(500)]
+    db = sb.open(data)
+    db.load(write_lines(tmp_path / "mine.jsonl", rows))
+    measured = db.sql("""select avg(correct::int) from results
+        where architecture like 'Transformer%' and origin = 'measured' and mode = 'choice'
+        and family = 'periodic' and trained_on = family and length > 256
+        and variant not like '%objective%'""").item()
+    claims = run_cells(NOTEBOOKS["17"], data, tmp_path / "out", monkeypatch).numbers("claims")
+    mine, shipped = claims.filter(claim="Transformers fail on General finite").to_dicts()[::-1]
+    assert "mine (imported): accuracy 100.0%" in mine["our runs"] and mine["verdict"] == "disagrees"
+    assert f"accuracy {measured:.1%}" in shipped["our runs"]
 
 
 @pytest.mark.parametrize("parameters", [{"variable_counts": [8]}, {"num_values": 100}])
