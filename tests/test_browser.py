@@ -1,4 +1,4 @@
-"""The explorers in JupyterLab, in a window of 1280 by 720. Each test leaves pictures in its folder."""
+"""The explorers in JupyterLab, in a window of 1280 by 720. Each test leaves pictures."""
 
 import pytest
 from servers import chromium, control, lab_page, nudge, redrawn, run_notebook, set_theme
@@ -14,7 +14,8 @@ ON_SCREEN = """() => {
 }"""
 # Every chart has a white ground, whatever the theme.
 PALE_TEXTS = """selector => [...document.querySelectorAll(`${selector} text`)]
-    .filter((text) => text.textContent && getComputedStyle(text).fill.match(/\\d+/g).slice(0, 3).every((x) => x > 200))
+    .filter((text) => text.textContent)
+    .filter((text) => getComputedStyle(text).fill.match(/\\d+/g).slice(0, 3).every((x) => x > 200))
     .map((text) => text.textContent)"""
 
 
@@ -67,6 +68,15 @@ def test_the_trace_explorer(page):
     assert page.locator(".widget-tab-contents").evaluate(
         "own => own.scrollHeight <= own.clientHeight"
     )
+    page.set_viewport_size({"width": 1200, "height": 600})  # where the controls need more rows
+    page.locator(".statebench-explorer").evaluate("own => own.scrollIntoView({ block: 'start' })")
+    page.wait_for_function(ON_SCREEN)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    length = page.locator(".statebench-explorer input[type=number]").first
+    length.fill("1")
+    length.press("Enter")
+    page.wait_for_selector(".statebench-explorer div:text-matches('between 3 and .*, not 1$')")
+    assert length.input_value() == "300"
     set_theme(page, "Dark")
     open_tab(page, "Statements")
     check(page, "statements")
@@ -75,6 +85,12 @@ def test_the_trace_explorer(page):
     page.wait_for_selector("pre:text-matches('length=300.*seed=4242.*filler_proportion=0.05')")
 
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    hint = page.get_by_text("Run this cell to use the TraceExplorer")
+    assert not hint.is_visible()
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    hint.wait_for()
+    page.screenshot(path=page.folder / "restarted.png")
+    assert page.locator(".jupyter-widgets-disconnected:visible").count() == 0
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     page.reload()
     page.wait_for_selector(".jp-Notebook .jp-Cell")

@@ -6,6 +6,8 @@ from oracles import write_lines
 import statebench_lite as sb
 from statebench_lite import widgets
 from statebench_lite.suites.traces.formatting import BUILT_IN
+from statebench_lite.suites.traces.items import item_rendering
+from statebench_lite.widgets.reply import ReplyView
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -29,6 +31,42 @@ def test_the_trace_explorer_stays_small_and_recreates_its_view():
     )
 
 
+def test_a_refused_number_is_taken_back_and_any_other_refusal_empties_the_view():
+    for explorer in widgets.TraceExplorer(length=16), widgets.StoryExplorer(length=16):
+        box = explorer.children[1].children[isinstance(explorer, widgets.TraceExplorer)].children[1]
+        before = explorer.chart.spec
+        for refused in 1, -5, 10**9:
+            box.value = refused
+            assert f"not {refused:,}" in explorer.notice.value and not explorer.is_refused
+            assert (box.value, explorer.length.value, explorer.chart.spec) == (16, 16, before)
+            assert refused not in explorer.length.options
+        box.value = 21
+        assert explorer.length.value == 21 and not explorer.notice.value
+        assert explorer.chart.spec != before
+    explorer = widgets.TraceExplorer(format="ruler")
+    explorer.family.value = "solvable"
+    assert "statebench-refused" in explorer._dom_classes
+    explorer.family.value = "aperiodic"
+    assert "statebench-refused" not in explorer._dom_classes
+
+
+def test_a_wrong_reply_is_called_wrong_and_the_braid_is_lit_for_its_wrong_register(db):
+    (item,) = sb.items("traces", family="periodic", num_variables=4, lengths=16, samples=1)
+    rendering = item_rendering(item)
+    state = rendering.trace.states()[-1].copy()
+    state[2] = (state[2] + 1) % 100
+    sb.run(lambda _: rendering.completion(state), [item], name="m", mode="generate", data=db.path)
+    view = ReplyView()
+    view.show(db.sql("select * from results").row(0, named=True))
+    assert "Reply of m (wrong)" in view.detail.value and "spare register, TMP" in view.detail.value
+    for register in 2, 0:
+        assert view.follow.label == item.answer_names[register]
+        marks = view.braid.spec["datasets"]["marks"]
+        lit = {x["step"] - 1 for x in marks if x["mark"] in ("copy", "literal") and x["lit"]}
+        assert lit == set(rendering.trace.depends_on(register).nonzero()[0])
+        view.follow.value = 0
+
+
 def test_every_format_draws_or_says_why_not():
     explorer = widgets.TraceExplorer(family="solvable")
     for format in BUILT_IN:
@@ -42,7 +80,7 @@ def test_every_format_draws_or_says_why_not():
 def test_the_results_explorer_drills_down_and_shows_text_as_text(db, tmp_path):
     assert "no results yet" in widgets.ResultsExplorer(db).chart.content
     (item,) = sb.items("release", family="periodic", num_variables=4, lengths=64, samples=1)
-    rendering = sb.suites.traces.items.item_rendering(item)
+    rendering = item_rendering(item)
     response = f"{MARKUP} {rendering.completion(rendering.trace.states()[-4])}"
     db.load(
         write_lines(
@@ -71,6 +109,7 @@ def test_the_automaton_explorer_marks_wrong_cells():
         for cell in explorer.chart.spec["datasets"]["cells"]
         if cell["wrong"]
     ] == [(1, 1)]
+    assert "wrong: 6 of 7" in explorer.verdict.value
     assert "one flipped cell: row 1, column 1" in explorer.verdict.value
 
 
@@ -89,6 +128,7 @@ def test_the_trace_explorer_follows_tmp_and_explains_soluble(db):
     for count in 12, 3:
         explorer.num_variables.value = count
         assert "The final value of TMP " in explorer.dependence.value
+    assert "spare register, TMP" in explorer.dependence.value
     assert "counts values from 0" in explorer.statements.value
     assert "slip-0*" in explorer.models.value and "100%" in explorer.models.value
     explorer.length.value = 64_000

@@ -25,6 +25,7 @@ from statebench_lite.widgets.base import (
     stepper,
     tabs,
     text,
+    verdict,
 )
 
 _MOST_CELLS, _RING_HISTORY = 4_096, 36
@@ -33,50 +34,30 @@ _MOST_CELLS, _RING_HISTORY = 4_096, 36
 class AutomatonExplorer(Explorer):
     """Steps through a board, and crosses the cells where `reply` differs from the step shown.
 
-    `item` may be an item, or the id of a frozen or stored one. The default seed is not the frozen one, so that a saved
-    notebook holds none of the frozen set's answers.
+    `item` may be an item, or the id of a frozen or stored one. The default seed is not the frozen
+    one, so that a saved notebook holds none of the frozen set's answers.
     """
 
     def __init__(self, item: Item | str | None = None, reply: str = "", *, seed: int = 7) -> None:
         self._item, self.seed = None if isinstance(item, str) else item, seed
         self.task = narrow(w.Dropdown(options=list(MANIFEST["tasks"]), description="Task"), 150)
-        self.index = narrow(
-            w.IntSlider(0, min=0, max=MANIFEST["items_a_task"] - 1, description="Board"), 220
-        )
-        sets = (
-            {f"fresh (seed {seed})": seed, "frozen": MANIFEST["seed"]}
-            if seed != MANIFEST["seed"]
-            else {"frozen": seed}
-        )
+        last = MANIFEST["items_a_task"] - 1
+        self.index = narrow(w.IntSlider(0, min=0, max=last, description="Board"), 220)
+        sets = {} if seed == MANIFEST["seed"] else {f"fresh (seed {seed})": seed}
+        sets["frozen"] = MANIFEST["seed"]
         self.boards = narrow(w.Dropdown(options=sets, description="Set"), 160)
-        self.item_id = narrow(
-            w.Text(
-                item if isinstance(item, str) else "",
-                description="Or an id",
-                continuous_update=False,
-            ),
-            290,
-        )
-        self.reply = w.Textarea(
-            reply,
-            description="Reply",
-            placeholder="Paste a model's reply",
-            rows=3,
-            layout={"width": "620px"},
-        )
+        key = item if isinstance(item, str) else ""
+        self.item_id = narrow(w.Text(key, description="Or an id", continuous_update=False), 270)
+        self.reply = w.Textarea(reply, description="Reply", placeholder="Paste a model's reply")
+        self.reply.rows, self.reply.layout.width = 3, "620px"
         self.step, stepping = stepper("Step")
         self.about, self.prompt, self.verdict, chart = w.HTML(), w.HTML(), w.HTML(), LiveChart()
         self._spec = spec_of(charts.board(alt.NamedData("cells")))
         controls = [] if self._item else [self.task, self.index, self.boards, self.item_id]
-        pages = tabs(
-            {
-                "Board": w.VBox([self.about, w.HBox([chart, self.verdict]), self.reply]),
-                "Prompt": self.prompt,
-            }
-        )
-        super().__init__(
-            [row_of(*controls), stepping, pages], [*controls, self.step, self.reply], chart
-        )
+        board = w.VBox([self.about, w.HBox([chart, self.verdict]), self.reply])
+        pages = tabs({"Board": board.add_class("statebench-shared"), "Prompt": self.prompt})
+        rows = [row_of(*controls), stepping, pages]
+        super().__init__(rows, [*controls, self.step, self.reply], chart)
 
     def _board(self, seed: int) -> Item:
         return generate.items(
@@ -85,21 +66,18 @@ class AutomatonExplorer(Explorer):
 
     def _chosen(self) -> Item:
         key = self.item_id.value.strip()
-        item = self._item or (
-            (SUITE.find(key, None) or Database().item(key))
-            if key
-            else self._board(self.boards.value)
-        )
+        item = self._item or (key and (SUITE.find(key, None) or Database().item(key)))
+        item = item or self._board(self.boards.value)
         if item.suite != "automata" or not item.recipe:
             raise InputError(f"the item {item.item_id} is not an automaton")
         return SUITE.build(json.loads(item.recipe), True)
 
     def draw(self) -> None:
+        """Shows the board at the chosen step, and the verdict on the reply."""
         item = self._chosen()
         is_frozen = item.measures["item_set"] == "frozen"
-        self.about.value = text(
-            f"Item {item.item_id}: {'a board of' if is_frozen else 'not a board of'} the frozen set."
-        )
+        kind = "a board" if is_frozen else "not a board"
+        self.about.value = text(f"Item {item.item_id}: {kind} of the frozen set.")
         self.prompt.value = block("The prompt", item.prompt, 26)
         recipe = json.loads(item.recipe or "{}")
         rule, start = Rule.named(recipe["rule"]), start_of(recipe)
@@ -111,11 +89,11 @@ class AutomatonExplorer(Explorer):
         self.step.max = item.length
         self.step.value = self.step.max if at_end else self.step.value
         boards = list(rule.evolution(start, self.step.value))
-        shown = (
-            np.vstack(boards[-_RING_HISTORY:]) if rule.on_ring else boards[-1]
-        )  # a ring's past stands above it
+        # A ring's past stands above it.
+        shown = np.vstack(boards[-_RING_HISTORY:]) if rule.on_ring else boards[-1]
         first_row = len(boards) - len(shown) if rule.on_ring else 1
-        graded = grade(item, Reply(response=self.reply.value))
+        reply = Reply(response=self.reply.value)
+        graded = grade(item, reply)
         stated = dict(enumerate(graded.prediction or [], len(shown) - len(start)))
         cells = [
             {
@@ -127,19 +105,17 @@ class AutomatonExplorer(Explorer):
             for (row, column), live in np.ndenumerate(shown)
         ]
         self.chart.draw(self._spec, cells=cells)
-        lines = [
-            f"{graded.status}: {graded.parts_correct} of {graded.parts_total} final rows are right"
-        ]
+        rows = f"{graded.parts_correct} of {graded.parts_total} final rows are right"
+        lines = [f"{verdict(graded.correct, graded.status)}: {rows}"]
         if graded.prediction and not graded.correct:
-            lines += [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)][
-                :12
-            ] or ["unexplained"]
+            found = [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)]
+            lines += found[:12] or ["unexplained"]
             if (
                 not (is_frozen or self._item)
-                and grade(self._board(MANIFEST["seed"]), Reply(response=self.reply.value)).correct
+                and grade(self._board(MANIFEST["seed"]), reply).correct
             ):
                 lines = [
-                    "This is the right answer to the frozen board of this number. Choose the frozen set."
+                    "This is right for the frozen board of this number. Choose the frozen set."
                 ]
         heading = "Verdict (crosses mark where the reply differs from the step shown)"
         self.verdict.value = block(heading, "\n".join(lines)) if self.reply.value else ""
@@ -159,10 +135,6 @@ class Leaderboard(Explorer):
         super().__init__([row_of(*controls), chart], controls, chart)
 
     def draw(self) -> None:
-        self.chart.draw(
-            spec_of(
-                charts.leaderboard(
-                    self._table, self.metric.value, self.sort.value, self.reverse.value
-                )
-            )
-        )
+        """Draws the table in the chosen order."""
+        order = self.metric.value, self.sort.value, self.reverse.value
+        self.chart.draw(spec_of(charts.leaderboard(self._table, *order)))

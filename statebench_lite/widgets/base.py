@@ -1,4 +1,4 @@
-"""What the explorers share: a chart that redraws offline, safe HTML, and a box that follows its controls."""
+"""What the explorers share: a live chart, safe HTML, and a box that follows its controls."""
 
 import base64
 import html
@@ -20,15 +20,11 @@ from statebench_lite.errors import InputError
 from statebench_lite.records import Row
 
 STILL = "statebench-still"
-# While an explorer is live, the picture that it leaves for later is hidden. A label is not a place to type.
-_CSS = f""".jp-OutputArea:has(.statebench-explorer) .jp-OutputArea-child:has(.{STILL}) {{ display: none }}
-.statebench-explorer .statebench-fixed .widget-readout {{ pointer-events: none; min-width: 102px; max-width: 102px }}
-.statebench-explorer .widget-tab-contents {{ padding: 4px; height: 410px; overflow: auto }}
-.statebench-explorer .statebench-chart svg {{ max-height: var(--statebench-height, none) }}
-.statebench-explorer .widget-tab {{ --statebench-height: 372px; --jp-widgets-horizontal-tab-width: 130px }}
-.statebench-explorer .widget-html-content {{ line-height: 1.4 }}"""
-# Once its kernel is gone, JupyterLab puts an error in the widget's place. The picture stands for it then.
-_HIDE_DEAD_WIDGET = f""".jp-OutputArea-child:has(> .jupyter-widgets):not(:has(.statebench-explorer)):has(+ * .{STILL})
+# An explorer's still picture is hidden while it is live, and stands in its place once its kernel is
+# gone. These rules go with the picture, since those of a widget go with the widget.
+_LIVE = ".statebench-explorer:not(.jupyter-widgets-disconnected)"
+_ONE_OR_THE_OTHER = f""".jp-OutputArea-child:has({_LIVE}) + :has(.{STILL}),
+.jp-OutputArea-child:has(.jupyter-widgets):not(:has({_LIVE})):has(+ * .{STILL})
 {{ display: none }}"""
 MARKED = "background:#F28F3B55;font-weight:bold"
 
@@ -41,11 +37,12 @@ def _script() -> str:
 
 
 class LiveChart(anywidget.AnyWidget):
+    """A Vega-Lite chart that redraws without a network, and passes on what is clicked."""
+
     content = traitlets.Unicode().tag(sync=True)
-    watches = traitlets.Bool().tag(
-        sync=True
-    )  # whether it sends an empty click every few seconds while it is on screen
-    _css = _CSS
+    # Whether it sends an empty click every few seconds while it is on screen.
+    watches = traitlets.Bool().tag(sync=True)
+    _css = (Path(__file__).parent / "explorer.css").read_text()
 
     def __init__(self, on_click: Callable[[Row], None] | None = None) -> None:
         self._esm, self._version = _script(), 0
@@ -55,7 +52,7 @@ class LiveChart(anywidget.AnyWidget):
             self.on_msg(lambda _, datum, __: on_click(datum))
 
     def draw(self, spec: Row, signals: Row | None = None, **rows: list[Row]) -> None:
-        """`rows` fill the spec's named data sets, and `signals` set Vega's signals of those names."""
+        """`rows` fill the spec's named data sets, and `signals` set Vega's of those names."""
         self._version += 1
         self.spec = spec | {"datasets": spec.get("datasets", {}) | rows}
         self.content = json.dumps(
@@ -63,17 +60,20 @@ class LiveChart(anywidget.AnyWidget):
         )
 
     def say(self, text: str) -> None:
+        """Shows a sentence in the place of a chart."""
         self.draw(theme.spec_of(theme.message(text)))
 
 
 def text(value: object, tag: str = "span", style: str = "") -> str:
     """Whatever it holds, `value` is shown as text. The class keeps MathJax away from it."""
-    return f'<{tag} class="mathjax_ignore tex2jax_ignore" style="{style}">{html.escape(str(value))}</{tag}>'
+    shown = html.escape(str(value))
+    return f'<{tag} class="mathjax_ignore tex2jax_ignore" style="{style}">{shown}</{tag}>'
 
 
 def block(heading: str, value: object, lines: int = 13) -> str:
-    style = f"white-space:pre-wrap;word-break:normal;max-height:{lines}em;overflow:auto;line-height:1.35;padding:6px"
-    return text(heading, "b") + text(value, "pre", style + ";background:#8881")
+    """A heading over a long text, which scrolls beyond about so many `lines`."""
+    style = "white-space:pre-wrap;word-break:normal;line-height:1.35;padding:6px;background:#8881"
+    return text(heading, "b") + text(value, "pre", f"{style};max-height:{lines}em;overflow:auto")
 
 
 def grid(
@@ -81,58 +81,76 @@ def grid(
 ) -> str:
     """A table in which `marked(row, column)` picks the cells that stand out."""
     cell = "padding:1px 7px;text-align:left;line-height:1.3;white-space:nowrap;"
-    body = "".join(
-        f"<tr>{''.join(text(value, 'td', cell + MARKED if marked(r, c) else cell) for c, value in enumerate(row))}</tr>"
-        for r, row in enumerate(rows)
-    )
-    head = "".join(text(name, "th", cell + "border-bottom:1px solid #999") for name in header)
-    return f'<table style="border-collapse:collapse;margin:4px 0"><tr>{head}</tr>{body}</table>'
+    lines = [[text(name, "th", cell + "border-bottom:1px solid #999") for name in header]]
+    for at, row in enumerate(rows):
+        lines.append(
+            [text(x, "td", cell + MARKED if marked(at, c) else cell) for c, x in enumerate(row)]
+        )
+    body = "".join(f"<tr>{''.join(line)}</tr>" for line in lines)
+    return f'<table style="border-collapse:collapse;margin:4px 0">{body}</table>'
+
+
+def verdict(is_right: object, status: str) -> str:
+    """What to call a reply. The status `ok` says only that it could be read."""
+    return "right" if is_right else "wrong" if status == "ok" else status.replace("_", " ")
 
 
 def row_of(*controls: w.Widget) -> w.Widget:
+    """Side by side, as far as there is room."""
     return w.HBox(controls, layout={"flex_flow": "row wrap"})
 
 
+def beside(chart: LiveChart, panel: w.Widget) -> w.Widget:
+    """A chart in the room that a panel to its right leaves."""
+    return w.HBox([w.Box([chart], layout={"flex": "1 1 0", "min_width": "0"}), panel])
+
+
 def narrow(control: w.Widget, width: int = 200) -> w.Widget:
+    """The control at a width in pixels, with its whole label."""
     control.layout.width, control.style.description_width = f"{width}px", "initial"
     return control
 
 
 def choice_slider(label: str, options: Iterable[Any], value: Any, width: int = 282) -> w.Widget:
-    return narrow(
-        w.SelectionSlider(options=list(options), value=value, description=label), width
-    ).add_class("statebench-fixed")
+    """A slider over `options`, which are values or pairs of a text and a value."""
+    slider = w.SelectionSlider(options=list(options), value=value, description=label)
+    return narrow(slider, width).add_class("statebench-fixed")
+
+
+class _NumberSlider(w.SelectionSlider):
+    is_settling = False  # new options reset the value for a moment
+
+    def offer(self, options: set[int]) -> None:
+        """Changes the options, and keeps the value."""
+        value, self.is_settling = self.value, True
+        self.options = sorted(options)
+        self.value, self.is_settling = value, False
 
 
 def number_slider(
     label: str, options: Iterable[int], value: int, width: int = 200
 ) -> tuple[w.Widget, w.Widget]:
-    """A slider over `options`, and the row that holds it with a box. A number typed there joins the options."""
-    slider = narrow(
-        w.SelectionSlider(
-            options=sorted({*options, value}), value=value, description=label, readout=False
-        ),
-        width,
-    )
+    """A slider over `options`, and its row with a box. A number typed there joins the options."""
+    options = sorted({*options, value})
+    slider = _NumberSlider(options=options, value=value, description=label, readout=False)
     box = w.IntText(value, layout={"width": "76px"})
 
-    def typed(_: object) -> None:
-        wanted = box.value
-        if wanted not in slider.options:
-            slider.unobserve(follow, "value")
-            slider.options = sorted({*slider.options, wanted})
-            slider.observe(follow, "value")
-        slider.value = wanted
+    def typed(change: Any) -> None:
+        if change.new not in slider.options:
+            slider.offer({*slider.options, change.new})
+        slider.value = change.new
 
     def follow(_: object) -> None:
-        box.value = slider.value
+        if not slider.is_settling:
+            box.value = slider.value
 
     box.observe(typed, "value")
     slider.observe(follow, "value")
-    return slider, w.HBox([slider, box])
+    return slider, w.HBox([narrow(slider, width), box])
 
 
 def tabs(pages: dict[str, w.Widget]) -> w.Widget:
+    """Pages under their titles, all of one height."""
     return w.Tab(list(pages.values()), titles=list(pages))
 
 
@@ -146,25 +164,44 @@ def stepper(label: str, value: int = 0) -> tuple[w.Widget, w.Widget]:
 
 
 class Explorer(w.VBox):
-    """Subclasses write `draw`. A choice that cannot be drawn is explained in `notice`."""
+    """Subclasses write `draw`. What shows is always what the controls say.
+
+    A choice that cannot be drawn is explained in `notice`. A number is then taken back. Any other
+    choice may be a step on the way to a good one, so it stays, over an empty view.
+    """
 
     def __init__(
         self, children: list[w.Widget], controls: Iterable[w.Widget], chart: LiveChart
     ) -> None:
         self.notice, self.chart = w.HTML(), chart
-        self._lock, self._drawing = threading.RLock(), False
+        self._lock, self._drawing, self.is_refused = threading.RLock(), False, False
         super().__init__([self.notice, *children])
         self.add_class("statebench-explorer")
         for control in controls:
-            control.observe(lambda _: self.refresh(), "value")
+            control.observe(self._changed, "value")
         self.refresh()
 
     def draw(self) -> None:
+        """Shows what the controls say, or raises an InputError."""
         raise NotImplementedError
+
+    def _changed(self, change: Any) -> None:
+        control, was_refused = change.owner, self.is_refused
+        is_number = isinstance(control, _NumberSlider)
+        if is_number and control.is_settling:
+            return
+        self.refresh()
+        if is_number and self.is_refused and not was_refused:
+            reason = self.notice.value
+            with self.adjusting():
+                control.value = change.old
+                control.offer({*control.options} - {change.new})
+            self.refresh()
+            self.notice.value = reason
 
     @contextmanager
     def adjusting(self) -> Iterator[bool]:
-        """Controls that are set inside this block start no redraw. Yields whether it is the outermost one."""
+        """Controls set inside this block start no redraw. Yields whether it is the outermost."""
         with self._lock:
             nested, self._drawing = self._drawing, True
             try:
@@ -173,21 +210,28 @@ class Explorer(w.VBox):
                 self._drawing = nested
 
     def refresh(self) -> None:
+        """Draws again, or says why that cannot be done."""
         with self.adjusting() as outermost:
-            if outermost:
-                try:
-                    self.draw()
-                    self.notice.value = ""
-                except InputError as error:
-                    self.notice.value = text(error, "div", MARKED + ";padding:4px 8px")
+            if not outermost:
+                return
+            try:
+                self.draw()
+                self.is_refused, self.notice.value = False, ""
+                self.remove_class("statebench-refused")
+            except InputError as error:
+                self.is_refused = True
+                self.notice.value = text(error, "div", MARKED + ";padding:4px 8px")
+                self.add_class("statebench-refused")
 
     def _ipython_display_(self) -> None:
-        """The live widget, and then a picture for whoever opens the saved notebook."""
-        svg = theme.picture(self.chart.spec)
-        image = f'<img alt="A still picture" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
-        note = f"<p>This is a still picture. Run this cell to use the {type(self).__name__}.</p>"
-        still = f'<style>{_HIDE_DEAD_WIDGET}</style><div class="{STILL}">{note}{image}</div>'
-        display(super()._repr_mimebundle_() | {"text/plain": type(self).__name__}, raw=True)
+        """The live widget, and then a picture for whoever has the notebook without its kernel."""
+        svg, name = theme.picture(self.chart.spec), type(self).__name__
+        encoded = base64.b64encode(svg.encode()).decode()
+        image = f'<img alt="A still picture" src="data:image/svg+xml;base64,{encoded}">'
+        note = f"<p><b>This is a still picture. Run this cell to use the {name}.</b> "
+        note += "In a new kernel, choose Run &gt; Run All Cells.</p>"
+        still = f'<style>{_ONE_OR_THE_OTHER}</style><div class="{STILL}">{note}{image}</div>'
+        display(super()._repr_mimebundle_() | {"text/plain": name}, raw=True)
         display({"text/html": still, "image/svg+xml": svg}, raw=True)
 
     def _repr_mimebundle_(self, **options: Any) -> Row:

@@ -1,4 +1,4 @@
-// Draws a Vega-Lite spec. While the spec stays the same only its rows are replaced, which is ten times faster.
+// Draws a Vega-Lite spec. While that stays the same only its rows are replaced, which is faster.
 async function render({ model, el }) {
   let view, drawnSpec, drawnVersion, queue = Promise.resolve();
 
@@ -12,7 +12,8 @@ async function render({ model, el }) {
       view?.finalize();
       const whole = { ...spec, datasets: { ...spec.datasets, ...rows } };
       view = (await vegaEmbed(el, whole, { actions: false, renderer: "svg" })).view;
-      Object.assign(el.querySelector("svg").style, { maxWidth: "100%", width: "auto", height: "auto" });
+      const size = { maxWidth: "100%", width: "auto", height: "auto" };
+      Object.assign(el.querySelector("svg").style, size);
       view.addEventListener("click", (_, item) => item?.datum && model.send({ ...item.datum }));
     }
     for (const [name, value] of Object.entries(signals)) view.signal(name, value);
@@ -30,8 +31,10 @@ async function render({ model, el }) {
   model.on("change:content", schedule);
   await schedule();
   // Run All ends on the last cell before that cell has any height.
-  setTimeout(() => el.closest(".jp-mod-active .statebench-explorer")?.scrollIntoView({ block: "nearest" }), 400);
-  const timer = model.get("watches") && setInterval(() => el.offsetParent && !document.hidden && model.send({}), 3000);
+  const explorer = () => el.closest(".jp-mod-active .statebench-explorer");
+  setTimeout(() => explorer()?.scrollIntoView({ block: "nearest" }), 400);
+  const ask = () => el.offsetParent && !document.hidden && model.send({});
+  const timer = model.get("watches") && setInterval(ask, 3000);
   return () => {
     clearInterval(timer);
     view?.finalize();

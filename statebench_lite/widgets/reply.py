@@ -1,14 +1,29 @@
 """One stored reply: its prompt, its text, what explains it, and the braid to step along."""
 
 from dataclasses import replace
-from typing import Any
 
 import ipywidgets as w
 
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites import Inspection, completed, grading, suite_named
-from statebench_lite.widgets.base import MARKED, LiveChart, block, grid, stepper, text
-from statebench_lite.widgets.braid import draw_braid
+from statebench_lite.widgets.base import (
+    MARKED,
+    beside,
+    block,
+    grid,
+    narrow,
+    row_of,
+    stepper,
+    text,
+    verdict,
+)
+from statebench_lite.widgets.braid import (
+    about_temporary,
+    clickable_braid,
+    draw_braid,
+    follow_menu,
+    list_registers,
+)
 
 _SHOWN_CHARACTERS, _LINES_AROUND = 20_000, 3
 
@@ -17,14 +32,14 @@ def _excerpt(value: str) -> str:
     half = _SHOWN_CHARACTERS // 2
     if len(value) <= 2 * half:
         return value
-    return f"{value[:half]}\n[… {len(value) - 2 * half:,} characters are not shown here …]\n{value[-half:]}"
+    gap = f"[… {len(value) - 2 * half:,} characters are not shown here …]"
+    return f"{value[:half]}\n{gap}\n{value[-half:]}"
 
 
 def _reply_text(item: Item, row: Row) -> str:
     if not row["logprobs"]:
-        return _excerpt(
-            row["response"] or row["error"] or f"(no text; the verdict is from {row['graded_by']})"
-        )
+        lack = f"(no text; the verdict is from {row['graded_by']})"
+        return _excerpt(row["response"] or row["error"] or lack)
     tokens = row["choice_tokens"] or [1] * len(row["logprobs"])
     choices = zip(row["logprobs"], tokens, item.choices or [""] * len(tokens), strict=False)
     return "\n".join(
@@ -35,9 +50,8 @@ def _reply_text(item: Item, row: Row) -> str:
 
 def around_line(working: str, wrong: int) -> str:
     """The first wrong line, marked, with a few lines on each side."""
-    lines = list(enumerate(working.split("\n")))[
-        max(0, wrong - _LINES_AROUND) : wrong + _LINES_AROUND + 1
-    ]
+    start = max(0, wrong - _LINES_AROUND)
+    lines = enumerate(working.split("\n")[start : wrong + _LINES_AROUND + 1], start)
     style = "font-family:monospace;font-size:11px;overflow-wrap:anywhere;"
     return "".join(
         text(f"{at}  {line[:300]}", "div", style + MARKED if at == wrong else style)
@@ -46,83 +60,72 @@ def around_line(working: str, wrong: int) -> str:
 
 
 class ReplyView:
+    """`detail` is a reply as text, and `braid_page` the trace that it answers."""
+
     def __init__(self) -> None:
-        self.detail, self.beside, self.braid = (
-            w.HTML(),
-            w.HTML(layout={"flex": "0 0 260px"}),
-            LiveChart(),
-        )
+        self.beside, self.follow = w.HTML(layout={"flex": "0 0 260px"}), follow_menu()
         self.step, stepping = stepper("Step")
-        chart = w.Box([self.braid], layout={"flex": "1 1 0", "min_width": "0"})
-        self.braid_page = w.VBox([stepping, w.HBox([chart, self.beside])])
+        narrow(self.step, 440)
+        self.detail, self.dependence, self.braid = w.HTML(), w.HTML(), clickable_braid(self.step)
+        page = [row_of(stepping, self.follow), self.dependence, beside(self.braid, self.beside)]
+        self.braid_page = w.VBox(page).add_class("statebench-shared")
         self._inspection: Inspection | None = None
-        self.step.observe(lambda _: self._draw(), "value")
+        for control in (self.step, self.follow):
+            control.observe(lambda _: self._draw(), "value")
 
     def _draw(self) -> None:
-        if self._inspection and self._inspection.rendering:
-            draw_braid(
-                self.braid,
-                self._inspection.rendering,
-                max(1, self.step.value),
-                None,
-                self._inspection.suspects,
-            )
+        if (found := self._inspection) and found.rendering:
+            place = max(1, self.step.value), self.follow.value
+            about = draw_braid(self.braid, found.rendering, *place, found.suspects)
+            self.dependence.value = text(about)
 
     def clear(self, reason: str = "") -> None:
-        self._inspection, self.detail.value, self.beside.value = None, reason and text(reason), ""
+        """Shows no reply, and perhaps why."""
+        self._inspection, self.detail.value = None, reason and text(reason)
+        self.beside.value = self.dependence.value = ""
         self.braid.say("Choose a reply to a trace under Replies.")
 
     def show(self, row: Row) -> None:
+        """Shows a row of the view `results`. The braid follows the first register that is wrong."""
         self.clear()
         item, reply = completed(Item.from_row(row)), Reply.from_row(row)
         stated = row["prediction"] or grading.grade(item, reply).prediction
-        parts = [block(f"Reply of {row['model']} ({row['status']})", _reply_text(item, row), 8)]
-        if item.answer:
-            rows: list[list[Any]] = [
-                ["Right", *item.answer],
-                ["Stated", *(part or "—" for part in stated or [None] * len(item.answer))],
-            ]
-            parts.append(
-                grid(
-                    ["", *(item.answer_names or [""])],
-                    rows,
-                    lambda r, c: r and c and rows[0][c] != rows[1][c],
-                )
-            )
+        heading = f"Reply of {row['model']} ({verdict(row['correct'], row['status'])})"
+        parts = [block(heading, _reply_text(item, row), 8)]
+        right, names = list(item.answer or []), item.answer_names or [""]
+        given = [part or "—" for part in stated or [None] * len(right)]
+        wrong = [at for at, part in enumerate(right) if given[at : at + 1] != [part]]
+        if right:
+            rows = [["Right", *right], ["Stated", *given]]
+            parts.append(grid(["", *names], rows, lambda r, c: r and c - 1 in wrong))
         if item.recipe and (suite := suite_named(item.suite)):
             working = "\n".join(filter(None, (reply.reasoning, reply.response)))
             if suite.inspect:
-                self._inspect(suite.inspect(item, stated, working), working, reply.lost_at)
+                found = suite.inspect(item, stated, working)
+                self._inspect(found, working, reply.lost_at, wrong[0] if stated and wrong else -1)
+                parts += [text(about_temporary(found.rendering), "p")] if found.rendering else []
             if not row["correct"]:
-                kinds = (
-                    (", ".join(suite.diagnose(item, stated)) or "unexplained")
-                    if stated
-                    else "There is no answer to explain."
-                )
-                parts.append(
-                    block(
-                        "Single mistakes that give this reply",
-                        self._inspection.text if self._inspection and stated else kinds,
-                        8,
-                    )
-                )
+                kinds = "There is no answer to explain."
+                if stated and self._inspection:
+                    kinds = self._inspection.text
+                elif stated:
+                    kinds = ", ".join(suite.diagnose(item, stated)) or "unexplained"
+                parts.append(block("Single mistakes that give this reply", kinds, 8))
         if reply.reasoning:
             parts.append(block("Reasoning", _excerpt(reply.reasoning), 8))
-        self.detail.value = "".join(
-            [*parts, block("Prompt", _excerpt(item.prompt or "(not stored)"), 8)]
-        )
+        parts.append(block("Prompt", _excerpt(item.prompt or "(not stored)"), 8))
+        self.detail.value = "".join(parts)
 
-    def _inspect(self, found: Inspection, working: str, lost_at: int | None) -> None:
-        self._inspection = replace(found, suspects=[lost_at]) if lost_at else found
-        suspects = self._inspection.suspects
+    def _inspect(self, found: Inspection, working: str, lost_at: int | None, follow: int) -> None:
+        found = replace(found, suspects=[lost_at]) if lost_at else found
         if found.wrong_line is not None:
-            self.beside.value = text("The first wrong line", "b") + around_line(
-                working, found.wrong_line
-            )
+            lines = around_line(working, found.wrong_line)
+            self.beside.value = text("The first wrong line", "b") + lines
         elif lost_at:
-            self.beside.value = text(
-                f"The network's state is first wrong after statement {lost_at:,}."
-            )
-        self.step.max = len(found.rendering.trace)
-        self.step.value = suspects[-1] if suspects else self.step.max
+            self.beside.value = text(f"The state is first wrong after statement {lost_at:,}.")
+        if found.rendering:
+            list_registers(self.follow, found.rendering, follow)
+            self.step.max = len(found.rendering.trace)
+            self.step.value = found.suspects[-1] if found.suspects else self.step.max
+        self._inspection = found  # only now, so that moving the controls above draws nothing
         self._draw()

@@ -16,6 +16,7 @@ from statebench_lite.widgets.base import (
     LiveChart,
     block,
     grid,
+    narrow,
     number_slider,
     row_of,
     stepper,
@@ -36,21 +37,21 @@ class StoryExplorer(Explorer):
         self.seed = seed
         self.length, length_row = number_slider("Events", LADDER, length)
         self.index, index_row = number_slider("Story", range(40), index)
-        self.reveal = w.Checkbox(reveal_on_entry, description="Entering reveals containers")
+        self.reveal = w.Checkbox(
+            reveal_on_entry, description="Entering reveals containers", indent=False
+        )
+        narrow(self.reveal, 230)
         self.step, stepping = stepper("Event", length)
         self.story, self.world, chart = w.HTML(), w.HTML(), LiveChart()
         controls = [self.length, self.index, self.reveal]
-        super().__init__(
-            [
-                row_of(length_row, index_row, self.reveal),
-                stepping,
-                tabs({"Beliefs": w.VBox([self.story, chart]), "The whole world": self.world}),
-            ],
-            [*controls, self.step],
-            chart,
-        )
+        beliefs = w.VBox([self.story, chart]).add_class("statebench-shared")
+        pages = tabs({"Beliefs": beliefs, "The whole world": self.world})
+        rows = [row_of(length_row, index_row, self.reveal), stepping, pages]
+        super().__init__(rows, [*controls, self.step], chart)
 
     def draw(self) -> None:
+        """Shows the world after the chosen event, and how beliefs came to be."""
+        check_range("the story's index", self.index.value, 0, MAX_SAMPLES)
         check_range("the number of events", self.length.value, SHORTEST, MAX_EVENTS)
         story, _, _ = story_with_end(
             self.seed, self.length.value, self.index.value, self.reveal.value
@@ -85,22 +86,14 @@ class StoryExplorer(Explorer):
         self.world.value += block("If the story ended here", "\n".join(asked))
 
         thing = story.questions["location"].topic
-        beliefs: list[Row] = [
-            {
-                "event": event,
-                "row": row,
-                "who": who,
-                "value": value,
-                "false": value != then.facts[thing],
-            }
-            for event, then in enumerate(worlds)
-            for row, (who, value) in enumerate(
-                [
-                    (f"The {thing}", then.facts[thing]),
-                    *((name, then.belief(thing, name)) for name in people),
-                ]
-            )
-        ]
+        beliefs: list[Row] = []
+        for event, then in enumerate(worlds):
+            truth = then.facts[thing]
+            views = {f"The {thing}": truth} | {name: then.belief(thing, name) for name in people}
+            beliefs += [
+                {"event": event, "row": row, "who": who, "value": value, "false": value != truth}
+                for row, (who, value) in enumerate(views.items())
+            ]
         places = sorted(
             {then.facts[thing] for then in history(story.start, story.events)}
             | {x["value"] for x in beliefs if not x["event"]}
