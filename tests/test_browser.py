@@ -41,9 +41,8 @@ def check(page, picture):
         page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count()
         == 0
     )
-    assert not page.errors and "could not be drawn" not in page.content().replace(
-        "`The chart could not", ""
-    )
+    assert not page.errors
+    assert page.locator(".statebench-chart", has_text="could not be drawn").count() == 0
     assert page.evaluate(PALE_TEXTS, ".statebench-chart") == []
 
 
