@@ -80,6 +80,12 @@ def test_a_failing_request_is_sent_once_and_once_for_each_retry(mock, db, items,
     assert "gateway" in report.last_error
 
 
+def test_a_stream_that_breaks_off_is_an_error_and_costs_its_bound(mock, db, items):
+    mock.scripts = {items[0].prompt: ["half"]}
+    report = sb.run(CLAUDE, items[:1], data=db.path, price=(0, 100), max_tokens=9000, retries=0)
+    assert report.statuses == {"error": 1} and report.spent == pytest.approx(0.9)
+
+
 def test_a_server_that_is_down_costs_nothing(mock, db, items):
     mock.shutdown()
     mock.socket.close()
