@@ -12,8 +12,8 @@ from oracles import write_lines
 
 import statebench_lite as sb
 from statebench_lite.readers import cells
+from statebench_lite.readers.plain_table import read
 from statebench_lite.readers.source import Source
-from statebench_lite.readers.tables import read
 
 CLEAN = "model,family,length,n,correct,chance\nmodèle,periodic,4096,100,37,0.2\nmodèle,solvable,1000000,1200,1000,0.25\n"
 EXPECTED = [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from statebench_lite import files, store
 from statebench_lite.errors import InputError, check_choice
-from statebench_lite.loading.frames import READING_CHOICES, typed_values
+from statebench_lite.loading.batching import READING_CHOICES, typed_values
 from statebench_lite.loading.matching import Catalogue
 from statebench_lite.loading.outcome import SHOWN_FILES, FileReport, LoadReport
 from statebench_lite.loading.paths import expand

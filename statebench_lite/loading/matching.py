@@ -8,7 +8,7 @@ import polars as pl
 
 from statebench_lite import files, store
 from statebench_lite.errors import InputError
-from statebench_lite.loading.frames import frame_of, with_columns_of
+from statebench_lite.loading.batching import frame_of, with_columns_of
 from statebench_lite.readers.source import Source
 from statebench_lite.records import Item, Row, digest
 from statebench_lite.store import folders

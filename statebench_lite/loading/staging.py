@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from statebench_lite import store
 from statebench_lite.errors import InputError
-from statebench_lite.loading import doubts, frames, matching, verdicts
+from statebench_lite.loading import batching, doubts, graded_rows, matching
 from statebench_lite.loading.outcome import FileReport
 from statebench_lite.readers import Reader
 from statebench_lite.readers.source import Batch, Source
@@ -50,7 +50,7 @@ class StagedFile:
         self.report = FileReport(
             source.path, reader.NAME, reading=source.reading, notes=source.notes
         )
-        self.given = frames.typed_values(source.options.values)
+        self.given = batching.typed_values(source.options.values)
         self.models: list[str] = []
         self._folder_hash = digest(source.path.resolve().parent, size=12)
         self._checksum = folders.checksum(source.path)
@@ -66,7 +66,7 @@ class StagedFile:
         spooled: list[Path] = []
         seen = []
         with source.located():
-            for batch in frames.batches(source, self.reader.read(source)):
+            for batch in batching.batches(source, self.reader.read(source)):
                 if report.rows and batch.table != report.table:
                     raise InputError(
                         f"some rows hold {batch.table}, and the rows before them hold {report.table}"
@@ -105,23 +105,23 @@ class StagedFile:
     def _completed(self, batch: Batch, fallback_model: str | None) -> pl.DataFrame:
         if batch.table == "items":
             self.catalogue.add(batch.items)
-            return frames.frame_of(list(map(stored_row, batch.items)), store.columns_of("items"))
-        rows = frames.tidied(frames.with_columns_of(batch.rows, _RUN_COLUMNS))
+            return batching.frame_of(list(map(stored_row, batch.items)), store.columns_of("items"))
+        rows = batching.tidied(batching.with_columns_of(batch.rows, _RUN_COLUMNS))
         rows = self._named(
             self._with_requests(rows.with_columns(origin=pl.lit("imported"))), fallback_model
         )
         if batch.table == "counts":
             rows = matching.with_suite(
-                self._filled(frames.with_columns_of(rows, store.columns_of("counts")))
+                self._filled(batching.with_columns_of(rows, store.columns_of("counts")))
             )
-            return frames.with_variant(
-                rows.with_columns(pl.coalesce("chance", verdicts.usual_chance()))
+            return batching.with_variant(
+                rows.with_columns(pl.coalesce("chance", graded_rows.usual_chance()))
             )
-        rows = frames.with_columns_of(rows, REPLY_COLUMNS).with_columns(
+        rows = batching.with_columns_of(rows, REPLY_COLUMNS).with_columns(
             attempt=pl.int_range(1, pl.len() + 1) + self.report.rows,
             file_tag=pl.lit(self._checksum[:12]),
         )
-        given = frames.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
+        given = batching.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
         rows = self._with_mode(
             self._filled(matching.joined(rows, self.catalogue, batch.items, given, self.source))
         )
@@ -139,8 +139,8 @@ class StagedFile:
         rows = rows.with_columns(
             pl.col("variant_scoring").fill_null(failed.then(pl.col("variant_scoring").max()))
         )
-        return verdicts.graded(
-            frames.with_variant(rows), self.reader.NAME, self.source.options.match
+        return graded_rows.graded(
+            batching.with_variant(rows), self.reader.NAME, self.source.options.match
         )
 
     def _with_requests(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -180,7 +180,7 @@ class StagedFile:
     def _filled(self, rows: pl.DataFrame) -> pl.DataFrame:
         """--set fills in what rows leave unsaid. A variant that the user gives stands for whatever the file says."""
         given: Row = (
-            frames.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
+            batching.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
         )
         if "variant" in given:
             rows = rows.drop(name for name in rows.columns if name.startswith("variant"))
@@ -200,7 +200,7 @@ class StagedFile:
 
     def _with_mode(self, rows: pl.DataFrame) -> pl.DataFrame:
         unstated = rows.filter(pl.col("mode").is_null())
-        if unstated.height and (share := verdicts.lettered_share(unstated)) is not None:
+        if unstated.height and (share := graded_rows.lettered_share(unstated)) is not None:
             self._lettered.append(share)
         guess = (
             "unknown" if not self._lettered else "choice" if self._lettered[0] > 0.5 else "generate"

@@ -18,7 +18,7 @@ READERS = (
     "batches",
     "items",
     "upstream_items",
-    "tables",
+    "plain_table",
 )
 
 

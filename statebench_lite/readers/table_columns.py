@@ -1,4 +1,4 @@
-"""Finds which of our columns a grid of text has, and parses them.
+"""Finds which of our columns a block of text has, and parses them.
 
 A column is parsed by its distinct values, so the work in Python does not grow with the number of rows.
 """
@@ -14,8 +14,8 @@ import polars as pl
 
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.readers import cells, headers
-from statebench_lite.readers.grids import LINE, Grid
 from statebench_lite.readers.source import Source
+from statebench_lite.readers.table_text import LINE, Block
 from statebench_lite.records import Row
 from statebench_lite.suites import measure_columns
 from statebench_lite.variants import VARIANT_HEADERS, names_a_setting
@@ -45,9 +45,14 @@ class NotATableError(InputError):
 
 
 class Table:
-    def __init__(self, source: Source, grid: Grid, tally: Counter[tuple[str, str]]) -> None:
-        self.source, self.grid, self.tally, self.given = source, grid, tally, source.options.values
-        self.cells = grid.cells
+    def __init__(self, source: Source, block: Block, tally: Counter[tuple[str, str]]) -> None:
+        self.source, self.block, self.tally, self.given = (
+            source,
+            block,
+            tally,
+            source.options.values,
+        )
+        self.cells = block.cells
         self.mapping = headers.mapping(self.headers(), source.options.columns)
         self._drop_row_numbers()
         self._drop_summary_rows()
@@ -152,7 +157,7 @@ class Table:
         return pairs.height > (pairs[models].n_unique() if models else 1)
 
     def check_shape(self) -> None:
-        if headers.recognised(self.grid.cells.columns, self.source.options) < 2:
+        if headers.recognised(self.block.cells.columns, self.source.options) < 2:
             raise NotATableError(NO_TABLE)
         if "accuracy" in self.mapping and "n" not in self.mapping:
             raise NotATableError(
@@ -173,14 +178,14 @@ class Table:
         renamed = [
             f"{x} as {name}"
             for name, x in self.mapping.items()
-            if headers.plain(x) != name and x in self.grid.cells
+            if headers.plain(x) != name and x in self.block.cells
         ]
         self.source.reading += [kind, *renamed]
 
     def refuse(self, rows: pl.DataFrame, cause: str) -> InputError:
         """The error for the first of `rows`."""
         self.source.place = (
-            f"{f', sheet {self.grid.sheet}' if self.grid.sheet else ''}, row {rows[LINE][0]}"
+            f"{f', sheet {self.block.sheet}' if self.block.sheet else ''}, row {rows[LINE][0]}"
         )
         return InputError(cause)
 
@@ -198,8 +203,8 @@ class Table:
 
     def parsed(self, **special: tuple[Callable[[str], Any], Any]) -> pl.DataFrame:
         """Every mapped column under our name and in our type, with `place` and `extra`."""
-        whole = partial(cells.whole, decimal_comma=self.grid.decimal_comma)
-        measure = partial(cells.measure, decimal_comma=self.grid.decimal_comma)
+        whole = partial(cells.whole, decimal_comma=self.block.decimal_comma)
+        measure = partial(cells.measure, decimal_comma=self.block.decimal_comma)
         by_type: Row = {
             "BIGINT": (whole, pl.Int64),
             "DOUBLE": (measure, pl.Float64),
@@ -225,7 +230,7 @@ class Table:
             rows = rows.with_columns(
                 chance=pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed
             )
-        sheet = f", sheet {self.grid.sheet}" if self.grid.sheet else ""
+        sheet = f", sheet {self.block.sheet}" if self.block.sheet else ""
         rows = rows.rename(
             {name: f"variant_{name}" for name in VARIANT_HEADERS if name in rows.columns}
         )
@@ -236,7 +241,7 @@ class Table:
             header for name, header in self.mapping.items() if name not in headers.KEPT_IN_EXTRA
         ]
         others = sorted(header for header in self.headers() if header not in taken)
-        if not others or self.grid.records:
+        if not others or self.block.records:
             return pl.repeat(None, self.cells.height, dtype=pl.String, eager=True)
         for header in set(others) - set(self.mapping.values()):
             values = self.cells[header].unique()

@@ -4,7 +4,7 @@ import time
 
 import polars as pl
 
-from statebench_lite.loading.frames import frame_of, with_columns_of
+from statebench_lite.loading.batching import frame_of, with_columns_of
 from statebench_lite.records import (
     GRADE_COLUMNS,
     GRADER_VERSION,

@@ -32,7 +32,7 @@ _ROWS, _CHARACTERS = 200_000, 2**24  # in one frame
 
 
 @dataclass
-class Grid:
+class Block:
     cells: pl.DataFrame
     sheet: str = ""
     decimal_comma: bool = False
@@ -122,7 +122,7 @@ def _markdown_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
             yield number, [cell.replace("\\|", "|").strip().strip("*`") for cell in row]
 
 
-def _text_grids(source: Source) -> Iterator[Grid]:
+def _text_blocks(source: Source) -> Iterator[Block]:
     top = [line[:10_000] for line in islice(source.lines(), _TITLE_ROWS)]
     header = max(
         top, key=lambda line: recognised(re.split("[,;\t|]", line), source.options), default=""
@@ -130,7 +130,7 @@ def _text_grids(source: Source) -> Iterator[Grid]:
     if source.suffix in (".md", ".markdown") or any(
         re.fullmatch(r"[\s|:]*-+[\s:-]*\|[\s|:-]*", line) for line in top
     ):
-        return map(Grid, _under_header(_markdown_rows(source), source, padded=False))
+        return map(Block, _under_header(_markdown_rows(source), source, padded=False))
     sniffer = csv.Sniffer()
     sniffer.preferred = _SEPARATORS
     try:
@@ -138,10 +138,10 @@ def _text_grids(source: Source) -> Iterator[Grid]:
     except csv.Error:  # one column is no table
         return iter(())
     frames = _under_header(_csv_rows(source, separator), source, padded=False)
-    return (Grid(frame, decimal_comma=separator == ";") for frame in frames)
+    return (Block(frame, decimal_comma=separator == ";") for frame in frames)
 
 
-def _sheet_grids(source: Source) -> Iterator[Grid]:
+def _sheet_blocks(source: Source) -> Iterator[Block]:
     import openpyxl
 
     with source.open() as file:
@@ -160,12 +160,12 @@ def _sheet_grids(source: Source) -> Iterator[Grid]:
                 for line, row in enumerate(sheet.iter_rows(values_only=True), 1)
             )
             found += [
-                Grid(frame, sheet.title) for frame in _under_header(rows, source, padded=True)
+                Block(frame, sheet.title) for frame in _under_header(rows, source, padded=True)
             ]
-    for grid in found:
-        if len({other.sheet for other in found}) > 1 and "sheet" not in grid.cells.columns:
-            grid.cells = grid.cells.with_columns(sheet=pl.lit(grid.sheet))
-        yield grid
+    for block in found:
+        if len({other.sheet for other in found}) > 1 and "sheet" not in block.cells.columns:
+            block.cells = block.cells.with_columns(sheet=pl.lit(block.sheet))
+        yield block
 
 
 def _records(source: Source) -> Iterator[Row]:
@@ -210,7 +210,7 @@ def _one_reply_each(record: Row) -> Iterator[Row]:
         yield record | {key: value[at] for key, value in lists.items() if len(value) == len(texts)}
 
 
-def _record_grids(source: Source) -> Iterator[Grid]:
+def _record_blocks(source: Source) -> Iterator[Block]:
     """Records with the same keys share a frame."""
     records = enumerate(_records(source), 1)
     while True:
@@ -228,12 +228,12 @@ def _record_grids(source: Source) -> Iterator[Grid]:
         if not groups:
             return
         for keys, (rows, lines, spelled) in groups.items():
-            yield Grid(
+            yield Block(
                 _frame(keys, rows, lines), records=spelled if len(spelled) == len(rows) else []
             )
 
 
-def _parquet_grids(source: Source) -> Iterator[Grid]:
+def _parquet_blocks(source: Source) -> Iterator[Block]:
     done = 0
     for batch in source.parquet_batches(_ROWS):
         frame = pl.DataFrame(batch)
@@ -245,14 +245,14 @@ def _parquet_grids(source: Source) -> Iterator[Grid]:
                 texts.append(pl.Series(column.name, list(map(_text, column.to_list())), pl.String))
         spelled = "recipe" in frame.columns and frame.schema.get("answer") == pl.List(pl.String)
         lines = pl.int_range(done + 1, done + 1 + frame.height, eager=True).alias(LINE)
-        yield Grid(pl.DataFrame([*texts, lines]), records=frame.to_dicts() if spelled else [])
+        yield Block(pl.DataFrame([*texts, lines]), records=frame.to_dicts() if spelled else [])
         done += frame.height
 
 
-def grids(source: Source) -> Iterator[Grid]:
+def blocks(source: Source) -> Iterator[Block]:
     return {
-        "text": _text_grids,
-        "zip": _sheet_grids,
-        "json": _record_grids,
-        "parquet": _parquet_grids,
+        "text": _text_blocks,
+        "zip": _sheet_blocks,
+        "json": _record_blocks,
+        "parquet": _parquet_blocks,
     }[source.kind](source)

@@ -12,9 +12,9 @@ import polars as pl
 from statebench_lite import vendors
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.readers import cells, headers
-from statebench_lite.readers.grids import LINE, grids
 from statebench_lite.readers.source import Batch, Source
 from statebench_lite.readers.table_columns import IDS, NO_TABLE, NotATableError, Table
+from statebench_lite.readers.table_text import LINE, blocks
 from statebench_lite.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import STATUSES, Reply, Row
 
@@ -57,8 +57,8 @@ def read(source: Source) -> Iterator[Batch]:
     sheets: dict[tuple, set[str]] = defaultdict(
         set
     )  # a model, family and length -> the sheets that have answers to it
-    for grid in grids(source):
-        table = Table(source, grid, tally)
+    for block in blocks(source):
+        table = Table(source, block, tally)
         if not found:
             table.check_shape()
         found = True
@@ -72,8 +72,8 @@ def read(source: Source) -> Iterator[Batch]:
                 if name in table.mapping
             ]
             for cell in table.cells[naming].unique().rows() if naming else [()]:
-                sheets[cell].add(grid.sheet)
-        source.place = f", sheet {grid.sheet}" if grid.sheet else ""
+                sheets[cell].add(block.sheet)
+        source.place = f", sheet {block.sheet}" if block.sheet else ""
     if not found:
         raise NotATableError(NO_TABLE)
     tally["setting", "sheet"] += any(len(names) > 1 for names in sheets.values())
@@ -114,7 +114,7 @@ def _counts(table: Table) -> Batch:
     score = "accuracy" if "accuracy" in table.mapping else "correct"
     if score == "accuracy" and (scale := _scale(table)) == "count":
         table.mapping["correct"], score = table.mapping.pop("accuracy"), "correct"
-    whole = partial(cells.whole, decimal_comma=table.grid.decimal_comma)
+    whole = partial(cells.whole, decimal_comma=table.block.decimal_comma)
     rows = table.parsed(
         correct=(whole, pl.Int64),
         accuracy=(
@@ -181,7 +181,7 @@ def _answers(table: Table) -> Batch:
         rows = rows.with_columns(
             reply_status=pl.when(unjudged).then(pl.lit("error")).otherwise("reply_status")
         )
-    items = [item for record in table.grid.records if (item := item_of(record))]
+    items = [item for record in table.block.records if (item := item_of(record))]
     rows = rows.drop("answer") if items else _with_truth(table, rows)
     return Batch("results", rows.drop(LINE, "item_id", "status", "correct", strict=False), items)
 
