@@ -103,8 +103,8 @@ def test_a_damaged_file_is_named_and_takes_nothing_with_it(db, items, damage):
 
 def test_a_newer_format_is_refused(db, items):
     path = db.run_folder(sb.run("baseline/chance", items, data=db.path).run_id) / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
-    with pytest.raises(sb.InputError, match=r"format 3.*Upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 4}))
+    with pytest.raises(sb.InputError, match=r"format 4.*Upgrade"):
         sb.open(db.path)
 
 

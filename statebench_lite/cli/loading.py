@@ -71,4 +71,9 @@ def remove(
     """Take a run or a load out of the store. Its files are set aside, not deleted."""
     from statebench_lite.store import Store
 
-    print(f"Moved to {Store(data).remove(run_id)}. To undo, move what it holds back into runs/.")
+    db = Store(data)
+    hidden = [x for x, rows in db.overlap.hidden.items() if x != run_id and run_id in rows.values()]
+    print(f"Moved to {db.remove(run_id)}. To undo, move what it holds back into runs/.")
+    db.refresh()
+    for other in sorted(db.runs.keys() & hidden):
+        print(f"The rows of {db.runs[other].source} that it stood for count again ({other}).")

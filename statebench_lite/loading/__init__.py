@@ -3,21 +3,29 @@
 import codecs
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 from statebench_lite import files, store
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.loading.batching import READING_CHOICES, typed_values
 from statebench_lite.loading.matching import Catalogue
-from statebench_lite.loading.outcome import SHOWN_FILES, FileReport, LoadReport
+from statebench_lite.loading.outcome import (
+    SHOWN_FILES,
+    FileReport,
+    LoadReport,
+    counted_rows,
+    tell_of_overlaps,
+)
 from statebench_lite.loading.paths import expand
 from statebench_lite.loading.staging import NoModelError, StagedFile
 from statebench_lite.readers import read_items, reader_for
 from statebench_lite.readers.headers import known_columns
 from statebench_lite.readers.source import Options, Source
 from statebench_lite.readers.table_columns import NotATableError
-from statebench_lite.store.folders import Decision, write_decision
+from statebench_lite.store.folders import Decision, Settlement, write_decision
 
 _PER_ROW = (
     "item_id",
@@ -68,7 +76,6 @@ def load(
         "encoding": options.encoding,
         "items": items and Path(items).name,
     }
-    flags["keep_both"] = "yes" if settle == "keep-both" else None
     said |= {name: str(value) for name, value in flags.items() if value}
     files.check_writable(db.path / "staging")
     staging = Path(tempfile.mkdtemp(dir=db.path / "staging"))
@@ -81,13 +88,11 @@ def load(
             raise InputError(
                 "\n".join(["found no results or items to load", *map(str, reports[:SHOWN_FILES])])
             )
-        before = _counted_rows(db, reports)
-        _commit(db, staging, reports, settle)
+        before = counted_rows(db, reports)
+        _commit(db, staging, reports, cast(Settlement | None, settle))
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    _tell(db, reports, before)
-    if settle == "replace":
-        _tell_of_survivors(db, reports)
+    tell_of_overlaps(db, reports, before, settle == "replace")
     return LoadReport(reports)
 
 
@@ -127,103 +132,21 @@ def _stage_all(
         )
 
 
-def _commit(db: store.Store, staging: Path, reports: list[FileReport], settle: str | None) -> None:
-    loaded = list(
-        dict.fromkeys(
-            report.run_id for report in reports if report.run_id and report.table != "items"
-        )
-    )
-    runs = db.listing.runs
+def _commit(
+    db: store.Store, staging: Path, reports: list[FileReport], settle: Settlement | None
+) -> None:
+    """Moves the staged runs in, and records what the user said about the loads that they meet."""
+    loaded = {report.run_id for report in reports if report.run_id and report.table != "items"}
+    versions = Counter(run.path for run in db.listing.runs.values())
     for run_id in loaded:
         if (staging / run_id).exists():
             write_decision(staging / run_id, Decision("loaded"))
-        elif (
-            sum(_same_file(run, runs[run_id]) for run in runs.values()) > 1
-        ):  # the file has gone back to this version
+        elif versions[db.listing.runs[run_id].path] > 1:  # the file has gone back to this version
             write_decision(db.run_folder(run_id), Decision("loaded"))
     for folder in [folder for folder in staging.iterdir() if folder.is_dir()]:
         db.adopt(folder)
     db.refresh()
-    runs = db.listing.runs
-    for run_id in loaded if settle else ():
-        if settle == "keep-both":
-            met = (
-                db.overlap.met
-            )  # a copy was compared with nothing after its original, so it takes on that one's
-            others = met.get(run_id, set()).union(
-                *(met[x] - {run_id, x} for x in met.get(run_id, ()))
-            )
-        else:  # files that come in one command do not replace one another
-            versions = {
-                x
-                for x, run in runs.items()
-                if _same_file(run, runs[run_id]) and set(run.models) & set(runs[run_id].models)
-            }
-            doubted = db.overlap.doubted.get(run_id, set())
-            others = (doubted | versions) - set(loaded) | doubted & {run_id}
-        if others:
-            write_decision(db.run_folder(run_id), Decision(settle, tuple(sorted(others))))  # type: ignore[arg-type]
+    for run_id in sorted(loaded):
+        for decision in db.overlap.decisions(run_id, settle, loaded):
+            write_decision(db.run_folder(run_id), decision)
     db.refresh()
-
-
-def _same_file(run: store.Run, other: store.Run) -> bool:
-    return (run.source, run.source_folder) == (other.source, other.source_folder)
-
-
-def _tell_of_survivors(db: store.Store, reports: list[FileReport]) -> None:
-    """--replace leaves the rows that a file has none in place of, such as those under a mistyped name or length."""
-    loaded = {report.run_id for report in reports}
-    for report in (
-        report for report in reports if report.run_id in db.runs and report.table != "items"
-    ):
-        own = db.runs[str(report.run_id)]
-        for run_id, run in db.runs.items():
-            is_version = _same_file(run, own)
-            if run_id not in loaded and (
-                is_version or run_id in db.overlap.doubted.get(own.run_id, ())
-            ):
-                told = report.warnings if is_version or report.table == "counts" else report.notes
-                told.append(
-                    f"some rows of the earlier {run.source} ({', '.join(run.models[:3])}) still count, as this file "
-                    f"has none in their place. To set them aside, use `statebench-lite remove {run_id}`"
-                )
-
-
-def _counted_rows(db: store.Store, reports: list[FileReport]) -> dict[str, int]:
-    """How many rows of each file count."""
-    counted = {report.run_id: report.rows for report in reports if report.run_id}
-    return {
-        run_id: rows - len(db.overlap.hidden.get(run_id, ())) if run_id in db.runs else 0
-        for run_id, rows in counted.items()
-    }
-
-
-def _tell(db: store.Store, reports: list[FileReport], before: dict[str, int]) -> None:
-    now = _counted_rows(db, reports)
-    for report in reports:
-        if not (run_id := report.run_id):
-            continue
-        report.added, before[run_id] = max(0, now[run_id] - before[run_id]), now[run_id]
-        if run_id in db.overlap.copies:  # whichever of the two is the one that counts
-            report.added = 0
-        earlier = [
-            old for old, new in db.overlap.covered_by.items() if new == run_id and old not in now
-        ]
-        standing_in = db.overlap.covered_by.get(run_id)
-        report.warnings = db.run_warnings(run_id)
-        if report.added and earlier:
-            report.notes.append(
-                "it takes the place of "
-                + ", ".join(sorted({f"the earlier {db.listing.runs[x].source}" for x in earlier}))
-            )
-        if (
-            standing_in
-            and _same_file(db.listing.runs[standing_in], db.listing.runs[run_id])
-            and not report.warnings
-        ):
-            report.warnings = db.run_warnings(standing_in)
-            report.notes.append(
-                "another load of this file stands for it. To prefer this one, add --replace"
-            )
-        elif 0 < now[run_id] < report.rows:
-            report.notes.append(f"{report.rows - now[run_id]:,} of its rows are already counted")

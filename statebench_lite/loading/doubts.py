@@ -7,7 +7,7 @@ import polars as pl
 from statebench_lite.errors import InputError
 from statebench_lite.loading.graded_rows import UNGRADABLE
 from statebench_lite.readers.source import Source
-from statebench_lite.records import OUR_GRADER, Row
+from statebench_lite.records import OUR_GRADER
 from statebench_lite.suites import SUITES, declarations
 
 _SERIES = (
@@ -24,7 +24,7 @@ _SERIES = (
 _MIXED_MODES = 0.1
 
 
-def facts(rows: pl.DataFrame, table: str, given: Row) -> pl.DataFrame:
+def facts(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     """The little that has to be kept of every row in order to judge the file as a whole."""
     series = [name for name in (*_SERIES, "num_variables") if name in rows]
     modeless = pl.col("suite").is_in(list(SUITES)) & pl.col("mode").fill_null("unknown").eq(
@@ -35,13 +35,7 @@ def facts(rows: pl.DataFrame, table: str, given: Row) -> pl.DataFrame:
         "foreign_family": pl.when(pl.col("suite") == "other").then("family"),
     }
     if table == "counts":
-        return rows.select(
-            "model",
-            "sample",
-            **shared,
-            question=pl.struct(series).hash(),
-            reply=pl.struct("n", "correct").hash(),
-        )
+        return rows.select("model", "sample", **shared, question=pl.struct(series).hash())
     guessed_format = (
         pl.col("matched") & pl.col("asked_format").is_null() & (pl.col("key") != pl.col("item_id"))
     )
@@ -70,14 +64,14 @@ def facts(rows: pl.DataFrame, table: str, given: Row) -> pl.DataFrame:
 
 
 def repeated_rows(seen: pl.DataFrame) -> int:
-    """Rows with an id that repeat another in everything."""
+    """Rows with an id that repeat another in everything, or cells of counts that recur."""
     if "has_id" not in seen:
-        return 0
+        return seen.group_by("question", "sample").len().filter(pl.col("len") > 1).height
     answered = seen.filter("has_id", pl.col("status") != "error")
     return answered.height - answered.select(pl.struct("question", "reply").n_unique()).item()
 
 
-def judge(seen: pl.DataFrame, source: Source, lettered: list[float], settled_cells: bool) -> None:
+def judge(seen: pl.DataFrame, source: Source, lettered: list[float]) -> None:
     """Adds to the source's notes and warnings, or refuses the file."""
     source.place = ""
     if count := seen["modeless"].sum():
@@ -94,13 +88,6 @@ def judge(seen: pl.DataFrame, source: Source, lettered: list[float], settled_cel
             )
     if "status" in seen:
         _judge_results(seen, source, lettered)
-    elif (
-        count := seen.group_by("question", "sample").len().filter(pl.col("len") > 1).height
-    ) and not settled_cells:
-        source.warnings.append(
-            f"{count:,} cells appear more than once, and are added up. Use --column variant=HEADER if another column "
-            "tells them apart, or --keep-both if they are shards"
-        )
 
 
 def _judge_results(seen: pl.DataFrame, source: Source, lettered: list[float]) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
+from statebench_lite.store import Store
+
 SHOWN_FILES = 30
 
 
@@ -76,29 +78,64 @@ class LoadReport:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        def line(tag: str, texts: list[str]) -> str:
-            return (
-                "<tr>"
-                + "".join(
-                    f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts
-                )
-                + "</tr>"
-            )
-
-        rows = [line("th", ["File", "Read as", "Outcome", "Remarks"])]
+        rows = [_html_row("th", "File", "Read as", "Outcome", "Remarks")]
         for file in self._shown():
-            remarks = [*file.notes, *(f"warning: {warning}" for warning in file.warnings)]
-            rows.append(
-                line(
-                    "td",
-                    [
-                        file.path.name,
-                        "; ".join([file.shape, *file.reading]),
-                        file.outcome,
-                        ". ".join(remarks),
-                    ],
+            reading = "; ".join([file.shape, *file.reading])
+            remarks = ". ".join([*file.notes, *(f"warning: {text}" for text in file.warnings)])
+            rows.append(_html_row("td", file.path.name, reading, file.outcome, remarks))
+        total = f"<p>{self._total()}</p>" if len(self.files) > 1 else ""
+        return f"<table>{''.join(rows)}</table>{total}"
+
+
+def _html_row(tag: str, *texts: str) -> str:
+    cells = (f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts)
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def counted_rows(db: Store, reports: list[FileReport]) -> dict[str, int]:
+    """How many rows count, of each run that is among the reports or that others may overlap."""
+    sizes = dict.fromkeys(db.runs, 0) | {
+        x: load.rows.height for x, load in db.overlap.loads.items()
+    }
+    sizes |= {report.run_id: report.rows for report in reports if report.run_id}
+    return {x: rows - len(db.overlap.hidden[x]) for x, rows in sizes.items() if db.holds(x)}
+
+
+def tell_of_overlaps(
+    db: Store, reports: list[FileReport], before: dict[str, int], replacing: bool
+) -> None:
+    """Adds to each report what its load changed, given what `counted_rows` said before it."""
+    now, runs, overlap = counted_rows(db, reports), db.listing.runs, db.overlap
+    loaded = {report.run_id for report in reports}
+    for report in reports:
+        if not (run_id := report.run_id):
+            continue
+        hidden, copies = overlap.hidden[run_id], overlap.copies[run_id]
+        if run_id in before:
+            report.added = max(0, now[run_id] - before[run_id])
+        else:  # of two copies, the first to be loaded is the one that was added
+            old = sum(any(x in before for x in holders) for holders in copies.values())
+            report.added = now[run_id] + len(hidden.keys() & copies.keys()) - old
+        before[run_id] = now[run_id]
+        report.warnings = db.run_warnings(run_id) if now[run_id] else []
+        for other in sorted(set(hidden.values()) - {run_id}) if not now[run_id] else ():
+            if runs[other].path == runs[run_id].path:
+                report.warnings += db.run_warnings(other)
+            if not copies:
+                report.notes.append(
+                    f"{runs[other].source} stands for it. Use --replace to prefer this"
                 )
-            )
-        return f"<table>{''.join(rows)}</table>" + (
-            f"<p>{self._total()}</p>" if len(self.files) > 1 else ""
-        )
+        report.warnings += [x for x in overlap.warnings[run_id] if x not in report.warnings]
+        if 0 < report.added < report.rows:
+            report.notes.append(f"{report.rows - report.added:,} of its rows are already counted")
+        for other in sorted(before.keys() - loaded):
+            gone = [at for at, by in overlap.hidden[other].items() if by == run_id]
+            if report.added and (count := len(gone - overlap.copies[other].keys())):
+                report.notes.append(f"it takes the place of {count:,} rows of {runs[other].source}")
+            if other in db.runs and runs[other].path == runs[run_id].path and report.added:
+                # They may be under a mistyped name or length, which --replace does not touch.
+                is_meant = not replacing or runs[other].options != runs[run_id].options
+                (report.notes if is_meant else report.warnings).append(
+                    f"rows of an earlier {runs[other].source} ({', '.join(runs[other].models[:3])}) "
+                    f"still count. To set them aside, use `statebench-lite remove {other}`"
+                )

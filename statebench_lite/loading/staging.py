@@ -73,14 +73,12 @@ class StagedFile:
                     )
                 report.table = batch.table
                 rows = self._completed(batch, fallback_model)
-                seen += (
-                    [doubts.facts(rows, batch.table, self.given)] if batch.table != "items" else []
-                )
+                seen += [doubts.facts(rows, batch.table)] if batch.table != "items" else []
                 report.rows += rows.height
                 spooled.append(self._spool(rows, len(spooled)))
             whole = pl.concat(seen) if seen else None
             if whole is not None and report.rows:
-                doubts.judge(whole, source, self._lettered, "keep_both" in options)
+                doubts.judge(whole, source, self._lettered)
         if report.rows:
             self._write(spooled, whole, options)
         for path in spooled:
@@ -235,13 +233,9 @@ class StagedFile:
             )
         if source.kind in ("text", "json") and not source.encoding.lower().startswith("utf"):
             source.reading.append(f"encoding {source.encoding}")
-        if report.table != "counts" and not source.warnings:
-            options = {name: value for name, value in options.items() if name != "keep_both"}
-        place = (
-            ()
-            if report.table == "items"
-            else (self._folder_hash, source.name, options, GRADER_VERSION)
-        )
+        # Another release may read the same file better, and then its reading is another run.
+        read_as = self._folder_hash, source.name, options, GRADER_VERSION, folders.FORMAT_VERSION
+        place = () if report.table == "items" else read_as
         run_id = report.run_id = store.run_name(
             f"loaded {report.table}", self._checksum, place, self._content
         )

@@ -26,9 +26,11 @@ from statebench_lite import files
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.parallel import result_of
 from statebench_lite.records import Row
-from statebench_lite.store import folders, overlap, views
+from statebench_lite.store import folders, views
 from statebench_lite.store.columns import RUNS_VIEW, columns_of
 from statebench_lite.store.folders import Decision, Run, describe_run, quoted, run_name
+from statebench_lite.store.overlap import Overlap
+from statebench_lite.store.pairs import Load
 
 __all__ = [
     "DamagedFileWarning",
@@ -43,6 +45,7 @@ __all__ = [
 
 _ATTEMPTS = 20
 _MERGE_EVERY = 200  # parts
+_HIDDEN_COLUMNS = {"run_id": "VARCHAR", "position": "BIGINT"}
 T = TypeVar("T")
 
 
@@ -67,7 +70,7 @@ class Store:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and the store is a folder")
         self.runs: dict[str, Run] = {}  # those with rows that count
-        self.overlap = overlap.Outcome()
+        self.overlap = Overlap([])
         self.listing = _Listing()
         self._connection = duckdb.connect()
         self._connection.execute(
@@ -140,24 +143,15 @@ class Store:
                     file.replace(target / file.name)
 
     def remove(self, run_id: str) -> Path:
-        """Moves a run, and its file's earlier versions, to a new folder under `removed`. Returns that folder."""
+        """Moves a run to a new folder under `removed`, and returns that folder.
+
+        Whatever the run had replaced counts again.
+        """
         self.refresh()
-        runs = self.listing.runs
-        check_choice("run", run_id, runs)
-        (self.path / "removed").mkdir(exist_ok=True)
-        target = Path(
-            tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=self.path / "removed")
-        )
-
-        def move(name: str) -> None:
-            self.run_folder(name).rename(target / name)
-            covered = [older for older, newer in self.overlap.covered_by.items() if newer == name]
-            same_file = [older for older in covered if runs[older].source == runs[name].source]
-            for older in (*same_file, *runs[name].supersedes):
-                if older in runs and self.run_folder(older).exists():
-                    move(older)
-
-        move(run_id)
+        check_choice("run", run_id, self.listing.runs)
+        (removed := self.path / "removed").mkdir(exist_ok=True)
+        target = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y-%m-%d}-", dir=removed))
+        self.run_folder(run_id).rename(target / run_id)
         return target
 
     def compact(self, run_id: str) -> None:
@@ -239,85 +233,50 @@ class Store:
                 ]
         return listing
 
-    def _loads(self, listing: _Listing, runs: dict[str, Run]) -> list[overlap.Load]:
-        tables = {
-            run_id: listing.parts[run_id][0].name.partition("-")[0]
-            for run_id, run in runs.items()
-            if run.origin == "imported" and run.models and listing.parts[run_id]
-        }
-        holders = Counter(
-            (table, model) for run_id, table in tables.items() for model in runs[run_id].models
-        )
-
-        def read(run_id: str) -> pl.DataFrame:
-            """Reads, in one query, every load that may be compared and has not been read."""
-            if tuple(listing.parts[run_id]) not in self._compared:
-                table = tables[run_id]
-                wanted = {
-                    other: runs[other]
-                    for other in tables
-                    if tables[other] == table
-                    and tuple(listing.parts[other]) not in self._compared
-                    and (
-                        other == run_id
-                        or any(holders[table, model] > 1 for model in runs[other].models)
-                    )
-                }
-                with self._connection.cursor() as cursor:
-                    rows = (
-                        cursor.sql(views.for_comparison(table, wanted, listing.parts))
-                        .pl()
-                        .sort("position")
-                    )
-                by_run = rows.partition_by("run_id", as_dict=True)
-                self._compared |= {
-                    tuple(listing.parts[x]): by_run.get((x,), rows.clear()) for x in wanted
-                }
-            return self._compared[tuple(listing.parts[run_id])]
-
-        return [
-            overlap.Load(runs[x], table, listing.decisions[x], partial(read, x))
+    def _loads(self, listing: _Listing, runs: dict[str, Run]) -> list[Load]:
+        """The loads that the rule on overlaps has to look at. Each is read only once."""
+        parts = {x: tuple(listing.parts[x]) for x, run in runs.items() if run.origin == "imported"}
+        tables = {x: own[0].name.partition("-")[0] for x, own in parts.items() if own}
+        holders = Counter((tables[x], model) for x in tables for model in runs[x].models)
+        wanted = [
+            x
             for x, table in tables.items()
+            if runs[x].repeated_rows or any(holders[table, model] > 1 for model in runs[x].models)
+        ]
+        for table in ("results", "counts"):
+            new = {
+                x: runs[x] for x in wanted if tables[x] == table and parts[x] not in self._compared
+            }
+            if new:
+                with self._connection.cursor() as cursor:
+                    rows = cursor.sql(views.for_comparison(table, new, listing.parts)).pl()
+                by_run = rows.sort("position").partition_by("run_id", as_dict=True)
+                self._compared |= {parts[x]: by_run.get((x,), rows.clear()) for x in new}
+        return [
+            Load(runs[x], tables[x], listing.decisions[x], self._compared[parts[x]]) for x in wanted
         ]
 
     def _create_views(self, listing: _Listing) -> None:
         superseded = {
-            old
-            for name, run in listing.runs.items()
-            if listing.parts[name]
-            for old in run.supersedes
+            old for x, run in listing.runs.items() if listing.parts[x] for old in run.supersedes
         }
         runs = {name: run for name, run in listing.runs.items() if name not in superseded}
-        outcome = overlap.resolve(self._loads(listing, runs))
-        runs = {name: run for name, run in runs.items() if name not in outcome.covered_by}
-        hidden = {
-            name: positions
-            for name, positions in outcome.hidden.items()
-            if positions and name in runs
-        }
-        hidden_rows = {
-            "run_id": pa.array(
-                [name for name, positions in hidden.items() for _ in positions], pa.string()
-            ),
-            "position": pa.array(
-                [at for positions in hidden.values() for at in positions], pa.int64()
-            ),
-        }
+        overlap = Overlap(self._loads(listing, runs))
+        runs = {name: run for name, run in runs.items() if not overlap.is_covered(name)}
+        hidden = [{"run_id": name, "position": at} for name in runs for at in overlap.hidden[name]]
         rows = [
             vars(run)
-            | {
-                "model": model,
-                "settings": json.dumps(run.settings),
-                "versions": json.dumps(run.versions),
-            }
+            | {"model": model}
+            | {x: json.dumps(getattr(run, x)) for x in ("settings", "versions")}
             for run in runs.values()
-            for model in (run.models or (None,))
+            for model in run.models or (None,)
         ]
-        view = partial(views.counted, runs=runs, parts=listing.parts, partly_hidden=set(hidden))
+        partly_hidden = {name for name in runs if overlap.hidden[name]}
+        view = partial(views.counted, runs=runs, parts=listing.parts, partly_hidden=partly_hidden)
         item_columns = ", ".join(f'"{name}"' for name in columns_of("items"))
         with self._connection.cursor() as cursor:
             cursor.register("listed_runs", files.arrow_table(rows, RUNS_VIEW))
-            cursor.register("listed_hidden", pa.table(hidden_rows))
+            cursor.register("listed_hidden", files.arrow_table(hidden, _HIDDEN_COLUMNS))
             cursor.execute(f"""
                 begin;
                 create or replace table runs as select * from listed_runs;
@@ -329,7 +288,7 @@ class Store:
                     select * from (select * from loaded_items union all select {item_columns} from results)
                     qualify row_number() over (partition by item_id order by answer is null, choices is null) = 1;
                 commit""")
-        self.runs, self.overlap = runs, outcome
+        self.runs, self.overlap = runs, overlap
 
 
 def _interruptible(

@@ -24,7 +24,7 @@ from statebench_lite.errors import InputError
 from statebench_lite.records import canonical_json, digest, without_secrets
 from statebench_lite.store.columns import TABLES, columns_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PART = re.compile(rf"({'|'.join(TABLES)})-([0-9a-f]{{16}})\.parquet")
 DECISION = re.compile(r"decision-[0-9a-f]{16}\.json")
 # One row for each request: its first reply that is not an error, with that reply's newest grade.
@@ -32,6 +32,7 @@ LATEST = """qualify row_number() over (
     partition by run_id, model, mode, item_id, attempt order by reply_status = 'error', replied_at, graded_at desc
 ) = 1"""
 _ALWAYS_VERIFIED_BYTES = 8 * 2**20
+Settlement = Literal["replace", "keep-both"]
 
 
 @dataclass
@@ -52,24 +53,25 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     # Of a loaded file:
     source: str | None = None  # its name
-    source_folder: str | None = (
-        None  # a hash, which tells folders apart and keeps their names private
-    )
+    source_folder: str | None = None  # a hash, which keeps the folder's name private
     source_checksum: str | None = None  # of its bytes
     options: dict[str, str] = field(default_factory=dict)  # those that it was read with
     states_samples: bool = False  # its rows say which sample or seed they are
-    repeated_rows: int = 0
-    job: tuple[str, str] | None = (
-        None  # what a harness's job measured, and an id that sorts by time
-    )
+    repeated_rows: int = 0  # or, among counts, repeated cells
+    job: tuple[str, str] | None = None  # what a harness measured, and an id that sorts by time
     supersedes: list[str] = field(default_factory=list)  # format 1 only
+
+    @property
+    def path(self) -> tuple[str | None, str | None]:
+        """What all the versions of a loaded file share."""
+        return self.source_folder, self.source
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A load of a run's file: when it happened, and what the user then said about the `others` that it met."""
+    """When a run's file was loaded, and what the user then said about the `others` that it met."""
 
-    kind: Literal["loaded", "replace", "keep-both"]
+    kind: Literal["loaded"] | Settlement
     others: tuple[str, ...] = ()
     at: float = field(default_factory=time.time)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from statebench_lite.store import overlap
+from statebench_lite.store import pairs
 from statebench_lite.store.columns import columns_of
 from statebench_lite.store.folders import LATEST, Run, quoted, scan
 from statebench_lite.suites import declarations
@@ -45,14 +45,14 @@ def _by_run(values: Mapping[str, object], kind: str) -> str:
 def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
     """Rows of format 1, with the columns that it lacked derived from the facts that it kept."""
     measured = {run_id: run for run_id, run in runs.items() if run.origin == "measured"}
-    pairs = {
+    facts = {
         key: f"coalesce({', '.join(f'extra->>{quoted(x)}' for x in names)})"
         for key, names in VARIANT_HEADERS.items()
     }
     samples = [f"try_cast(extra->>{quoted(name)} as bigint)" for name in SAMPLE_HEADERS]
     replaced = []
     if table == "results":
-        pairs["scoring"] = """case when mode <> 'choice' or origin <> 'imported' then null
+        facts["scoring"] = """case when mode <> 'choice' or origin <> 'imported' then null
             when choice_tokens is not null then 'likelihood' when logprobs is not null then 'summed likelihood'
             when response is not null then 'letter' end"""
         samples += [
@@ -74,7 +74,7 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
             if p is not None
         ]
         replaced.append(f"coalesce(chance, case {' '.join(cases)} end) as chance")
-    stated = ", ".join(f"'{key}=' || ({value})" for key, value in sorted(pairs.items()))
+    stated = ", ".join(f"'{key}=' || ({value})" for key, value in sorted(facts.items()))
     own = _by_run(
         {run_id: run_variant(run.settings, run.revision) for run_id, run in measured.items()},
         "varchar",
@@ -113,10 +113,10 @@ def counted(
 
 
 def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]) -> str:
-    """Loaded rows as `overlap.Load` takes them. Long texts are hashed here, so that they never reach Python."""
+    """Loaded rows as `pairs.Load` takes them. Long texts are hashed here, so that they never reach Python."""
     known = columns_of(table)
     columns = {
-        name: f'"{name}"' if name in known else "null" for name in (*overlap.LABELS, *overlap.REPLY)
+        name: f'"{name}"' if name in known else "null" for name in (*pairs.LABELS, *pairs.REPLY)
     }
     columns |= {"suite": "nullif(suite, 'other')", "mode": "nullif(mode, 'unknown')"}
     facts = {"id": "null::varchar", "example": "null::varchar", "failed": "false"}
