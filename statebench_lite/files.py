@@ -1,11 +1,13 @@
 """Writing files whole or not at all, as Parquet or as CSV."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from statebench_lite.errors import InputError
 from statebench_lite.records import Row
@@ -16,9 +18,7 @@ if TYPE_CHECKING:
 
 DATA_VARIABLE = "STATEBENCH_LITE_DATA"
 OUTPUT_VARIABLE = "STATEBENCH_LITE_OUTPUT"  # a rebuild's scratch folder
-BUILD_FILE = (
-    ".build.json"  # in that folder: the rebuild's style and formats, and a note for the captions
-)
+BUILD_FILE = ".build.json"  # in that folder: the style, the formats and a note for the captions
 REMARKS_FILE = ".remarks.jsonl"  # there too: what a notebook's figures want the rebuild to pass on
 MANIFEST = "figures/figures.toml"  # it marks a workspace
 _GROUP_ROWS = 120_000
@@ -26,7 +26,7 @@ _GROUP_BYTES = 32 * 2**20
 
 
 def data_folder(path: str | Path | None = None) -> Path:
-    """The store: `path`, or else the variable's, or else `data` in the workspace that we are in, or else `./data`."""
+    """The store: `path`, the variable's, this workspace's `data`, or else `./data`."""
     if chosen := path or os.environ.get(DATA_VARIABLE):
         return Path(chosen).expanduser().absolute()
     here = Path.cwd()
@@ -37,10 +37,12 @@ def data_folder(path: str | Path | None = None) -> Path:
 
 
 def temporary_beside(path: Path) -> Path:
+    """A hidden name in the same folder, from which a rename cannot fail halfway."""
     return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
 
 
 def publish(temporary: Path, path: Path) -> None:
+    """Gives a finished file its name, once its bytes are on the disk."""
     with temporary.open("r+b") as file:
         os.fsync(file.fileno())
     os.replace(temporary, path)
@@ -64,6 +66,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def arrow_schema(columns: dict[str, str]) -> "pa.Schema":
+    """Arrow's types for DuckDB's."""
     import pyarrow as pa
 
     plain = {
@@ -77,6 +80,7 @@ def arrow_schema(columns: dict[str, str]) -> "pa.Schema":
 
 
 def arrow_table(rows: list[Row], columns: dict[str, str]) -> "pa.Table":
+    """The rows in exactly these columns."""
     import pyarrow as pa
 
     schema = arrow_schema(columns)
@@ -88,12 +92,8 @@ def arrow_table(rows: list[Row], columns: dict[str, str]) -> "pa.Table":
         values = [row.get(field.name) for row in rows]
         try:
             return pa.array(values, field.type)
-        except (
-            UnicodeEncodeError
-        ):  # half of a surrogate pair, as a reply cut off in mid-character can hold
-            return pa.array(
-                [value and value.encode(errors="replace").decode() for value in values], field.type
-            )
+        except UnicodeEncodeError:  # a reply that is cut off can end in half a surrogate pair
+            return pa.array([x and x.encode(errors="replace").decode() for x in values], field.type)
 
     return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
 
@@ -127,25 +127,19 @@ def write_parquet(path: Path, tables: Iterable["pa.Table"], columns: dict[str, s
 
 
 def csv_text(frame: "pl.DataFrame") -> str:
-    """CSV in which lists are JSON, and text that a spreadsheet would run as a formula starts with an apostrophe."""
-    import json
-
+    """CSV with lists as JSON, and an apostrophe before what a spreadsheet would run."""
     import polars as pl
 
     for name, kind in frame.schema.items():
         if kind.is_nested() or kind in (pl.Binary, pl.Duration, pl.Object):
-            encode = (
-                (lambda value: json.dumps(value, ensure_ascii=False, default=str))
-                if kind.is_nested()
-                else str
+            encode: Any = (
+                partial(json.dumps, ensure_ascii=False, default=str) if kind.is_nested() else str
             )
             texts = [None if value is None else encode(value) for value in frame[name].to_list()]
             frame = frame.with_columns(pl.Series(name, texts, pl.String))
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     frame = frame.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
-    return frame.rename(
-        lambda name: "'" + name if name.startswith(("=", "+", "-", "@")) else name
-    ).write_csv()
+    return frame.rename(lambda x: f"'{x}" if x.startswith(tuple("=+-@")) else x).write_csv()
 
 
 def check_writable(folder: Path) -> None:
@@ -173,6 +167,7 @@ def fits(value: object, kind: str) -> bool:
 
 
 def check_types(row: Row, columns: dict[str, str]) -> None:
+    """Refuses a value that its column cannot hold."""
     for name, value in row.items():
         if value is not None and name in columns and not fits(value, columns[name]):
             raise InputError(

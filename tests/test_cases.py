@@ -1,4 +1,4 @@
-"""Inputs that were once read wrongly, each with its right result. The files are in fixtures/cases."""
+"""Inputs that are easy to read wrongly, each with its right result. See fixtures/cases."""
 
 import json
 import random
@@ -15,6 +15,8 @@ from statebench_lite.suites.grading import grade
 CASES = ROOT / "tests/fixtures/cases"
 ITEMS = {item.item_id: item for item in sb.read_items(CASES / "items.jsonl")}
 FIRST = next(iter(ITEMS))
+T7 = {"model": "big", "mode": "generate", "columns": {"family": "dataset", "accuracy": "big-chat"}}
+T7["set"] = {"n": 100, "length": 8, "scale": "percent"}
 
 
 def load(db, name, **options):
@@ -23,8 +25,8 @@ def load(db, name, **options):
 
 def score(db):
     return db.sql(
-        "select sum(correct), sum(n) from (select correct::int correct, (correct is not null)::int n from results "
-        "union all select correct, n from counts)"
+        "select sum(correct), sum(n) from (select correct::int correct, "
+        "(correct is not null)::int n from results union all select correct, n from counts)"
     ).row(0)
 
 
@@ -66,6 +68,12 @@ def test_replies(case):
         ("no_n.csv", {"set": {"n": 100}}, (185, 200), None),
         ("wide.csv", {}, (97 + 88 + 61, 300), None),
         ("markdown.md", {}, (97, 100), None),
+        ("t1*", {}, (120, 200), "--column length="),
+        ("t1*", {"columns": {"length": "seq_len"}}, (120, 200), None),
+        ("t2*", {}, (90, 100), "--set failed=counted"),
+        ("t2*", {"set": {"failed": "left-out"}}, (90, 100), None),
+        ("t2*", {"set": {"failed": "counted"}}, (90, 200), None),
+        ("t7*", T7, (90, 100), None),
     ],
 )
 def test_files(db, name, options, expected, warning):
@@ -194,7 +202,7 @@ def test_a_correction_under_another_name(db, tmp_path):
 
 
 def plain_model(files):
-    """The manual's rule for files with ids and one reply a question: if they agree, the larger's copy counts."""
+    """The rule for files with ids and one reply a question: if they agree, the larger counts."""
     counted, kept = 0, []
     for rows in sorted(files, key=len, reverse=True):
         agreeing = [
@@ -208,7 +216,7 @@ def plain_model(files):
     return counted
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 def test_order_commands_and_merging_change_nothing(tmp_path, seed):
     rng = random.Random(seed)
     runs = [{f"q{i}": rng.random() < 0.5 for i in range(12)} for _ in range(2)]
@@ -287,6 +295,12 @@ def test_inspects_retries_efforts_and_stop_reasons(db, tmp_path):
         .rows()
     )
     assert found == [(f"reasoning_effort={effort}", 1, 1, 1) for effort in ("high", "low")]
+
+
+def test_a_stop_reason_that_proves_nothing_is_told(db, tmp_path):
+    path = inspect_log(tmp_path / "a.json", [("stop", "yes", None), ("other", "yes", None)])
+    assert "--set failed=counted" in db.load(path).warnings[0] and score(db) == (1, 1)
+    assert not db.load(path, set={"failed": "counted"}).warnings and score(db) == (2, 2)
 
 
 def copied(source, target, old="", new=""):

@@ -32,6 +32,13 @@ VERDICTS, COUNTS = "model,task,length,{},correct\n", "model,task,length,n,{}\n"
         (VERDICTS.format("provider") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), "variant=provider"),
         (VERDICTS.format("prompt_id") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), None),
         (VERDICTS.format("version") + "m,t,8,a,✅\nn,t,8,b,❌\n" * 2, (2, 4), None),
+        (
+            COUNTS.format("correct,State") + "m,t,8,9,9,finished\nm,t,64,9,0,crashed\n",
+            (9, 9),
+            "failed=",
+        ),
+        (COUNTS.format("correct,status") + "m,t,8,9,9,draft\nm,t,64,9,0,final\n", (9, 18), None),
+        ("model,task,steps,correct\nm,t,8,1\n", (1, 1), None),
         ("model,task,length,correct\nm,mean,8,1\nm,sum,8,0\n", (1, 2), None),
         (
             VERDICTS.format("count") + "m,t,8,90,True\nm,t,8,10,False\n",

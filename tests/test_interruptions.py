@@ -18,7 +18,8 @@ TRAIN += " --learning-rates 0.01 --train-length 16 --test-length 16 --jobs 1"
 
 def stored(folder):
     return sb.open(folder / "data").sql(
-        "select * exclude (replied_at, graded_at) from results order by run_id, model, item_id, mode, attempt"
+        "select * exclude (replied_at, graded_at) from results "
+        "order by run_id, model, item_id, mode, attempt"
     )
 
 
@@ -77,7 +78,8 @@ def test_a_killed_generate_leaves_the_old_file(tmp_path):
 
 
 def test_ctrl_c_in_a_query_shows_no_traceback(tmp_path):
-    query = f"copy (select 1) to '{tmp_path}/begun.csv'; select count(*) from range(10000000000000) where random() < 0"
+    query = f"copy (select 1) to '{tmp_path}/begun.csv';"
+    query += "select count(*) from range(10000000000000) where random() < 0"
     process = subprocess.Popen(
         [*COMMAND, "sql", query], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     )

@@ -28,7 +28,8 @@ def test_a_released_id_brings_its_item(db, tmp_path, released):
     (report,) = db.load(write_lines(tmp_path / "a.jsonl", rows), model="m").files
     assert (report.rows, report.matched, dict(report.statuses)) == (9, 8, {"ok": 8, "error": 1})
     stored = db.sql(
-        "select length, num_variables, sensitivity_coverage from results where correct order by attempt"
+        "select length, num_variables, sensitivity_coverage from results "
+        "where correct order by attempt"
     )
     assert stored.rows() == [(16, 4, item.measures["sensitivity_coverage"]) for item in released]
 

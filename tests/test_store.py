@@ -27,7 +27,8 @@ def test_baselines_do_what_they_say(db, items):
     for name in "first-value", "last-literal", "slip-0", "slip-1":
         sb.run(f"baseline/{name}", items, data=db.path, mode="generate")
     perfect = db.sql(
-        "select model[10:], list(distinct family order by family) from results where correct group by model"
+        "select model[10:], list(distinct family order by family) from results "
+        "where correct group by model"
     )
     assert dict(perfect.rows()) == {
         "first-value": ["r-trivial"],

@@ -15,7 +15,10 @@ from statebench_lite.readers import cells
 from statebench_lite.readers.plain_table import read
 from statebench_lite.readers.source import Source
 
-CLEAN = "model,family,length,n,correct,chance\nmodèle,periodic,4096,100,37,0.2\nmodèle,solvable,1000000,1200,1000,0.25\n"
+CLEAN = """model,family,length,n,correct,chance
+modèle,periodic,4096,100,37,0.2
+modèle,solvable,1000000,1200,1000,0.25
+"""
 EXPECTED = [
     ("modèle", "periodic", 4096, 100, 37, 0.2),
     ("modèle", "solvable", 1_000_000, 1200, 1000, 0.25),
@@ -75,7 +78,8 @@ def test_verdicts_and_ids_keep_their_meaning(db, tmp_path):
     )
     db.load(tmp_path / "a.csv", columns={"model": "system"})
     rows = db.sql(
-        "select item_id, length, correct, graded_by, suite, extra->>'note' from results order by attempt"
+        "select item_id, length, correct, graded_by, suite, extra->>'note' "
+        "from results order by attempt"
     ).rows()
     assert rows == [
         ("0012", 4000, True, "table", "other", "x"),
@@ -123,31 +127,6 @@ def test_broken_json_is_named(db, tmp_path):
         (tmp_path / "a.jsonl").write_text(text)
         with pytest.raises(sb.InputError, match=cause):
             db.load(tmp_path / "a.jsonl")
-
-
-def test_a_file_that_grew_replaces_its_earlier_load_and_one_that_shrank_asks(db, tmp_path):
-    rows = [
-        {"model": "m", "family": "periodic", "length": 8, "correct": bool(i % 3)} for i in range(9)
-    ]
-    for count, total in (4, 4), (9, 9), (4, 9):
-        db.load(write_lines(tmp_path / "r.jsonl", rows[:count]))
-        assert db.summary()["n"].to_list() == [total]
-    report = db.load(write_lines(tmp_path / "r.jsonl", rows[1:3]))
-    assert db.summary()["n"].to_list() == [9] and "has changed since" in str(report)
-    for options, total in ({"keep_both": True}, 11), ({"replace": True}, 2):
-        db.load(tmp_path / "r.jsonl", **options)
-        assert db.summary()["n"].to_list() == [total]
-
-
-def test_removing_a_load_takes_its_earlier_versions_along(db, cli, tmp_path):
-    path, run_ids = tmp_path / "a.csv", []
-    for text in CLEAN.rpartition("modèle")[0], CLEAN, CLEAN.replace(",37,", ",38,"):
-        path.write_text(text)
-        run_ids.append(db.load(path).files[0].run_id)
-    assert "Moved to" in cli("remove", run_ids[1], "--data", db.path)
-    assert db.sql("select correct from counts order by length")["correct"].to_list() == [38, 1000]
-    assert len(list(db.path.glob("removed/*/*/*.parquet"))) == 2
-    assert "unknown run" in cli("remove", "..", "--data", db.path, status=1)
 
 
 def test_bare_verdicts_from_another_folder_replace_nothing(db, tmp_path):

@@ -35,7 +35,7 @@ def load(
         str | None, text_option("Default: UTF-8, UTF-16 or Windows-1252, whichever fits.", "NAME")
     ] = None,
     replace: Annotated[
-        bool, Option("--replace", help="These rows correct those of an earlier load.")
+        bool, Option("--replace", help="These rows correct earlier ones in the same cells.")
     ] = False,
     keep_both: Annotated[
         bool, Option("--keep-both", help="These rows add to those of an earlier load.")
@@ -45,30 +45,17 @@ def load(
     """Load result files or items into the store: all of them, or none."""
     from statebench_lite.database import Database
 
-    named = given(
-        model=model,
-        items=items,
-        format=format,
-        mode=mode,
-        suite=suite,
-        match=match,
-        encoding=encoding,
-    )
-    named |= {
-        "columns": pairs(column, "--column", "OURS=THEIRS"),
-        "set": pairs(values, "--set", "COLUMN=VALUE"),
-    }
-    print(
-        Database(data)
-        .load(*paths, replace=replace, keep_both=keep_both, **named)
-        .without_warnings()
-    )
+    db = Database(data)
+    named = given(model=model, items=items, format=format, mode=mode, suite=suite)
+    named |= given(match=match, encoding=encoding, columns=pairs(column, "--column", "OURS=THEIRS"))
+    named["set"] = pairs(values, "--set", "COLUMN=VALUE")
+    print(db.load(*paths, replace=replace, keep_both=keep_both, **named).without_warnings())
 
 
 def remove(
     run_id: Annotated[str, Argument(help="From the `runs` view.")], data: Data = None
 ) -> None:
-    """Take a run or a load out of the store. Its files are set aside, not deleted."""
+    """Undo a run or a load. Its files are set aside, and what it replaced counts again."""
     from statebench_lite.store import Store
 
     db = Store(data)

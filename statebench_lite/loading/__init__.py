@@ -1,15 +1,16 @@
 """Loads files into the store, all of them or none. Each file becomes one run."""
 
 import codecs
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from statebench_lite import files, store
 from statebench_lite.errors import InputError, check_choice
+from statebench_lite.loading import inputs
 from statebench_lite.loading.batching import READING_CHOICES, typed_values
 from statebench_lite.loading.matching import Catalogue
 from statebench_lite.loading.outcome import (
@@ -19,29 +20,19 @@ from statebench_lite.loading.outcome import (
     counted_rows,
     tell_of_overlaps,
 )
-from statebench_lite.loading.paths import expand
 from statebench_lite.loading.staging import NoModelError, StagedFile
-from statebench_lite.readers import read_items, reader_for
+from statebench_lite.readers import read_items
 from statebench_lite.readers.headers import known_columns
-from statebench_lite.readers.source import Options, Source
-from statebench_lite.readers.table_columns import NotATableError
+from statebench_lite.readers.source import NotResultsError, Options, ShapeError, Source
+from statebench_lite.readers.way_on import way_on
 from statebench_lite.store.folders import Decision, Settlement, write_decision
 
-_PER_ROW = (
-    "item_id",
-    "example_id",
-    "response",
-    "reasoning",
-    "answer",
-    "correct",
-    "accuracy",
-    "status",
-    "error",
-)
+_PER_ROW = ("item_id", "example_id", "response", "reasoning", "answer", "correct", "accuracy")
+_NOT_SETTABLE = (*_PER_ROW, "status", "error")
 
 
 def _check(options: Options) -> None:
-    settable = [*(name for name in known_columns() if name not in _PER_ROW), *READING_CHOICES]
+    settable = [*(name for name in known_columns() if name not in _NOT_SETTABLE), *READING_CHOICES]
     for name, value in options.values.items():
         check_choice("column for --set", name, settable)
         if choices := (READING_CHOICES | {"mode": ("choice", "generate")}).get(name):
@@ -54,82 +45,62 @@ def _check(options: Options) -> None:
     try:
         codecs.lookup(options.encoding or "utf-8")
     except LookupError:
-        raise InputError(
-            f"unknown encoding {options.encoding!r}. Try utf-8, cp1252, latin-1 or shift_jis"
-        ) from None
+        raise InputError(f"unknown encoding {options.encoding!r}. Try utf-8 or cp1252") from None
 
 
 def load(
     db: store.Store,
-    given: Iterable[str | Path | Iterable[str | Path]],
+    given: Iterable[Any],
     items: str | Path | None,
     options: Options,
     settle: str | None,
 ) -> LoadReport:
-    """`settle` is `replace` or `keep-both`, for rows that an earlier load also has."""
+    """Loads paths and frames. `settle` is `replace` or `keep-both`, for rows loaded before."""
     _check(options)
-    paths = [one for path in given for one in ([path] if isinstance(path, str | Path) else path)]
-    sources = [(Source(path, options), named) for path, named in expand(paths, db.path).items()]
-    said = options.values | {f"column {ours}": theirs for ours, theirs in options.columns.items()}
-    flags = {
-        "match": options.match,
-        "encoding": options.encoding,
-        "items": items and Path(items).name,
-    }
-    said |= {name: str(value) for name, value in flags.items() if value}
     files.check_writable(db.path / "staging")
-    staging = Path(tempfile.mkdtemp(dir=db.path / "staging"))
-    try:
-        catalogue = Catalogue(db)
-        for path in expand([items] if items else [], db.path):
+    with tempfile.TemporaryDirectory(dir=db.path / "staging", ignore_cleanup_errors=True) as name:
+        staging, catalogue = Path(name), Catalogue(db)
+        options = replace(options, items=Path(items).name if items else None)
+        sources = inputs.sources(given, options, db.path, staging)
+        for path in inputs.expand([items] if items else [], db.path):
             catalogue.add(read_items(path))
-        reports = list(_stage_all(sources, catalogue, db, staging, said))
+        reports = list(_stage_all(sources, catalogue, db, staging))
         if not any(report.rows for report in reports):
-            raise InputError(
-                "\n".join(["found no results or items to load", *map(str, reports[:SHOWN_FILES])])
-            )
+            told = [*map(str, reports), *(x for report in reports for x in report.warnings)]
+            raise InputError("\n".join(["found no results or items to load", *told[:SHOWN_FILES]]))
         before = counted_rows(db, reports)
         _commit(db, staging, reports, cast(Settlement | None, settle))
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
     tell_of_overlaps(db, reports, before, settle == "replace")
     return LoadReport(reports)
 
 
 def _stage_all(
-    sources: list[tuple[Source, bool]],
-    catalogue: Catalogue,
-    db: store.Store,
-    staging: Path,
-    said: dict[str, str],
+    sources: dict[Source, bool], catalogue: Catalogue, db: store.Store, staging: Path
 ) -> Iterator[FileReport]:
-    """Items go first, so that replies find them. Files that name no model go last, and borrow their siblings'."""
-    readers = []
-    for source, named in sources:
-        if (reader := reader_for(source)) is None:
-            raise InputError(f"{source.path}: not a shape that we know")
-        readers.append((source, named, reader))
-        vars(source).pop("first", None)  # it can be a whole log
-    nameless, models = [], {reader.NAME: set[str]() for _, _, reader in readers}
-    for source, named, reader in sorted(readers, key=lambda entry: entry[2].NAME != "items"):
-        staged = StagedFile(source, reader, catalogue, db, staging)
+    """Items go first, so that replies find them. Nameless files go last, and borrow a name."""
+    staged = [StagedFile(source, catalogue, db, staging) for source in sources]
+    nameless = {}
+    for file in sorted(staged, key=lambda file: file.reader.NAME != "items"):
+        source = file.source
         try:
-            yield staged.stage(None, said)
-        except NotATableError as error:
-            if named:
-                raise
+            yield file.stage()
+        except ShapeError as error:
+            if sources[source] or not isinstance(error, NotResultsError):
+                with source.located():
+                    advice = way_on(source) if file.reader.NAME == "table" else ""
+                raise InputError(f"{error}{advice}") from None
             cause = str(error).removeprefix(str(source.path)).partition(": ")[2]
             yield FileReport(source.path, "unknown", notes=[f"passed over: {cause}"])
         except NoModelError as error:
-            nameless.append((source, reader, error))
-        models[reader.NAME].update(staged.models)
-        vars(source).pop("first", None)
-    for source, reader, unnamed in nameless:
-        if len(models[reader.NAME]) != 1 or not getattr(reader, "FAILURES_COME_APART", False):
+            nameless[file] = error
+        vars(source).pop("first", None)  # it can be a whole log
+    for file, unnamed in nameless.items():
+        models = {
+            model for other in staged if other.reader is file.reader for model in other.models
+        }
+        if len(models) != 1 or not getattr(file.reader, "FAILURES_COME_APART", False):
             raise unnamed
-        yield StagedFile(source, reader, catalogue, db, staging).stage(
-            min(models[reader.NAME]), said
-        )
+        yield StagedFile(file.source, catalogue, db, staging).stage(models.pop())
 
 
 def _commit(

@@ -1,5 +1,6 @@
-"""Brings what any reader yields into frames with the same columns, with the user's options applied."""
+"""Brings what any reader yields into frames with the same columns and the same spellings."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
@@ -23,32 +24,33 @@ READING_CHOICES = {
     "scale": ("share", "percent", "count"),
 }
 _ROWS, _CHARACTERS = 5_000, 2**24
+_FRACTION = re.compile(r"\b(temperature|top_p)=([\d.,]+?)(?=, |$)")
+_COUNT = re.compile(
+    r"\b(max_tokens|shots|checkpoint|top_k|reasoning_effort)=(\d+(?:,\d{3})*)(?:\.00?)?(?=, |$)"
+)
 
 
 @cache
-def polars_type(kind: str) -> Any:
+def _polars_type(kind: str) -> Any:
     return pl.DataFrame(files.arrow_table([], {"x": kind})).dtypes[0]
 
 
 def frame_of(rows: list[Row], columns: dict[str, str]) -> pl.DataFrame:
+    """The rows in exactly these columns, whose types are DuckDB's."""
     return pl.DataFrame(files.arrow_table(rows, columns))
 
 
 def with_columns_of(rows: pl.DataFrame, columns: dict[str, str]) -> pl.DataFrame:
     """The rows, with an empty column for each that they lack."""
     return rows.with_columns(
-        pl.lit(None, polars_type(kind)).alias(x) for x, kind in columns.items() if x not in rows
+        pl.lit(None, _polars_type(kind)).alias(x) for x, kind in columns.items() if x not in rows
     )
 
 
-def mapped(column: pl.Series, change: Callable[[Any], Any], kind: Any = pl.String) -> pl.Series:
+def _mapped(column: pl.Series, change: Callable[[str], str | None]) -> pl.Series:
     """`change` applied once to each distinct value."""
     changed = {value: change(value) for value in column.drop_nulls().unique()}
-    return (
-        column.replace_strict(changed, default=None, return_dtype=kind)
-        if changed
-        else column.cast(kind)
-    )
+    return column.cast(pl.String).replace(changed) if changed else column.cast(pl.String)
 
 
 def _flat(entry: Entry, source: Source, columns: dict[str, str]) -> Row:
@@ -56,15 +58,9 @@ def _flat(entry: Entry, source: Source, columns: dict[str, str]) -> Row:
     files.check_types(row, columns)
     files.check_types(entry.fallback, columns)
     row |= {f"fallback_{name}": value for name, value in entry.fallback.items()}
-    row |= {
-        f"variant_{name}": (variant_text(x=value) or "")[2:] or None
-        for name, value in entry.variant.items()
-    }
-    return row | {
-        "key": entry.item.item_id if entry.item else entry.key,
-        "place": source.place,
-        "mode": row["mode"] or None,
-    }
+    row |= {f"variant_{x}": (variant_text(x=y) or "")[2:] or None for x, y in entry.variant.items()}
+    key = entry.item.item_id if entry.item else entry.key
+    return row | {"key": key, "place": source.place, "mode": row["mode"] or None}
 
 
 def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
@@ -81,7 +77,7 @@ def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
 
     for piece in pieces:
         if isinstance(piece, Batch):
-            yield piece
+            yield from [piece] if piece.rows.height else []
             continue
         if piece.item:
             items.append(piece.item)
@@ -98,12 +94,8 @@ def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
 
 def typed_values(values: dict[str, str]) -> Row:
     """What --set gives, under the frames' column names and in their types."""
-    parsers = {
-        "BIGINT": cells.whole,
-        "DOUBLE": cells.number,
-        "BOOLEAN": cells.boolean,
-        "VARCHAR": clean_name,
-    }
+    parsers: Row = {"BIGINT": cells.whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean}
+    parsers["VARCHAR"] = clean_name
     kinds = columns_of("results")
     typed: Row = {}
     for name, text in values.items():
@@ -116,29 +108,32 @@ def typed_values(values: dict[str, str]) -> Row:
                 typed[name] = cells.share(text) if name == "chance" else parsers[kinds[name]](text)
         except InputError as error:
             raise InputError(f"--set {name}: {error}") from None
-    return typed
+    return tidied(pl.DataFrame([typed])).row(0, named=True) if typed else {}
 
 
 def tidied(rows: pl.DataFrame) -> pl.DataFrame:
     """Names in one spelling, and errors without secrets."""
     changes: dict[str, Callable[[str], str | None]] = {"error": without_secrets}
-    changes |= dict.fromkeys(
-        ("model", "variant", "suite", "format", "architecture"), lambda x: clean_name(x) or None
-    )
-    changes |= dict.fromkeys(
-        ("family", "fallback_family", "trained_on"), lambda x: known_family(x) or clean_name(x)
-    )
-    return rows.with_columns(
-        mapped(rows[name], change) for name, change in changes.items() if name in rows
-    )
+    for name in "model", "variant", "suite", "format", "architecture":
+        changes[name] = lambda text: clean_name(text) or None
+    for name in "family", "fallback_family", "trained_on":
+        changes[name] = lambda text: known_family(text) or clean_name(text)
+    return rows.with_columns(_mapped(rows[x], change) for x, change in changes.items() if x in rows)
+
+
+def _with_plain_numbers(variant: str) -> str:
+    """0.70, 0,7 and .7 are one setting, and so are 4,096 and 4096.0. A revision is no number."""
+    variant = _FRACTION.sub(lambda found: f"{found[1]}={cells.plain_number(found[2])}", variant)
+    return _COUNT.sub(lambda found: f"{found[1]}={found[2].replace(',', '')}", variant)
 
 
 def with_variant(rows: pl.DataFrame) -> pl.DataFrame:
     """Joins the file's own `variant` and each `variant_` column into one text."""
+    is_said = pl.col("variant").str.contains("scoring=")  # as in a store's own export
+    rows = rows.with_columns(
+        variant_scoring=pl.when(is_said).then(None).otherwise("variant_scoring")
+    )
     facts = sorted(name for name in rows.columns if name.startswith("variant_"))
     pairs = [pl.lit(f"{name.removeprefix('variant_')}=") + pl.col(name) for name in facts]
     joined = pl.concat_str(["variant", *pairs], separator=", ", ignore_nulls=True).replace("", None)
-    if "scoring" in "".join(facts):  # a store's own export already says it
-        said = pl.col("variant").str.contains("scoring=")
-        joined = pl.when(said).then("variant").otherwise(joined)
-    return rows.with_columns(variant=joined)
+    return rows.with_columns(_mapped(rows.select(joined).to_series(), _with_plain_numbers))

@@ -1,10 +1,12 @@
 """Grades loaded rows: a bare verdict by column, and a reply one by one."""
 
 import time
+from collections.abc import Iterator
 
 import polars as pl
 
 from statebench_lite.loading.batching import frame_of, with_columns_of
+from statebench_lite.readers.source import Options
 from statebench_lite.records import (
     GRADE_COLUMNS,
     GRADER_VERSION,
@@ -13,38 +15,28 @@ from statebench_lite.records import (
     Item,
     Reply,
 )
+from statebench_lite.store.columns import usual_chances
 from statebench_lite.suites import completed, declarations, replies
 from statebench_lite.suites.grading import can_grade, read_answer, stored_grade
 
 UNGRADABLE = "not graded: its item is unknown, or its choices are. Load it again with --items"
 _ANSWER = ("answer", "answer_names", "choices", "correct_choice_index")
 _FOR_GRADING = ("item_id", "suite", "family", "prompt", "instruction", "recipe", *_ANSWER)
+_WITH_A_GRADE = {"reply_status": "VARCHAR", "error": "VARCHAR", "near_miss": "BOOLEAN"}
 _MODE_SAMPLE = 400
 
 
-def _pairs(rows: pl.DataFrame) -> list[tuple[Item, Reply]]:
-    items = (
-        completed(Item.from_row(row), prompt=False)
-        for row in rows.select(_FOR_GRADING).iter_rows(named=True)
-    )
-    return list(
-        zip(
-            items,
-            map(Reply.from_row, rows.select(list(REPLY_COLUMNS)).iter_rows(named=True)),
-            strict=True,
-        )
-    )
+def _pairs(rows: pl.DataFrame) -> Iterator[tuple[Item, Reply]]:
+    for row in rows.select(*_FOR_GRADING, *REPLY_COLUMNS).iter_rows(named=True):
+        yield completed(Item.from_row(row), prompt=False), Reply.from_row(row)
 
 
 def lettered_share(rows: pl.DataFrame) -> float | None:
-    """The share of replies that name a letter and state no answer in full. The sample does not depend on row order."""
+    """The share of replies that name a letter and state no answer in full, in any row order."""
     written = rows.filter(pl.col("response") != "")
+    sample = written.sort(pl.col("response").hash()).gather_every(len(written) // _MODE_SAMPLE + 1)
     letters = 0
-    for item, reply in _pairs(
-        sample := written.sort(pl.col("response").hash()).gather_every(
-            written.height // _MODE_SAMPLE + 1
-        )
-    ):
+    for item, reply in _pairs(sample):
         text = replies.plain(replies.visible(reply.response or "")[0][-2000:])
         if replies.read_letter(text, 26, loose=False) is not None:
             letters += bool(item.choices and len(text) < 12) or (
@@ -56,27 +48,23 @@ def lettered_share(rows: pl.DataFrame) -> float | None:
 
 def usual_chance() -> pl.Expr:
     """The chance level that a row's suite and mode imply."""
-    known = [
-        (name, mode, x.usual_chance(mode))
-        for name, x in declarations().items()
-        for mode in ("choice", "generate")
-    ]
-    levels = {f"{name} {mode}": chance for name, mode, chance in known if chance is not None}
-    return pl.concat_str("suite", "mode", separator=" ").replace_strict(
-        levels, default=None, return_dtype=pl.Float64
-    )
+    levels = {f"{suite} {mode}": chance for (suite, mode), chance in usual_chances().items()}
+    key = pl.concat_str("suite", "mode", separator=" ")
+    return key.replace_strict(levels, default=None, return_dtype=pl.Float64)
 
 
-def graded(rows: pl.DataFrame, their_name: str, match: str | None) -> pl.DataFrame:
-    """The rows with their grades. `near_miss` marks a wrong reply to another benchmark that contains its answer."""
+def graded(rows: pl.DataFrame, their_name: str, options: Options) -> pl.DataFrame:
+    """The rows with their grades. `near_miss` marks a wrong reply that contains its answer."""
+    # Such a reply may be whole, or cut short by something that the service calls by a new name.
+    stopped = (pl.col("reply_status") == "error") & (pl.col("response") != "")
+    stopped &= pl.col("error").str.starts_with("the service ended")
+    counted = stopped & (options.values.get("failed") == "counted")
+    status = pl.when(counted).then(pl.lit("ok")).otherwise("reply_status")
+    rows = rows.with_columns(stopped=stopped, reply_status=status)
     is_reply = pl.col("response").is_not_null() | pl.col("logprobs").is_not_null()
-    parts = (
-        [_verdicts(rows.filter(~is_reply), their_name)]
-        if not rows.select(is_reply.all()).item()
-        else []
-    )
-    if rows.select(is_reply.any()).item():
-        parts.append(_replies(rows.filter(is_reply), their_name, match))
+    bare, written = rows.filter(~is_reply), rows.filter(is_reply)
+    parts = [_verdicts(bare, their_name)] if bare.height else []
+    parts += [_replies(written, their_name, options.match)] if written.height else []
     rows = parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal").sort("attempt")
     return rows.with_columns(replied_at=time.time(), graded_at=time.time())
 
@@ -106,28 +94,15 @@ def _verdicts(rows: pl.DataFrame, their_name: str) -> pl.DataFrame:
 def _replies(rows: pl.DataFrame, their_name: str, match: str | None) -> pl.DataFrame:
     grades = []
     for item, reply in _pairs(rows):
-        if (
-            reply.reply_status == "ok"
-            and reply.their_correct is None
-            and not can_grade(item, reply, match)
-        ):
+        is_unjudged = reply.reply_status == "ok" and reply.their_correct is None
+        if is_unjudged and not can_grade(item, reply, match):
             reply.reply_status, reply.error = "error", UNGRADABLE
         grade = stored_grade(item, reply, their_name, match)
-        doubtful = not (
-            match
-            or item.answer_names
-            or grade["correct"] is not False
-            or grade["graded_by"] == their_name
-        )
-        near_miss = doubtful and bool(stored_grade(item, reply, their_name, "contains")["correct"])
-        grades.append(
-            grade
-            | {"reply_status": reply.reply_status, "error": reply.error, "near_miss": near_miss}
-        )
-    frame = frame_of(
-        grades,
-        GRADE_COLUMNS | {"reply_status": "VARCHAR", "error": "VARCHAR", "near_miss": "BOOLEAN"},
-    )
+        we_failed_it = grade["correct"] is False and grade["graded_by"] != their_name
+        if we_failed_it and not (match or item.answer_names):
+            grade["near_miss"] = stored_grade(item, reply, their_name, "contains")["correct"]
+        grades.append(grade | {"reply_status": reply.reply_status, "error": reply.error})
+    frame = frame_of(grades, GRADE_COLUMNS | _WITH_A_GRADE)
     return rows.with_columns(
         *frame.drop("chance"), chance=pl.col("chance").fill_null(frame["chance"])
     )

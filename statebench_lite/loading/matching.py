@@ -1,12 +1,13 @@
 """Finds the items that loaded replies answer, and joins them on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
-from statebench_lite import files, store
+from statebench_lite import store
 from statebench_lite.errors import InputError
 from statebench_lite.loading.batching import frame_of, with_columns_of
 from statebench_lite.readers.source import Source
@@ -16,33 +17,26 @@ from statebench_lite.suites import SUITES, declarations, stored_row, suite_named
 
 _CONTENT = ("answer", "choices", "correct_choice_index", "answer_names")
 _ASKED = {"key": "VARCHAR", "asked_format": "VARCHAR"}
+Shelf = dict[str, dict[str, Item]]  # either kind of id -> item_id -> item
 
 
 class Catalogue:
-    """Looks among the items given with the load, then in the store, then in the suites' standard sets."""
+    """Looks among the items given with the load, then in the store, then in the standard sets."""
 
     def __init__(self, db: store.Store) -> None:
         self._db, self._columns = db, _ASKED | store.columns_of("items")
-        self._given: dict[str, dict[str, Item]] = defaultdict(
-            dict
-        )  # either kind of id -> item_id -> item
-        self._earlier: dict[str, dict[str, Item]] = defaultdict(
-            dict
-        )  # the same, from earlier loads
+        self._given: Shelf = defaultdict(dict)
+        self._earlier: Shelf = defaultdict(dict)  # from earlier loads
         self._found = frame_of([], self._columns)  # in the store or a standard set
         # Regenerating the released set takes many seconds, so what has been built once is kept.
         self._cache = db.path / "cache"
         self._unread = [
-            part
-            for part in sorted(self._cache.glob("items-*.parquet"))
-            if folders.is_whole(part, True)
+            x for x in sorted(self._cache.glob("items-*.parquet")) if folders.is_whole(x, True)
         ]
-        self.add(
-            (Item.from_row(row) for row in db.sql("from loaded_items").iter_rows(named=True)),
-            self._earlier,
-        )
+        self.add(map(Item.from_row, db.sql("from loaded_items").to_dicts()), self._earlier)
 
-    def add(self, items: Iterable[Item], shelf: dict[str, dict[str, Item]] | None = None) -> None:
+    def add(self, items: Iterable[Item], shelf: Shelf | None = None) -> None:
+        """Makes the items known under both their ids."""
         for item in items:
             slim = replace(Item.from_row(stored_row(item)), answer=item.answer)
             for key in {item.item_id, item.measures.get("example_id") or item.item_id}:
@@ -50,36 +44,24 @@ class Catalogue:
 
     def _listed(self, key: str, format: str | None) -> Item | None:
         for listed in (self._given.get(key, {}), self._earlier.get(key, {})):
-            found = [
-                item
-                for item in listed.values()
-                if item.item_id == key or format in (None, item.format)
-            ]
+            found = [x for x in listed.values() if x.item_id == key or format in (None, x.format)]
             if len({(item.format, str(item.answer)) for item in found}) > 1:
                 formats = ", ".join(sorted({str(item.format) for item in found}))
-                raise InputError(
-                    f"the id {key} belongs to several items ({formats}). Use item_id, or give --format"
-                )
-            if found:  # if they differ in their choices, a letter cannot be graded
-                agree = all(item.choices == found[0].choices for item in found)
-                return (
-                    found[0]
-                    if agree
-                    else replace(found[0], choices=None, correct_choice_index=None)
-                )
+                cause = f"the id {key} belongs to several items ({formats})"
+                raise InputError(f"{cause}. Use item_id, or give --format")
+            if any(item.choices != found[0].choices for item in found):  # a letter is unclear
+                return replace(found[0], choices=None, correct_choice_index=None)
+            if found:
+                return found[0]
         return None
 
-    def _rows(self, found: Iterable[tuple[str, str | None, Item | None]]) -> list[Row]:
-        return [
-            stored_row(item) | {"key": key, "asked_format": format}
-            for key, format, item in found
-            if item
-        ]
+    def _rows(self, asked: pl.DataFrame, find: Callable[[str, Any], Item | None]) -> pl.DataFrame:
+        found = ((key, x, item) for key, x in asked.rows() if (item := find(key, x)))
+        rows = [stored_row(item) | {"key": key, "asked_format": x} for key, x, item in found]
+        return frame_of(rows, self._columns)
 
     def _missing(self, asked: pl.DataFrame) -> pl.DataFrame:
-        return asked.join(
-            self._found, list(_ASKED), "anti", nulls_equal=True, maintain_order="left"
-        )
+        return _without(asked, self._found)
 
     def _keep(self, rows: pl.DataFrame) -> None:
         rows = with_columns_of(rows, self._columns).select(list(self._columns))
@@ -89,47 +71,41 @@ class Catalogue:
         while self._unread and self._missing(asked).height:
             self._keep(pl.read_parquet(self._unread.pop(), glob=False))
         if (missing := self._missing(asked)).height and self._db.runs:
-            query = f"""select distinct on (item_id) {", ".join(f'"{name}"' for name in store.columns_of("items"))}
-                from results where item_id in (from wanted) and (recipe is not null or origin <> 'imported')
+            names = ", ".join(f'"{name}"' for name in store.columns_of("items") if name != "extra")
+            query = f"""select distinct on (item_id) {names} from results
+                where item_id in (from wanted) and (recipe is not null or origin <> 'imported')
                 order by item_id, choices is null"""
             wanted = missing.select("key").to_arrow()
-            stored = self._db.with_cursor(
-                lambda cursor: cursor.register("wanted", wanted).sql(query).pl()
-            )
-            self._keep(
-                missing.join(
-                    stored.drop("extra"), left_on="key", right_on="item_id", coalesce=False
-                )
-            )
+            stored = self._db.with_cursor(lambda x: x.register("wanted", wanted).sql(query).pl())
+            self._keep(missing.join(stored, left_on="key", right_on="item_id", coalesce=False))
         # Only a hash can be one of our ids, so another benchmark's rows load no suite.
         missing = self._missing(asked).filter(pl.col("key").str.contains("^[0-9a-f]{24}$"))
-        if built := self._rows(
-            (key, format, _standard(key, format)) for key, format in missing.rows()
-        ):
-            self._keep(frame_of(built, self._columns))
+        if (built := self._rows(missing, _standard)).height:
+            self._keep(built)
             self._cache.mkdir(exist_ok=True)
             folders.write_part(
-                self._cache, "items", [files.arrow_table(built, self._columns)], self._columns
+                self._cache,
+                "items",
+                [built.to_arrow(compat_level=pl.CompatLevel.oldest())],
+                self._columns,
             )
 
     def items_for(self, asked: pl.DataFrame, spelled_out: list[Item]) -> pl.DataFrame:
         """A row for each pair of `key` and `asked_format` that names a known item."""
         own = {item.item_id: item for item in spelled_out}
-        named = asked.filter(pl.col("key").is_in([*own, *self._given, *self._earlier])).rows()
-        listed = frame_of(
-            self._rows((key, x, own.get(key) or self._listed(key, x)) for key, x in named),
-            self._columns,
-        )
-        others = asked.join(listed, list(_ASKED), "anti", nulls_equal=True, maintain_order="left")
-        self._search(others)
+        named = asked.filter(pl.col("key").is_in([*own, *self._given, *self._earlier]))
+        listed = self._rows(named, lambda key, format: own.get(key) or self._listed(key, format))
+        self._search(others := _without(asked, listed))
         return pl.concat([listed, self._found.join(others, list(_ASKED), "semi", nulls_equal=True)])
 
 
+def _without(asked: pl.DataFrame, found: pl.DataFrame) -> pl.DataFrame:
+    return asked.join(found, list(_ASKED), "anti", nulls_equal=True, maintain_order="left")
+
+
 def _standard(key: str, format: str | None) -> Item | None:
-    return next(
-        filter(None, (suite.find(key, format) for name in SUITES if (suite := suite_named(name)))),
-        None,
-    )
+    found = (suite.find(key, format) for name in SUITES if (suite := suite_named(name)))
+    return next(filter(None, found), None)
 
 
 def joined(
@@ -137,7 +113,7 @@ def joined(
 ) -> pl.DataFrame:
     """The rows with their items' columns, `matched`, and the file's own `stated_length`.
 
-    A known item says what it is. An unknown one is what the file says, or else what the user has `given`.
+    A known item says what it is. Another is what the file says, or else what was `given`.
     """
     names = [name for name in store.columns_of("items") if name != "item_id"]
     rows = with_columns_of(
@@ -154,9 +130,8 @@ def joined(
     rows = rows.with_columns(matched=pl.col("item_id").is_not_null(), stated_length="length")
     if (odd := rows.filter(pl.col("family") != pl.col("known_family"))).height:
         source.place = odd["place"][0]
-        raise InputError(
-            f"column 'family' says {odd['family'][0]}, but the item {odd['key'][0]} is {odd['known_family'][0]}"
-        )
+        said, key, known_family = odd.select("family", "key", "known_family").row(0)
+        raise InputError(f"column 'family' says {said}, but the item {key} is {known_family}")
     rows = _as_shown(rows)
 
     def value(name: str) -> pl.Expr:
@@ -177,17 +152,9 @@ def _as_shown(rows: pl.DataFrame) -> pl.DataFrame:
     if not stated:
         return rows
     ids = []
-    for row in rows.select("item_id", *stated, *(f"known_{name}" for name in stated)).iter_rows(
-        named=True
-    ):
-        shown = {
-            name: row[name] for name in stated if row[name] not in (None, row[f"known_{name}"])
-        }
-        ids.append(
-            digest(row["item_id"], sorted(shown.items()))
-            if shown and row["item_id"]
-            else row["item_id"]
-        )
+    for row in rows.select("item_id", *stated, *(f"known_{x}" for x in stated)).to_dicts():
+        shown = sorted((x, row[x]) for x in stated if row[x] not in (None, row[f"known_{x}"]))
+        ids.append(digest(row["item_id"], shown) if shown and row["item_id"] else row["item_id"])
     return rows.with_columns(item_id=pl.Series(ids, dtype=pl.String))
 
 

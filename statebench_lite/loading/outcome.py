@@ -12,6 +12,8 @@ SHOWN_FILES = 30
 
 @dataclass
 class FileReport:
+    """What became of one file. `matched` rows found their item, and `added` ones are new."""
+
     path: Path
     shape: str
     table: str = "results"
@@ -26,6 +28,7 @@ class FileReport:
 
     @property
     def outcome(self) -> str:
+        """The counts, in words."""
         if not self.rows:
             return "nothing loaded"
         parts = [f"{self.rows:,} rows read"]
@@ -48,14 +51,18 @@ class FileReport:
 
 @dataclass
 class LoadReport:
+    """What `db.load` returns."""
+
     files: list[FileReport]
 
     @property
     def added(self) -> int:
+        """The number of rows that did not count before."""
         return sum(file.added for file in self.files)
 
     @property
     def warnings(self) -> list[str]:
+        """Those of all the files, each once."""
         return list(dict.fromkeys(warning for file in self.files for warning in file.warnings))
 
     def _shown(self) -> list[FileReport]:
@@ -66,6 +73,7 @@ class LoadReport:
         return f"In all: {rows:,} rows read from {len(self.files):,} files, {self.added:,} added"
 
     def without_warnings(self) -> str:
+        """The text for the command line, which prints warnings apart."""
         return "\n".join(
             [*map(str, self._shown()), *([self._total()] if len(self.files) > 1 else [])]
         )
@@ -105,37 +113,39 @@ def tell_of_overlaps(
     db: Store, reports: list[FileReport], before: dict[str, int], replacing: bool
 ) -> None:
     """Adds to each report what its load changed, given what `counted_rows` said before it."""
-    now, runs, overlap = counted_rows(db, reports), db.listing.runs, db.overlap
-    loaded = {report.run_id for report in reports}
+    now, earlier = counted_rows(db, reports), before.keys() - {x.run_id for x in reports}
     for report in reports:
         if not (run_id := report.run_id):
             continue
-        hidden, copies = overlap.hidden[run_id], overlap.copies[run_id]
+        hidden, copies = db.overlap.hidden[run_id], db.overlap.copies[run_id]
         if run_id in before:
             report.added = max(0, now[run_id] - before[run_id])
         else:  # of two copies, the first to be loaded is the one that was added
             old = sum(any(x in before for x in holders) for holders in copies.values())
             report.added = now[run_id] + len(hidden.keys() & copies.keys()) - old
         before[run_id] = now[run_id]
-        report.warnings = db.run_warnings(run_id) if now[run_id] else []
-        for other in sorted(set(hidden.values()) - {run_id}) if not now[run_id] else ():
-            if runs[other].path == runs[run_id].path:
-                report.warnings += db.run_warnings(other)
-            if not copies:
-                report.notes.append(
-                    f"{runs[other].source} stands for it. Use --replace to prefer this"
-                )
-        report.warnings += [x for x in overlap.warnings[run_id] if x not in report.warnings]
+        report.warnings = db.run_warnings(run_id)
         if 0 < report.added < report.rows:
-            report.notes.append(f"{report.rows - report.added:,} of its rows are already counted")
-        for other in sorted(before.keys() - loaded):
-            gone = [at for at, by in overlap.hidden[other].items() if by == run_id]
-            if report.added and (count := len(gone - overlap.copies[other].keys())):
-                report.notes.append(f"it takes the place of {count:,} rows of {runs[other].source}")
-            if other in db.runs and runs[other].path == runs[run_id].path and report.added:
-                # They may be under a mistyped name or length, which --replace does not touch.
-                is_meant = not replacing or runs[other].options != runs[run_id].options
-                (report.notes if is_meant else report.warnings).append(
-                    f"rows of an earlier {runs[other].source} ({', '.join(runs[other].models[:3])}) "
-                    f"still count. To set them aside, use `statebench-lite remove {other}`"
-                )
+            report.notes.append(f"{report.rows - report.added:,} of its rows are not new")
+        for other in sorted({*earlier, *hidden.values()} - {run_id}):
+            _tell_of(db, report, run_id, other, replacing)
+
+
+def _tell_of(db: Store, report: FileReport, run_id: str, other: str, replacing: bool) -> None:
+    """What a load did to another, or the other to it."""
+    own, theirs, overlap = db.listing.runs[run_id], db.listing.runs[other], db.overlap
+    if count := overlap.displaced(other, run_id):
+        report.notes.append(f"it takes the place of {count:,} rows of the earlier {theirs.source}")
+    if count := overlap.displaced(run_id, other):
+        stands = f"a load of {theirs.source} stands for {count:,} of its rows"
+        report.notes.append(f"{stands}. To prefer these, add --replace")
+    if own.path != theirs.path or other not in db.runs:
+        return
+    if run_id not in db.runs:
+        report.warnings += db.run_warnings(other)
+    elif report.added or replacing:  # they may be under a mistyped name or length
+        told = report.warnings if replacing and own.options == theirs.options else report.notes
+        told.append(
+            f"some rows of the earlier {theirs.source} ({', '.join(theirs.models[:3])}) still "
+            f"count. To set them aside, use `statebench-lite remove {other}`"
+        )

@@ -12,55 +12,44 @@ from statebench_lite import store
 from statebench_lite.errors import InputError
 from statebench_lite.loading import batching, doubts, graded_rows, matching
 from statebench_lite.loading.outcome import FileReport
-from statebench_lite.readers import Reader
+from statebench_lite.readers import reader_for
 from statebench_lite.readers.source import Batch, Source
 from statebench_lite.records import GRADER_VERSION, REPLY_COLUMNS, Row, digest
 from statebench_lite.store import folders
 from statebench_lite.suites import stored_row
 
-_RUN_COLUMNS = {
-    "model": "VARCHAR",
-    "variant": "VARCHAR",
-    "sample": "BIGINT",
-    "chance": "DOUBLE",
-    "mode": "VARCHAR",
-}
+_RUN_COLUMNS = dict.fromkeys(("model", "variant", "variant_scoring", "mode"), "VARCHAR")
+_RUN_COLUMNS |= {"sample": "BIGINT", "chance": "DOUBLE"}
+_SCORING = {"choice_tokens": "likelihood", "logprobs": "summed likelihood", "response": "letter"}
+_MARKS = ("item_id", "model", "variant", "mode", "status", "correct", "length")
 
 
 class NoModelError(InputError):
-    pass
+    """No row of the file names a model."""
 
 
 class StagedFile:
+    """One file on its way to becoming a run."""
+
     def __init__(
-        self,
-        source: Source,
-        reader: Reader,
-        catalogue: matching.Catalogue,
-        db: store.Store,
-        staging: Path,
+        self, source: Source, catalogue: matching.Catalogue, db: store.Store, staging: Path
     ) -> None:
-        self.source, self.reader, self.catalogue, self.db, self.staging = (
-            source,
-            reader,
-            catalogue,
-            db,
-            staging,
-        )
+        self.source, self.catalogue, self.db, self.staging = source, catalogue, db, staging
+        if (reader := reader_for(source)) is None:
+            raise InputError(f"{source.shown}: not a shape that we know")
+        vars(source).pop("first", None)  # it can be a whole log
+        self.reader = reader
         self.report = FileReport(
-            source.path, reader.NAME, reading=source.reading, notes=source.notes
+            source.shown, reader.NAME, reading=source.reading, notes=source.notes
         )
         self.given = batching.typed_values(source.options.values)
         self.models: list[str] = []
-        self._folder_hash = digest(source.path.resolve().parent, size=12)
         self._checksum = folders.checksum(source.path)
         self._own_models: set[str] = set()
-        self._lettered: list[
-            float
-        ] = []  # each batch's share of lettered replies, where the file names no mode
+        self._lettered: list[float] = []  # each batch's share of letters, where no mode is named
         self._content: Counter[str] = Counter()
 
-    def stage(self, fallback_model: str | None, options: dict[str, str]) -> FileReport:
+    def stage(self, fallback_model: str | None = None) -> FileReport:
         """Spools the rows, judges them as a whole, and writes the run unless the store has it."""
         source, report = self.source, self.report
         spooled: list[Path] = []
@@ -69,7 +58,7 @@ class StagedFile:
             for batch in batching.batches(source, self.reader.read(source)):
                 if report.rows and batch.table != report.table:
                     raise InputError(
-                        f"some rows hold {batch.table}, and the rows before them hold {report.table}"
+                        f"some rows hold {batch.table}, and those before {report.table}"
                     )
                 report.table = batch.table
                 rows = self._completed(batch, fallback_model)
@@ -79,25 +68,18 @@ class StagedFile:
             whole = pl.concat(seen) if seen else None
             if whole is not None and report.rows:
                 doubts.judge(whole, source, self._lettered)
+        report.warnings = source.warnings
         if report.rows:
-            self._write(spooled, whole, options)
-        for path in spooled:
-            path.unlink()
+            self._write(spooled, whole)
         return report
 
     def _spool(self, rows: pl.DataFrame, number: int) -> Path:
         columns = store.columns_of(self.report.table)
-        rows = rows.select(
-            name for name in columns if name in rows and rows[name].null_count() < rows.height
-        )
+        rows = rows.select(x for x in columns if x in rows and rows[x].null_count() < rows.height)
         self._content.update({name: rows[name].count() for name in rows.columns})
-        marks = [
-            name
-            for name in ("item_id", "model", "variant", "mode", "status", "correct", "length")
-            if name in rows
-        ]
-        self._content["rows"] += int((rows.select(marks).hash_rows() % 2**31).sum()) if marks else 0
-        rows.write_ipc(path := self.staging / f"{number}.arrow")
+        if marks := [name for name in _MARKS if name in rows]:
+            self._content["rows"] += int((rows.select(marks).hash_rows() % 2**31).sum())
+        rows.write_ipc(path := self.staging / f"{number}.arrow")  # the next file overwrites it
         return path
 
     def _completed(self, batch: Batch, fallback_model: str | None) -> pl.DataFrame:
@@ -105,44 +87,22 @@ class StagedFile:
             self.catalogue.add(batch.items)
             return batching.frame_of(list(map(stored_row, batch.items)), store.columns_of("items"))
         rows = batching.tidied(batching.with_columns_of(batch.rows, _RUN_COLUMNS))
-        rows = self._named(
-            self._with_requests(rows.with_columns(origin=pl.lit("imported"))), fallback_model
-        )
+        rows = self._with_requests(rows.with_columns(origin=pl.lit("imported")))
+        rows = self._named(rows, fallback_model)
         if batch.table == "counts":
-            rows = matching.with_suite(
-                self._filled(batching.with_columns_of(rows, store.columns_of("counts")))
-            )
-            return batching.with_variant(
-                rows.with_columns(pl.coalesce("chance", graded_rows.usual_chance()))
-            )
+            rows = self._filled(batching.with_columns_of(rows, store.columns_of("counts")))
+            chance = pl.coalesce("chance", graded_rows.usual_chance())
+            return batching.with_variant(matching.with_suite(rows).with_columns(chance))
         rows = batching.with_columns_of(rows, REPLY_COLUMNS).with_columns(
             attempt=pl.int_range(1, pl.len() + 1) + self.report.rows,
             file_tag=pl.lit(self._checksum[:12]),
         )
-        given = batching.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
-        rows = self._with_mode(
-            self._filled(matching.joined(rows, self.catalogue, batch.items, given, self.source))
-        )
-        signs = {
-            "choice_tokens": "likelihood",
-            "logprobs": "summed likelihood",
-            "response": "letter",
-        }
-        scoring = pl.coalesce(
-            pl.when(pl.col(name).is_not_null()).then(pl.lit(way)) for name, way in signs.items()
-        )
-        # A failed request has no reply to tell by, so it goes with the others.
-        rows = rows.with_columns(variant_scoring=pl.when(pl.col("mode") == "choice").then(scoring))
-        failed = pl.when((pl.col("mode") == "choice") & (pl.col("reply_status") != "ok"))
-        rows = rows.with_columns(
-            pl.col("variant_scoring").fill_null(failed.then(pl.col("variant_scoring").max()))
-        )
-        return graded_rows.graded(
-            batching.with_variant(rows), self.reader.NAME, self.source.options.match
-        )
+        rows = matching.joined(rows, self.catalogue, batch.items, self.given, self.source)
+        rows = batching.with_variant(_with_scoring(self._with_mode(self._filled(rows))))
+        return graded_rows.graded(rows, self.reader.NAME, self.source.options)
 
     def _with_requests(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Results of `run --batch-file` take their model, variant, mode and origin from the record of the requests."""
+        """Results of `run --batch-file` take their model, variant and mode from its record."""
         for tag in rows["request_tag"].drop_nulls().unique() if "request_tag" in rows else ():
             if (path := self.db.path / "requests" / f"{tag}.json").is_file():
                 asked = json.loads(path.read_bytes())
@@ -154,125 +114,97 @@ class StagedFile:
 
     def _named(self, rows: pl.DataFrame, fallback_model: str | None) -> pl.DataFrame:
         if "model" in self.given:
-            for name, place in (
-                rows.drop_nulls("model")
-                .unique("model", keep="first", maintain_order=True)["model", "place"]
-                .rows()
-            ):
+            named = rows.drop_nulls("model").unique("model", keep="first", maintain_order=True)
+            for name, place in named["model", "place"].rows():
                 self._own_models.add(name)
                 if len(self._own_models) > 1:
                     self.source.place = place
-                    named = " and ".join(map(repr, sorted(self._own_models)))
-                    raise InputError(f"--model would merge {named}. Load this file without --model")
+                    both = " and ".join(map(repr, sorted(self._own_models)))
+                    raise InputError(f"--model would merge {both}. Load this file without --model")
             rows = rows.with_columns(model=pl.lit(self.given["model"]))
         rows = rows.with_columns(pl.col("model").fill_null(pl.lit(fallback_model, pl.String)))
         if (nameless := rows.filter(pl.col("model").is_null())).height:
             self.source.place = nameless["place"][0]
             if nameless.height < rows.height:
-                raise InputError(
-                    "this row names no model, and others do. Fill it in, also where cells are merged"
-                )
+                raise InputError("this row names no model, and others do. Fill in merged cells too")
             raise NoModelError("no model is named. Give one with --model NAME")
         return rows
 
     def _filled(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """--set fills in what rows leave unsaid. A variant that the user gives stands for whatever the file says."""
-        given: Row = (
-            batching.tidied(pl.DataFrame([self.given])).row(0, named=True) if self.given else {}
-        )
-        if "variant" in given:
-            rows = rows.drop(name for name in rows.columns if name.startswith("variant"))
-        if "mode" in given:
+        """--set fills in what rows leave unsaid. Only a variant stands for what the file says."""
+        if "variant" in self.given:
+            rows = rows.drop(
+                {x for x in rows.columns if x.startswith("variant")} - {"variant_scoring"}
+            )
+        if "mode" in self.given:
             rows = rows.with_columns(pl.col("mode").replace("unknown", None))
-        for name, value in given.items():
-            if (
-                name in rows
-                and (rows[name] != value).any()
-                and (note := f"rows that state their own {name} keep it") not in self.source.notes
-            ):
+        for name, value in self.given.items():
+            note = f"rows that state their own {name} keep it"
+            if name in rows and (rows[name] != value).any() and note not in self.source.notes:
                 self.source.notes.append(note)
         return rows.with_columns(
             pl.col(name).fill_null(value) if name in rows else pl.lit(value).alias(name)
-            for name, value in given.items()
+            for name, value in self.given.items()
         )
 
     def _with_mode(self, rows: pl.DataFrame) -> pl.DataFrame:
-        unstated = rows.filter(pl.col("mode").is_null())
+        unstated, guess = rows.filter(pl.col("mode").is_null()), "unknown"
         if unstated.height and (share := graded_rows.lettered_share(unstated)) is not None:
             self._lettered.append(share)
-        guess = (
-            "unknown" if not self._lettered else "choice" if self._lettered[0] > 0.5 else "generate"
-        )
-        if (
-            len(self._lettered) == 1
-            and (said := f"mode {guess}, by the replies") not in self.source.reading
-        ):
-            self.source.reading.append(said)
+        if self._lettered:
+            guess = "choice" if self._lettered[0] > 0.5 else "generate"
+            if (said := f"mode {guess}, by the replies") not in self.source.reading:
+                self.source.reading.append(said)
         mode = pl.col("mode").fill_null(guess)
-        return rows.with_columns(
-            mode=pl.when((mode == "unknown") & pl.col("response").is_not_null())
-            .then(pl.lit("generate"))
-            .otherwise(mode)
-        )
+        is_written = (mode == "unknown") & pl.col("response").is_not_null()
+        return rows.with_columns(mode=pl.when(is_written).then(pl.lit("generate")).otherwise(mode))
 
-    def _write(
-        self, spooled: list[Path], seen: pl.DataFrame | None, options: dict[str, str]
-    ) -> None:
+    def _write(self, spooled: list[Path], seen: pl.DataFrame | None) -> None:
         source, report = self.source, self.report
-        details: Row = {}
+        folder_hash = "frames" if source.is_frame else digest(source.path.resolve().parent, size=12)
+        details: Row = {"source": source.name, "source_folder": folder_hash}
+        details |= {"source_checksum": self._checksum, "options": source.options.said()}
+        # Another release may read the same file better, and then its reading is another run.
+        read_as = () if seen is None else (dict(details), GRADER_VERSION, folders.FORMAT_VERSION)
         if seen is not None:
             self.models = seen["model"].unique(maintain_order=True).to_list()
-            details = {
-                "states_samples": seen["sample"].count() > 0,
-                "repeated_rows": doubts.repeated_rows(seen),
-            }
+            details["states_samples"] = seen["sample"].count() > 0
+            details["repeated_rows"] = doubts.repeated_rows(seen)
         if seen is not None and report.table == "results":
-            report.matched, report.statuses = (
-                int(seen["matched"].sum()),
-                Counter(dict(seen["status"].value_counts().rows())),
-            )
+            report.matched = int(seen["matched"].sum())
+            report.statuses = Counter(dict(seen["status"].value_counts().rows()))
         if source.kind in ("text", "json") and not source.encoding.lower().startswith("utf"):
             source.reading.append(f"encoding {source.encoding}")
-        # Another release may read the same file better, and then its reading is another run.
-        read_as = self._folder_hash, source.name, options, GRADER_VERSION, folders.FORMAT_VERSION
-        place = () if report.table == "items" else read_as
-        run_id = report.run_id = store.run_name(
-            f"loaded {report.table}", self._checksum, place, self._content
-        )
-        folder = self.staging / run_id
+        run_id = store.run_name(f"loaded {report.table}", self._checksum, read_as, self._content)
+        report.run_id, folder = run_id, self.staging / run_id
         if self.db.holds(run_id) or folder.exists():
             return
         folder.mkdir()
-        folders.write_part(folder, report.table, self._tables(spooled, seen, run_id))
-        details |= {
-            "source": source.name,
-            "source_folder": self._folder_hash,
-            "source_checksum": self._checksum,
-        }
-        details |= {"settings": {"shape": self.reader.NAME}, "options": options, "job": source.job}
-        warnings = [f"{source.name}: {warning}" for warning in source.warnings]
-        folders.write_run(
-            folder,
-            store.describe_run(run_id, self.models, "imported", warnings=warnings, **details),
-        )
+        folders.write_part(folder, report.table, _tables(spooled, seen, run_id))
+        details |= {"settings": {"shape": self.reader.NAME}, "job": source.job}
+        details["warnings"] = [f"{source.name}: {warning}" for warning in source.warnings]
+        folders.write_run(folder, store.describe_run(run_id, self.models, "imported", **details))
 
-    def _tables(
-        self, spooled: list[Path], seen: pl.DataFrame | None, run_id: str
-    ) -> Iterator[pa.Table]:
-        """Where a file does not number its samples, the repeats of a question are numbered in turn."""
-        counted = pl.col("sample").fill_null(pl.int_range(1, pl.len() + 1).over("question"))
+
+def _with_scoring(rows: pl.DataFrame) -> pl.DataFrame:
+    """How a choice was scored is part of its variant. A failed request goes with the others."""
+    signs = (pl.when(pl.col(x).is_not_null()).then(pl.lit(way)) for x, way in _SCORING.items())
+    is_choice = pl.col("mode") == "choice"
+    scoring = pl.coalesce("variant_scoring", pl.when(is_choice).then(pl.coalesce(signs)))
+    of_failures = pl.when(is_choice & (pl.col("reply_status") != "ok")).then(scoring.max())
+    return rows.with_columns(variant_scoring=scoring.fill_null(of_failures))
+
+
+def _tables(spooled: list[Path], seen: pl.DataFrame | None, run_id: str) -> Iterator[pa.Table]:
+    """Where a file does not number its samples, the repeats of a question are numbered in turn."""
+    if seen is not None:
+        has_repeats = seen["question"].n_unique() < seen.height
+        turn = pl.int_range(1, pl.len() + 1).over("question") if has_repeats else pl.lit(1)
+        samples = seen.select(pl.col("sample").fill_null(turn)).to_series()
+    done = 0
+    for path in spooled:
+        rows = pl.read_ipc(path.read_bytes())
         if seen is not None:
-            samples = seen.select(
-                counted
-                if seen["question"].n_unique() < seen.height
-                else pl.col("sample").fill_null(1)
-            )
-        done = 0
-        for path in spooled:
-            rows = pl.read_ipc(path.read_bytes())
-            if seen is not None:
-                rows = rows.with_columns(
-                    samples["sample"][done : done + rows.height], run_id=pl.lit(run_id)
-                )
-            done += rows.height
-            yield rows.to_arrow(compat_level=pl.CompatLevel.oldest())
+            rows = rows.with_columns(samples[done : done + rows.height], run_id=pl.lit(run_id))
+        done += rows.height
+        yield rows.to_arrow(compat_level=pl.CompatLevel.oldest())

@@ -10,16 +10,8 @@ from statebench_lite.readers.source import Batch, Entry, Source
 from statebench_lite.records import Item
 
 # Tried in this order. Plain tables come last, because they recognise the most.
-READERS = (
-    "inspect_log",
-    "lm_eval",
-    "olmo_eval",
-    "authors_api",
-    "batches",
-    "items",
-    "upstream_items",
-    "plain_table",
-)
+_LOGS = ("inspect_log", "lm_eval", "olmo_eval", "authors_api", "batches")
+READERS = (*_LOGS, "items", "upstream_items", "plain_table")
 
 
 class Reader(Protocol):
@@ -33,6 +25,7 @@ class Reader(Protocol):
 
 
 def reader_for(source: Source) -> Reader | None:
+    """The first reader that recognises the file."""
     with source.located():
         modules = (cast(Reader, import_module(f"{__name__}.{name}")) for name in READERS)
         return next((module for module in modules if module.recognises(source)), None)
@@ -47,14 +40,9 @@ def read_items(path: str | Path) -> Iterator[Item]:
         raise InputError(f"{path} is not a file. Make one with `statebench-lite generate`")
     source = Source(path)
     with source.located():
-        if (
-            not (source.kind == "parquet" and not source.first) and source.head.strip()
-        ):  # a shard may be empty
-            reader = reader_for(source)
-            if not reader or reader.NAME != "items":
-                raise InputError("not a file of items. Make one with `statebench-lite generate`")
-            yield from (
-                entry.item
-                for entry in reader.read(source)
-                if isinstance(entry, Entry) and entry.item
-            )
+        if not source.head.strip() or (source.kind == "parquet" and not source.first):
+            return  # a shard may be empty
+        reader = reader_for(source)
+        if not reader or reader.NAME != "items":
+            raise InputError("not a file of items. Make one with `statebench-lite generate`")
+        yield from (x.item for x in reader.read(source) if isinstance(x, Entry) and x.item)

@@ -15,26 +15,26 @@ _FALSE |= {"falsch", "nein", "faux", "non", "falso"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 _WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")
+_GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
 
 
 def text(value: Any) -> str:
     """Ids keep their spelling. A spreadsheet's 12.0 is the 12 that was typed."""
     if isinstance(value, list | dict):
         raise InputError("expected one value, found a list or object")
-    return (
-        str(int(value))
-        if isinstance(value, float) and value.is_integer()
-        else str(value).strip("\0").strip()
-    )
+    is_whole = isinstance(value, float) and value.is_integer()
+    return str(int(value)) if is_whole else str(value).strip("\0").strip()
 
 
 def is_missing(value: Any) -> bool:
+    """Whether a cell is empty, or holds a word such as NA."""
     if isinstance(value, str):
         return value.strip().lower() in _MISSING
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def boolean(value: Any) -> bool:
+    """A verdict, in any of its usual spellings."""
     word = re.sub(r"^([01])[.,]0+$", r"\1", text(value).lower()).removesuffix("\ufe0f")
     if word not in _TRUE and word not in _FALSE:
         raise InputError(f"{str(value)[:40]!r} is not true or false, yes or no, 1 or 0")
@@ -49,27 +49,15 @@ def whole(value: Any, decimal_comma: bool = False) -> int:
     match = _WHOLE.fullmatch(re.sub(r"[\s'’_]", "", written.lower())) if len(written) < 40 else None
     if match:
         digits, scale = match[1], _SCALES[match[2]]
-        if grouped := re.fullmatch(
-            r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", digits
-        ):
-            is_decimal_too = (
-                grouped[2] == "."
-                and digits.count(".") == 1
-                and "," not in digits
-                and not decimal_comma
-            )
-            if is_decimal_too and (scale > 1 or not isinstance(value, str)):
-                grouped = None
-            elif is_decimal_too:
-                raise InputError(
-                    f"{written!r} could be {float(digits):g} or {digits.replace('.', '')}. Write it without a dot"
-                )
+        grouped = _GROUPED.fullmatch(digits)
+        if grouped and re.fullmatch(r"\d+\.\d+", digits) and not decimal_comma:
+            if scale == 1 and isinstance(value, str):
+                either = f"{float(digits):g} or {digits.replace('.', '')}"
+                raise InputError(f"{written!r} could be {either}. Write it without a dot")
+            grouped = None
         digits = re.sub("[.,]", "", grouped[1]) if grouped else digits.replace(",", ".")
-        if (
-            digits.count(".") < 2
-            and (number := Decimal(digits) * scale) == int(number)
-            and number < 2**62
-        ):
+        number = Decimal(digits) * scale if digits.count(".") < 2 else None
+        if number is not None and number == int(number) and number < 2**62:
             return int(number)
     raise InputError(
         f"{written[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k"
@@ -96,18 +84,23 @@ def number(value: Any) -> float:
     return parsed
 
 
+def plain_number(written: str) -> str:
+    """0.70, 0,7 and .7 are all 0.7. Other text stays as it is."""
+    return f"{number(written):g}" if re.fullmatch(r"\d{0,3}[.,]?\d{1,20}", written) else written
+
+
 def measure(value: Any, decimal_comma: bool = False) -> float:
     """A number with no upper bound, in which a comma may therefore group thousands."""
     written = text(value)
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written) and not decimal_comma:
-        raise InputError(
-            f"{written!r} could be {written.replace(',', '.')} or {written.replace(',', '')}. Write one of those"
-        )
+        either = f"{written.replace(',', '.')} or {written.replace(',', '')}"
+        raise InputError(f"{written!r} could be {either}. Write one of those")
     grouped = re.fullmatch(r"[1-9]\d{0,2}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})", written)
     return number(written.replace(",", "") if grouped else written)
 
 
 def share(value: Any) -> float:
+    """A number from 0 to 1."""
     if not 0 <= (parsed := number(value)) <= 1:
         raise InputError(
             f"{text(value)!r} is not between 0 and 1. Write a percentage with its % sign"

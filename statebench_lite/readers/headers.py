@@ -5,21 +5,20 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from statebench_lite.errors import InputError, check_choice
-from statebench_lite.readers.source import Options
+from statebench_lite.readers.source import Options, ShapeError
 from statebench_lite.suites import measure_columns
 from statebench_lite.variants import SAMPLE_HEADERS, VARIANT_HEADERS
 
 # Other names for the right answer. `answer` itself may also be the model's.
-TRUTHS = (
+TRUTHS: tuple[str, ...] = (
     "target",
     "gold",
     "expected",
     "expected_answer",
     "gold_answer",
     "correct_answer",
-    "ground_truth",
-    "truth",
 )
+TRUTHS += ("ground_truth", "truth")
 # Our column, then other headers that mean it. Our own name wins where a table has both.
 _SYNONYMS = {
     "model": ("model_name", "model_id"),
@@ -40,19 +39,8 @@ _SYNONYMS = {
     "error": ("error_message",),
     "input_tokens": ("prompt_tokens",),
     "output_tokens": ("completion_tokens",),
-    **dict.fromkeys(
-        (
-            "chance",
-            "num_choices",
-            "mode",
-            "architecture",
-            "trained_on",
-            "reasoning_tokens",
-            "lost_at",
-        ),
-        (),
-    ),
-    "variant": (),
+    **dict.fromkeys(("chance", "num_choices", "mode", "architecture", "trained_on"), ()),
+    **dict.fromkeys(("reasoning_tokens", "lost_at", "variant"), ()),
 }
 _OURS = {other: name for name, others in _SYNONYMS.items() for other in (name, *others)}
 # These also stay in `extra`, and where a table has two of a kind, the first named here is taken.
@@ -61,10 +49,12 @@ KEPT_IN_EXTRA = {"sample": SAMPLE_HEADERS, **VARIANT_HEADERS}
 
 @lru_cache(4096)
 def plain(header: str) -> str:
+    """`Model Name` and `modelName` are `model_name`."""
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header).lower()).strip("_")
 
 
 def known_columns() -> list[str]:
+    """The columns that a header or `--column` can name."""
     measures = [
         name for name, kind in measure_columns().items() if "[" not in kind and name not in _OURS
     ]
@@ -72,11 +62,13 @@ def known_columns() -> list[str]:
 
 
 def ours_for(header: str) -> str | None:
+    """The column that a header means, if any."""
     name = plain(header[:100])
     return _OURS.get(name) or (name if name in measure_columns() else None)
 
 
 def is_length(header: str) -> bool:
+    """Whether a header is like `4096` or `4k`."""
     return bool(re.fullmatch(r"\d[\d,. ]{0,14}[km]?", header.strip().lower()))
 
 
@@ -98,29 +90,26 @@ def mapping(headers: Sequence[str], overrides: dict[str, str]) -> dict[str, str]
             x for x in headers if plain(x) == plain(theirs)
         ]
         if not found:
-            raise InputError(
-                f"--column {ours}={theirs}: there is no such header. There are: {', '.join(headers)[:300]}"
-            )
+            raise ShapeError(f"--column {ours}={theirs}: there is no such header")
         mapped[ours] = found[0]
     free = [header for header in headers if header not in mapped.values()]
     for ours in (name for name in known_columns() if name not in mapped):
-        if ours in KEPT_IN_EXTRA:
-            found = [
-                header for name in KEPT_IN_EXTRA[ours] for header in free if plain(header) == name
-            ][:1]
-        else:
-            own = [header for header in free if plain(header) == ours]
-            others = [header for header in free if _OURS.get(plain(header)) == ours]
-            found = own or others
-            if ours == "answer" and not own[1:]:
-                found = [header for name in TRUTHS for header in others if plain(header) == name][
-                    :1
-                ] or own
+        found = _candidates(ours, free)
         if len(found) > 1:
-            raise InputError(
-                f"both {found[0]!r} and {found[1]!r} could be {ours}. Choose with --column {ours}=HEADER"
-            )
+            cause = f"both {found[0]!r} and {found[1]!r} could be {ours}"
+            raise InputError(f"{cause}. Choose with --column {ours}=HEADER")
         mapped |= {ours: found[0]} if found else {}
     if "example_id" in mapped and plain(mapped.get("item_id", "")) == "id":
         del mapped["item_id"]
     return mapped
+
+
+def _candidates(ours: str, headers: list[str]) -> list[str]:
+    def named(*names: str) -> list[str]:
+        return [header for name in names for header in headers if plain(header) == name]
+
+    if ours in KEPT_IN_EXTRA:
+        return named(*KEPT_IN_EXTRA[ours])[:1]
+    if ours == "answer" and len(named(ours)) < 2:
+        return named(*TRUTHS, ours)[:1]
+    return named(ours) or named(*_SYNONYMS.get(ours, ()))

@@ -24,18 +24,12 @@ else:
 
 NAME = "Inspect"
 _HEADERS = ("header.json", "_journal/start.json")
-_SETTINGS = (
-    "reasoning_effort",
-    "reasoning_tokens",
-    "effort",
-    "temperature",
-    "top_p",
-    "top_k",
-    "max_tokens",
-)
+_REASONING = ("reasoning_effort", "reasoning_tokens", "effort")
+_SETTINGS = (*_REASONING, "temperature", "top_p", "top_k", "max_tokens")
 
 
 def recognises(source: Source) -> bool:
+    """By the log's header."""
     if source.kind != "zip":
         return isinstance(source.first.get("eval"), dict) and "model" in source.first["eval"]
     return next(_members(source, _HEADERS), None) is not None
@@ -56,11 +50,8 @@ def _members(source: Source, prefixes: tuple[str, ...]) -> Iterator[Row]:
 def _samples(source: Source) -> Iterator[Row]:
     if source.kind == "zip":
         return _members(source, ("samples/",))
-    return iter(
-        sorted(
-            source.first.get("samples") or [], key=lambda x: f"{x['id']}_epoch_{x['epoch']}.json"
-        )
-    )
+    samples = source.first.get("samples") or []
+    return iter(sorted(samples, key=lambda x: f"{x['id']}_epoch_{x['epoch']}.json"))
 
 
 def _scores(sample: Row) -> Row:
@@ -68,11 +59,10 @@ def _scores(sample: Row) -> Row:
     found: Row = {}
     for name, scored in (sample.get("scores") or {}).items():
         value = scored.get("value")
-        found |= (
-            {f"{name}.{key}": part for key, part in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        if isinstance(value, dict):
+            found |= {f"{name}.{key}": part for key, part in value.items()}
+        else:
+            found[name] = value
     return found
 
 
@@ -85,23 +75,17 @@ def _variant(header: Row) -> Row:
     ]
     if config.get("system_message"):
         prompting.append(("system", config["system_message"]))
-    facts = {name: config.get(name) for name in _SETTINGS} | {
-        "revision": (run.get("model_args") or {}).get("revision")
-    }
-    passed = {
-        name: value
-        for name, value in (run.get("task_args") or {}).items()
-        if names_a_setting(name.lower())
-    }
-    facts |= {
-        f"task_{name}": x if len(str(x)) <= 40 else digest(x, size=6) for name, x in passed.items()
-    }
-    return facts | {
-        "prompt": f"{prompting[0][0]}-{digest(prompting, size=6)}" if prompting else None
-    }
+    facts = {name: config.get(name) for name in _SETTINGS}
+    facts["revision"] = (run.get("model_args") or {}).get("revision")
+    facts["prompt"] = f"{prompting[0][0]}-{digest(prompting, size=6)}" if prompting else None
+    for name, value in (run.get("task_args") or {}).items():
+        if names_a_setting(name.lower()):
+            facts[f"task_{name}"] = value if len(str(value)) <= 40 else digest(value, size=6)
+    return facts
 
 
 def read(source: Source) -> Iterator[Entry]:
+    """A reply for each sample and epoch, with the verdict of one scorer."""
     header = next(_members(source, _HEADERS)) if source.kind == "zip" else source.first
     scores = Scores(source, "scorer", "--column correct", source.options.columns.get("correct"))
     for sample in _samples(source):
@@ -111,18 +95,13 @@ def read(source: Source) -> Iterator[Entry]:
     variant = _variant(header)
     for sample in _samples(source):
         source.place = f", sample {sample['id']}"
-        entry, output = (
-            _entry(source, header["eval"], sample),
-            _attached(sample.get("output") or {}, sample),
-        )
+        entry = _entry(source, header["eval"], sample)
+        output = _attached(sample.get("output") or {}, sample)
         if sample.get("limit") and not (sample.get("error") or output.get("choices")):
             replies = [Reply(response="", reply_status="truncated", their_correct=False)]
         elif sample.get("error") or not output.get("choices"):
-            replies = [
-                vendors.failure(
-                    (sample.get("error") or {}).get("message") or output.get("error") or "no output"
-                )
-            ]
+            error = (sample.get("error") or {}).get("message") or output.get("error")
+            replies = [vendors.failure(error or "no output")]
         else:
             replies = vendors.inspect_replies(output)
             if output.get("completion"):  # a solver may have set it apart from the message
@@ -145,7 +124,7 @@ def _attached(value: Any, sample: Row) -> Any:
 
 
 def _input_digest(sample: Row) -> str:
-    """Inspect numbers samples from 1 by default, so one id may stand for other questions in another log."""
+    """Inspect numbers samples from 1, so an id may stand for another question in another log."""
     asked = _attached(sample.get("input"), sample)
     return digest(
         [message.get("content") for message in asked] if isinstance(asked, list) else asked, size=8

@@ -18,19 +18,20 @@ def _is_item(row: Row) -> bool:
 
 
 def recognises(source: Source) -> bool:
+    """By an item's fields without a reply's."""
     return _is_item(source.first) and not REPLY_FIELDS & source.first.keys()
 
 
 def read(source: Source) -> Iterator[Entry]:
+    """The items, checked."""
     for row in source.records():
         if not _is_item(row):
-            raise InputError(
-                "this row is not an item: it has no item_id with a recipe, or with a prompt and an answer"
-            )
+            raise InputError("this row is no item: that needs an item_id, and a recipe or a prompt")
         yield Entry(item=checked(row))
 
 
 def item_of(row: Row) -> Item | None:
+    """The item that a row spells out, if it does."""
     return checked(row) if _is_item(row) else None
 
 
@@ -44,10 +45,8 @@ def checked(row: Row) -> Item:
     item = Item.from_row(own)
     if item.recipe and not isinstance(json.loads(item.recipe), dict):
         raise InputError("column 'recipe' is not a JSON object")
-    if item.correct_choice_index is not None and not 0 <= item.correct_choice_index < len(
+    if (index := item.correct_choice_index) is not None and not 0 <= index < len(
         item.choices or ()
     ):
-        raise InputError(
-            f"column 'correct_choice_index': {item.correct_choice_index} is not one of the choices"
-        )
+        raise InputError(f"column 'correct_choice_index': {index} is not one of the choices")
     return item

@@ -1,28 +1,27 @@
 """lm-evaluation-harness logs, written with --log_samples."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from statebench_lite.errors import check_choice
 from statebench_lite.readers.scores import Scores
-from statebench_lite.readers.source import Entry, Source, read_json
+from statebench_lite.readers.source import Entry, NotResultsError, Source, read_json
 from statebench_lite.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import Reply, Row, digest
 from statebench_lite.tokens import token_range
 
 NAME = "lm-eval"
-_SETTINGS = (
-    "load_in_4bit",
-    "load_in_8bit",
-    "quantization",
-    "peft",
-    "enable_thinking",
-    "reasoning_effort",
-)
+_SETTINGS = ("load_in_4bit", "load_in_8bit", "quantization", "peft")
+_THINKING = ("enable_thinking", "reasoning_effort")
+_LIMITS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")  # first wins
+_DEFAULT_LIMIT = 256
+_OBEY_DO_SAMPLE = ("hf", "huggingface", "vllm")  # its API clients go by the temperature alone
 
 
 def recognises(source: Source) -> bool:
+    """By the fields of a sample."""
     return {"doc", "resps"} <= source.first.keys()
 
 
@@ -31,130 +30,168 @@ def _by_length(row: Row) -> bool:
     return str(row["doc"].get("max_length")) in row
 
 
-def _score(row: Row, metric: str | None) -> object:
-    if metric:
-        check_choice("metric", metric, row.get("metrics") or row)
-    names = [
-        metric,
-        str(row["doc"].get("max_length")),
-        "acc",
-        "exact_match",
-        *(row.get("metrics") or []),
-    ]
-    return next((row[name] for name in names if name in row), None)
+def _metric(row: Row, named: str | None) -> str:
+    """The one whose score is the verdict."""
+    if named:
+        check_choice("metric", named, row.get("metrics") or row)
+    usual = (named, str(row["doc"].get("max_length")), "acc", "acc_norm", "exact_match")
+    others = row.get("metrics") or []
+    if not _is_generated(row):  # such as perplexity, which is no verdict
+        others = [name for name in others if name.startswith("acc")]
+    return next((name for name in (*usual, *others) if name in row), "")
 
 
-def _variant(results: Row, task: str) -> Row:
+def _requests(row: Row) -> list[list]:
+    """Each request's prompt, with its continuation or its settings. Older logs list them."""
+    requests = row.get("arguments") or [["", {}]]
+    return [list(x.values()) for x in requests.values()] if isinstance(requests, dict) else requests
+
+
+def _is_generated(row: Row) -> bool:
+    return isinstance(row["resps"][0][0], str)
+
+
+def _settings(results: Row, task: str, row: Row) -> Row:
+    """The model's arguments, and over them those of generation, from the most general on."""
     config, own = results.get("config") or {}, (results.get("configs") or {}).get(task) or {}
-    overrides = config.get("gen_kwargs")
-    asked = (own.get("generation_kwargs") or {}) | (
-        overrides if isinstance(overrides, dict) else {}
-    )
-    arguments = config.get("model_args") or {}
-    if isinstance(arguments, str):
-        arguments = dict(pair.partition("=")[::2] for pair in arguments.split(","))
-    revision = config.get("model_revision") or arguments.get("revision")
+    settings: Row = {}
+    sent = _requests(row)[0][-1] if _is_generated(row) else None
+    for given in (
+        config.get("model_args"),
+        own.get("generation_kwargs"),
+        config.get("gen_kwargs"),
+        sent,
+    ):
+        if isinstance(given, str):
+            given = dict(pair.partition("=")[::2] for pair in given.split(","))
+        limit = next((given[name] for name in _LIMITS if name in (given or {})), None)
+        settings |= (given or {}) | ({"limit": int(limit)} if limit else {})
+    return settings | {"shots": own.get("num_fewshot")}
+
+
+def _variant(results: Row, settings: Row, is_generated: bool) -> Row:
+    config = results.get("config") or {}
+    revision = config.get("model_revision") or settings.get("revision")
     dtype = str(config.get("model_dtype") or "").removeprefix("torch.")
     prompting = [results.get(name) for name in ("system_instruction", "chat_template")]
-    passed = {
-        name: str(value)
-        for name, value in (arguments | asked).items()
-        if name in _SETTINGS and value
-    }
-    return passed | {
+    facts: Row = {name: str(settings[name]) for name in _SETTINGS + _THINKING if settings.get(name)}
+    facts |= {
         "revision": revision if revision not in (None, "main") else config.get("model_sha"),
         "dtype": dtype if dtype != "float32" else None,
-        "shots": own.get("num_fewshot") or None,
-        "temperature": asked.get("temperature") or None,
-        "max_tokens": asked.get("max_gen_toks"),
+        "shots": settings["shots"] or None,
         "prompt": f"chat-{digest(prompting, size=6)}" if any(prompting) else None,
     }
+    if not is_generated:
+        return facts
+    facts["max_tokens"] = settings.get("limit", _DEFAULT_LIMIT if config else None)
+    obeyed = str(config.get("model", "hf")).startswith(_OBEY_DO_SAMPLE)
+    do_sample = str(settings.get("do_sample")).lower() if obeyed else None
+    if do_sample != "false" and float(settings.get("temperature") or 0):
+        facts |= {name: settings.get(name) for name in ("temperature", "top_p", "top_k")}
+    elif do_sample == "true" and "temperature" not in settings:
+        facts["do_sample"] = True  # at the backend's own temperature
+    return facts
 
 
 def _prompt_tokens(row: Row) -> tuple[int, int]:
     """The fewest and most tokens that the prompt may have had. The log does not count them."""
     stated = row["doc"].get("length") if _by_length(row) else row["doc"].get("token_length")
-    if isinstance(stated, int):
-        return stated, stated
-    requests = row.get("arguments") or [[""]]
-    first = (
-        next(iter(requests.values())).get("arg_0") if isinstance(requests, dict) else requests[0][0]
-    )
-    return token_range(str(first))
+    return (stated, stated) if isinstance(stated, int) else token_range(str(_requests(row)[0][0]))
 
 
 def read(source: Source) -> Iterator[Entry]:
+    """The samples of one task, under one filter. The file beside them names the model."""
     task, _, time = source.name.removeprefix("samples_").removesuffix(".jsonl").rpartition("_")
     (results,) = read_json(source.path.with_name(f"results_{time}.json")) or [{}]
-    metric, cut = source.options.columns.get("correct"), source.options.values.get("cut")
+    if {"word_perplexity", "byte_perplexity", "bits_per_byte"} & source.first.keys():
+        raise NotResultsError("it measures perplexity, and has no right or wrong answers")
+    named, cut = source.options.columns.get("correct"), source.options.values.get("cut")
     scores = Scores(source, "filter", "--set filter", source.options.values.get("filter"))
     for row in source.records():  # a document appears once for each filter
-        scores.see(str(row.get("filter")), _score(row, metric))
+        scores.see(str(row.get("filter")), row.get(_metric(row, named)))
     scores.settle()
-    variant, window = _variant(results, task), results.get("max_length")
-    surely_cut = perhaps_cut = 0
-    for row in source.records():
-        if str(row.get("filter")) == scores.name:
-            fewest, most = _prompt_tokens(row)
-            room = window - (variant["max_tokens"] or 0) if isinstance(window, int) else most
-            surely_cut, perhaps_cut = surely_cut + (fewest > room), perhaps_cut + (most > room)
-            for entry in _entries(row, task, scores.verdict(_score(row, metric))):
-                if entry.reply and metric:  # the metric that was named has done the ranking
-                    entry.reply.logprobs = None
-                if entry.reply and cut == "left-out" and fewest > room:
-                    entry.reply.reply_status = "too_long"
-                yield replace(entry, model=results.get("model_name"), variant=variant)
-    if perhaps_cut and not cut:
-        count = (
-            f"{surely_cut:,}" if surely_cut == perhaps_cut else f"{surely_cut:,} to {perhaps_cut:,}"
-        )
+    settings, window = _settings(results, task, source.first), results.get("max_length")
+    variant = _variant(results, settings, _is_generated(source.first))
+    limit, cuts = variant.get("max_tokens") or 0, Counter[str]()
+    for row in (row for row in source.records() if str(row.get("filter")) == scores.name):
+        fewest, most = _prompt_tokens(row)
+        room = window - limit if isinstance(window, int) else most
+        cuts.update(surely=fewest > room, perhaps=most > room)
+        for entry in _entries(row, task, _metric(row, named), scores, source):
+            assert entry.reply
+            if cut == "left-out" and fewest > room:
+                entry.reply.reply_status = "too_long"
+            cuts["replies"] += 0 < limit <= token_range(entry.reply.response or "")[1]
+            yield replace(entry, model=results.get("model_name"), variant=variant | entry.variant)
+    if cuts["perhaps"] and not cut:
+        count = " to ".join(f"{x:,}" for x in sorted({cuts["surely"], cuts["perhaps"]}))
         source.warnings.append(
-            f"lm-eval cut the start off {count} prompts that exceed its max_length of {window:,} tokens, "
-            "and they count "
-            "as answered. Use --set cut=left-out to store those that surely do as too_long, or --set cut=kept"
+            f"lm-eval cut the start off {count} prompts that exceed its max_length of {window:,} "
+            "tokens, and they count as answered. Use --set cut=left-out to store those that surely "
+            "do as too_long, or --set cut=kept"
+        )
+    if cuts["replies"]:  # a limit that nobody chose deserves a warning
+        told = source.notes if cut or limit != _DEFAULT_LIMIT else source.warnings
+        told.append(
+            f"{cuts['replies']:,} replies may have been cut off at lm-eval's limit of {limit:,} "
+            "tokens, and count as they stand. Raise max_gen_toks, or accept with --set cut=kept"
         )
 
 
-def _entries(row: Row, task: str, verdict: bool | None) -> Iterator[Entry]:
+def _entries(row: Row, task: str, metric: str, scores: Scores, source: Source) -> Iterator[Entry]:
     doc, target = row["doc"], str(row.get("target", ""))
-    entry = Entry(
-        key=str(doc.get("item_id") or doc.get("example_id") or f"{task}-{row['doc_id']}"),
-        item=item_of(doc),
-    )
+    key = str(doc.get("item_id") or doc.get("example_id") or f"{task}-{row['doc_id']}")
+    entry, verdict = Entry(key=key, item=item_of(doc)), scores.verdict(row.get(metric))
     entry.described = {"format": doc["formatter"]} if "formatter" in doc else {}
-    entry.fallback = {
-        "family": doc.get("family") or doc.get("complexity") or task,
-        "length": doc.get("length"),
-    }
+    family = doc.get("family") or doc.get("complexity") or task
+    entry.fallback = {"family": family, "length": doc.get("length")}
     if _by_length(row):
         entry.fallback |= {"length": doc["max_length"], "token_length": doc.get("length")}
-    if isinstance(row["resps"][0][0], str):
-        entry.fallback |= stated_values(target) or {"answer": [target]}
-        for sample, response in enumerate(
-            row["resps"][0], 1
-        ):  # the harness scores only one of several repeats
-            reply = Reply(response=response, their_correct=verdict if sample == 1 else None)
-            yield replace(entry, reply=reply, columns={"sample": sample})
+    if not _is_generated(row):
+        yield _ranked(entry, row, metric, verdict)
         return
+    entry.fallback |= stated_values(target) or {"answer": [target]}
+    texts = row["resps"][0]
+    if len(texts) > 1 and verdict is not None and not (entry.item or source.options.match):
+        # The verdict is on the one answer that the filter made of all the repeats, as by a vote.
+        answer = row["filtered_resps"][0]
+        texts = [str(answer[0] if answer and isinstance(answer, list) else answer)]
+        entry.variant = {"filter": f"{scores.name} of {len(row['resps'][0])}"}
+        if (
+            said := "a filter's one answer for all repeats (--match grades each)"
+        ) not in source.reading:
+            source.reading.append(said)
+    for sample, text in enumerate(texts, 1):
+        reply = Reply(response=text, their_correct=verdict if len(texts) == 1 else None)
+        yield replace(entry, reply=reply, columns={"sample": sample})
+
+
+def _ranked(entry: Entry, row: Row, metric: str, verdict: bool | None) -> Entry:
+    """A row of log-likelihoods. They are kept unless the verdict rests on more than their sums."""
+    scored, requests, target = row["filtered_resps"], _requests(row), str(row.get("target", ""))
+    if len(scored) == 1:  # no choice: would greedy decoding have written this continuation?
+        is_greedy = str(scored[0][1]) == "True" if verdict is None else verdict
+        return replace(entry, reply=Reply(their_correct=is_greedy), variant={"scoring": "greedy"})
+    if "acc_mutual_info" in row:  # each choice is then scored again, without the prompt
+        scored = scored[: len(scored) // 2]
+    logprobs = [float(pair[0]) for pair in scored]
+    choices = [str(request[-1]).strip() for request in requests[: len(scored)]]
+    index = choices.index(target) if target in choices else None
+    index = int(target) if target.isdecimal() and int(target) < len(scored) else index
+    if entry.item:
+        index = entry.item.correct_choice_index
+    else:
+        choices_known = len(choices) == len(scored)
+        entry.described |= {
+            "choices": choices if choices_known else None,
+            "correct_choice_index": index,
+        }
+    by_sum = verdict is None or metric == "acc"
+    agrees = verdict in (None, logprobs.index(max(logprobs)) == index)
     entry.reply = Reply(
-        "choice", logprobs=[float(pair[0]) for pair in row["filtered_resps"]], their_correct=verdict
+        "choice", logprobs=logprobs if by_sum and agrees else None, their_correct=verdict
     )
-    if not entry.item:
-        requests = row["arguments"]
-        choices = (
-            [pair["arg_1"].strip() for pair in requests.values()]
-            if isinstance(requests, dict)
-            else []
-        )
-        index = (
-            int(target)
-            if target.isdecimal()
-            else choices.index(target)
-            if target in choices
-            else None
-        )
-        entry.described |= {"choices": choices or None, "correct_choice_index": index}
-    entry.described["extra"] = json.dumps(
-        {"ranked_by": "summed log-likelihood"}
-    )  # the log has no token counts
-    yield entry
+    entry.variant = {"scoring": "summed likelihood" if by_sum else metric}
+    if by_sum:
+        entry.described["extra"] = json.dumps({"ranked_by": "summed log-likelihood"})
+    return entry

@@ -1,4 +1,4 @@
-"""The olmo-eval folders of the StateBench authors. A prediction row names no model or task: the files around it do."""
+"""The StateBench authors' olmo-eval folders. The files around a prediction name its model."""
 
 import glob
 import json
@@ -30,13 +30,14 @@ _CHECKPOINT = re.compile(r"/(\d+(?:\.\d+)?[MB])/([^/]+)/[^/]+?--([^/]+)/Cx\d+/")
 
 
 def recognises(source: Source) -> bool:
+    """By the fields of a prediction."""
     return {"native_id", "model_output"} <= source.first.keys() and isinstance(
         source.first["model_output"], list
     )
 
 
 def _superseded(main: Path, model: str, task: str) -> bool:
-    """Whether this job failed, or a newer one succeeded on the same model and task. Job ids sort by time."""
+    """Whether this job failed, or a newer one repeats it. Job ids sort by time."""
     jobs = read_json(main.parent.parent / "all_results.json") or []
     return any(
         job["status"] != "succeeded"
@@ -61,6 +62,7 @@ def _documents(path: Path, stamp: int) -> dict[str, Row]:
 
 
 def read(source: Source) -> Iterator[Entry]:
+    """One task's predictions, with the measures that the files around them give."""
     path = source.path.absolute()
     main = path.parent.parent.parent
     name, _, task_hash = source.name.removesuffix("-predictions.jsonl").rpartition("_")
@@ -72,74 +74,58 @@ def read(source: Source) -> Iterator[Entry]:
     ]
     if not tasks:
         raise InputError(
-            f"the model and task are named in {main / 'metrics.json'}, which is missing or lacks this task"
+            f"{main / 'metrics.json'} names its model, but is missing or lacks its task"
         )
     model, data = metrics["config"]["provider"]["model"], tasks[0]["config"]["data_source"]
     if _superseded(main, model, name):
         source.notes.append("passed over, because its job failed or a newer job repeats it")
         return
-    if _JOB_ID.fullmatch(
-        main.parent.name
-    ):  # the store then prefers a newer job, in whatever group or load
+    if _JOB_ID.fullmatch(main.parent.name):  # the store then prefers a newer job, from any load
         source.job = digest(model, name.removesuffix("_10pct")), main.parent.name
-    columns: Row = {}
-    variant = {"revision": metrics["config"]["provider"].get("revision")}
-    if checkpoint := _CHECKPOINT.search(model):
-        size, key, trained_on = checkpoint.groups()
-        architecture = f"{ARCHITECTURES.get(_ARCHITECTURES.get(key, key), key)} {size}"
-        columns = {
-            "architecture": architecture,
-            "trained_on": _TRAINING_SETS.get(trained_on, trained_on),
-        }
-        run = model[checkpoint.start() :]
-        budget, seed, step = (
-            re.search(rf"/{word}(\d+)", run) for word in ("Cx", "init_seed", "step")
-        )
-        variant |= {"checkpoint": step and step[1], "budget": budget and f"Cx{budget[1]}"}
-        model = trained_name(**columns)
-        columns["sample"] = seed and int(seed[1])
-    sidecars = [
-        *(main / "requests" / path.parent.name).glob(
-            f"{glob.escape(name)}_{task_hash}-requests.jsonl*"
-        )
-    ]
-    sidecars += (main.parent.parent.parent / "doc_metadata").glob(
-        f"*__{glob.escape(data['subset'])}__{data['split']}__*"
-    )
+    model, columns, variant = _checkpoint(model)
+    variant["revision"] = metrics["config"]["provider"].get("revision")
+    requests = main / "requests" / path.parent.name
+    sidecars = [*requests.glob(f"{glob.escape(name)}_{task_hash}-requests.jsonl*")]
+    shared = main.parent.parent.parent / "doc_metadata"
+    sidecars += shared.glob(f"*__{glob.escape(data['subset'])}__{data['split']}__*")
     documents = [_documents(sidecar, sidecar.stat().st_mtime_ns) for sidecar in sidecars]
     format, _, family = data["subset"].rpartition("--")
-
+    extra = json.dumps({"tier": data["split"].removeprefix("test__")})
     for row in source.records():
-        outputs, verdict = (
-            row["model_output"],
-            row.get("instance_metrics", {}).get("accuracy", {}).get("logprob"),
-        )
-        reply = Reply("choice", their_correct=None if verdict is None else bool(verdict))
-        if all("sum_logits" in output for output in outputs):
-            reply.logprobs = [float(output["sum_logits"]) for output in outputs]
-            reply.choice_tokens = [output["num_tokens"] for output in outputs]
-            reply.input_tokens = (
-                outputs[0].get("num_tokens_all", reply.choice_tokens[0]) - reply.choice_tokens[0]
-                or None
-            )
-        described = {
-            key: value
-            for found in documents
-            for key, value in found.get(row["native_id"], {}).items()
-        }
-        described |= {
-            "suite": "traces",
-            "format": format,
-            "family": family,
-            "correct_choice_index": row["label"],
-        }
-        described |= {"choices": [output["text"].strip() for output in outputs]}
-        described["extra"] = json.dumps({"tier": data["split"].removeprefix("test__")})
+        key = row["native_id"]
+        described = {x: value for found in documents for x, value in found.get(key, {}).items()}
+        described |= {"suite": "traces", "format": format, "family": family, "extra": extra}
+        described["choices"] = [output["text"].strip() for output in row["model_output"]]
+        described["correct_choice_index"] = row["label"]
         yield Entry(
-            model,
-            row["native_id"],
-            described=described,
-            reply=reply,
-            variant=variant,
-            columns=columns,
+            model, key, None, described, reply=_reply(row), variant=variant, columns=columns
         )
+
+
+def _checkpoint(model: str) -> tuple[str, Row, Row]:
+    """The name, the further columns and the variant that a trained model's path gives."""
+    if not (checkpoint := _CHECKPOINT.search(model)):
+        return model, {}, {}
+    size, key, trained_on = checkpoint.groups()
+    architecture = f"{ARCHITECTURES.get(_ARCHITECTURES.get(key, key), key)} {size}"
+    trained_on, run = _TRAINING_SETS.get(trained_on, trained_on), model[checkpoint.start() :]
+    budget, seed, step = (re.search(rf"/{x}(\d+)", run) for x in ("Cx", "init_seed", "step"))
+    columns = {
+        "architecture": architecture,
+        "trained_on": trained_on,
+        "sample": seed and int(seed[1]),
+    }
+    variant = {"checkpoint": step and step[1], "budget": budget and f"Cx{budget[1]}"}
+    return trained_name(architecture, trained_on), columns, variant
+
+
+def _reply(row: Row) -> Reply:
+    outputs = row["model_output"]
+    verdict = row.get("instance_metrics", {}).get("accuracy", {}).get("logprob")
+    reply = Reply("choice", their_correct=None if verdict is None else bool(verdict))
+    if all("sum_logits" in output for output in outputs):
+        reply.logprobs = [float(output["sum_logits"]) for output in outputs]
+        reply.choice_tokens = [output["num_tokens"] for output in outputs]
+        own = reply.choice_tokens[0]
+        reply.input_tokens = outputs[0].get("num_tokens_all", own) - own or None
+    return reply

@@ -1,4 +1,4 @@
-"""Plain tables, with one row an answer, one row a cell of counts, or one column for each length."""
+"""Plain tables: a row for each answer, or for each cell of counts, or a column for each length."""
 
 import json
 import re
@@ -12,80 +12,94 @@ import polars as pl
 from statebench_lite import vendors
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.readers import cells, headers
-from statebench_lite.readers.source import Batch, Source
-from statebench_lite.readers.table_columns import IDS, NO_TABLE, NotATableError, Table
+from statebench_lite.readers.source import Batch, NotResultsError, Source
+from statebench_lite.readers.table_columns import IDS, NO_TABLE, Table
 from statebench_lite.readers.table_text import LINE, blocks
 from statebench_lite.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import STATUSES, Reply, Row
 
 NAME = "table"
 _WARNINGS = {
-    "failed": "{count:,} rows state a verdict although their request failed, and the verdict counts. "
-    "Use --set failed=left-out to leave them out, or --set failed=counted",
+    "failed": "{count:,} rows state a verdict although their request failed, and the verdict "
+    "counts. Use --set failed=left-out to leave them out, or --set failed=counted",
+    "unfinished": "{count:,} rows are left out, as column {header!r} does not say that their run "
+    "finished. Use --set failed=counted to count them, or --set failed=left-out",
+    "length": "column {header!r} is taken as the length, though it may count training steps and "
+    "another column holds whole numbers too. Choose with --column length=HEADER",
     "small percentages": "column {header!r} is read as percentages, but none is above 1. "
     "Use --set scale=share if 0.85 means 85%, or --set scale=percent",
-    "answers": "column {header!r} stands beside ids and verdicts, so each row is read as one answer, not as counts. "
-    "Use --column n={header} for counts, or --column num_variables={header}",
-    "counts": "rows have ids, but column {header!r} makes them counts. "
-    "Use --column n={header} if they are, or map it to what it is, as in --column num_variables={header}",
+    "answers": "column {header!r} stands beside ids and verdicts, so each row is read as one "
+    "answer, not as counts. Use --column n={header} for counts, or --column num_variables={header}",
+    "counts": "rows have ids, but column {header!r} makes them counts. Use --column n={header} if "
+    "they are, or map it to what it is, as in --column num_variables={header}",
     "truth": "column {header!r} is taken as the right answer, though another could be. "
     "Choose with --column answer=HEADER",
-    "setting": "rows that differ in column {header!r} are pooled. "
-    "Use --column variant={header} to keep them apart, or --column sample={header} if they are repeats",
+    "setting": "rows that differ in column {header!r} are pooled. Use --column variant={header} "
+    "to keep them apart, or --column sample={header} if they are repeats",
     "shares": "column {header!r} is read as counts, but holds only 0.0 and 1.0. "
     "Use --column accuracy={header} if they are shares, or --column correct={header}",
-    "contradicted": "in {count:,} rows, column {header!r} contradicts the count of right answers, which is used. "
-    "Choose with --column correct=HEADER",
+    "contradicted": "in {count:,} rows, column {header!r} contradicts the count of right answers, "
+    "which is used. Choose with --column correct=HEADER",
     "weights": "each row is read as one answer, whatever column {header!r} says. "
     "If it counts answers, give columns n and correct in its place. If not, rename it",
-    "several truths": "in {count:,} rows, column {header!r} lists several answers, and a reply must give them all. "
-    "If any one will do, give each row's verdict in a column correct",
+    "several truths": "in {count:,} rows, column {header!r} lists several answers, and a reply "
+    "must give them all. If any one will do, give each row's verdict in a column correct",
 }
 _NOTES = {
     "missing": "{count:,} rows have no value in column {header!r}, and are left out",
     "summary": "{count:,} rows of averages or totals, by column {header!r}, are left out",
+    "foreign": "column {header!r} holds none of our values, so what you set stands in its place",
 }
+_STATUSES = dict(zip(STATUSES, STATUSES, strict=True)) | vendors.STOP_STATUSES
+_STATUSES |= dict.fromkeys(("pass", "passed", "finished", "done"), "ok")
+# Beside a verdict, `failed` says that the answer was wrong. It stays as it is until we know.
+_STATUSES |= dict.fromkeys(("failed", "fail", "failure"), "failed")
+_STATUSES |= dict.fromkeys(("crashed", "killed", "running"), "error")
 
 
 def recognises(source: Source) -> bool:
+    """Anything may be a table, except a damaged Inspect log."""
     return source.kind != "zip" or source.suffix != ".eval"
 
 
 def read(source: Source) -> Iterator[Batch]:
+    """The rows of all the file's tables. What is in doubt goes into the source's warnings."""
     tally: Counter[tuple[str, str]] = Counter()  # a kind of doubt and its header -> rows
-    found = False
-    sheets: dict[tuple, set[str]] = defaultdict(
-        set
-    )  # a model, family and length -> the sheets that have answers to it
-    for block in blocks(source):
+    sheets: dict[tuple, set[str]] = defaultdict(set)  # a cell -> the sheets that have answers in it
+    table = None
+    for number, block in enumerate(blocks(source)):
         table = Table(source, block, tally)
-        if not found:
+        if not number:
             table.check_shape()
-        found = True
         yield _counts(table) if "n" in table.mapping else _answers(table)
-        if "sheet" in table.cells and not {"sheet", table.mapping.get("n")} & set(
-            table.mapping.values()
-        ):
-            naming = [
-                table.mapping[name]
-                for name in ("model", "variant", "family", "length")
-                if name in table.mapping
-            ]
+        mapping = table.mapping
+        if "sheet" in table.cells and "sheet" not in mapping.values() and "n" not in mapping:
+            naming = [mapping[x] for x in ("model", "variant", "family", "length") if x in mapping]
             for cell in table.cells[naming].unique().rows() if naming else [()]:
                 sheets[cell].add(block.sheet)
         source.place = f", sheet {block.sheet}" if block.sheet else ""
-    if not found:
-        raise NotATableError(NO_TABLE)
+    if not table:
+        raise NotResultsError(NO_TABLE)
     tally["setting", "sheet"] += any(len(names) > 1 for names in sheets.values())
     for (kind, header), count in (+tally).items():
-        told = (
-            source.notes
-            if kind in _NOTES
-            else source.own_warnings
-            if "truth" in kind
-            else source.warnings
-        )
+        told = source.own_warnings if "truth" in kind else source.warnings
+        told = source.notes if kind in _NOTES else told
         told.append((_NOTES | _WARNINGS)[kind].format(header=header, count=count))
+
+
+def _drop_unfinished(table: Table) -> None:
+    """A tracker also exports the runs that failed, and their accuracy is no result."""
+    names = [x for x in table.headers() if headers.plain(x) == "state"]
+    for header in filter(None, [table.mapping.get("status"), *names]):
+        statuses = {x: _STATUSES.get(headers.plain(x)) for x in table.cells[header].unique()}
+        if any(statuses.values()) and table.given.get("failed") != "counted":
+            unfinished = table.cells[header].is_in(
+                [x for x in statuses if x and statuses[x] != "ok"]
+            )
+            table.tally["unfinished", header] += (
+                0 if "failed" in table.given else int(unfinished.sum())
+            )
+            table.cells = table.cells.filter(~unfinished)
 
 
 def _scale(table: Table) -> str:
@@ -106,22 +120,25 @@ def _scale(table: Table) -> str:
     if table.wide and ((bare != bare.round()) | (bare > n)).any() | (n == 100).all():
         return "percent"
     above = table.cells.filter(bare > 1)
-    cause = f"{above[header][0]!r} is not between 0 and 1. Say what it is with --set scale=percent or --set scale=count"
-    raise table.refuse(above, f"column {header!r}: {cause}")
+    cause = f"column {header!r}: {above[header][0]!r} is not between 0 and 1"
+    raise table.refuse(
+        above, f"{cause}. Say what it is with --set scale=percent or --set scale=count"
+    )
 
 
 def _counts(table: Table) -> Batch:
+    _drop_unfinished(table)
+    if table.cells.is_empty():
+        return Batch("counts", table.cells)
     score = "accuracy" if "accuracy" in table.mapping else "correct"
     if score == "accuracy" and (scale := _scale(table)) == "count":
         table.mapping["correct"], score = table.mapping.pop("accuracy"), "correct"
+
+    def share(text: str) -> float:
+        return cells.share(f"{text.rstrip('%')}%" if scale == "percent" else text)
+
     whole = partial(cells.whole, decimal_comma=table.block.decimal_comma)
-    rows = table.parsed(
-        correct=(whole, pl.Int64),
-        accuracy=(
-            lambda text: cells.share(f"{text.rstrip('%')}%" if scale == "percent" else text),
-            pl.Float64,
-        ),
-    )
+    rows = table.parsed(correct=(whole, pl.Int64), accuracy=(share, pl.Float64))
     if score not in table.mapping:
         table.require(rows, score)
     header = table.mapping[score]
@@ -140,10 +157,8 @@ def _counts(table: Table) -> Batch:
             cause = f"{odd['accuracy'][0]:.1%} of {odd['n'][0]} is not a whole number of answers"
             raise table.refuse(odd, f"column {header!r}: {cause}")
     if (odd := rows.filter((pl.col("n") == 0) | (pl.col("correct") > pl.col("n")))).height:
-        raise table.refuse(
-            odd,
-            f"column {header!r}: {odd['correct'][0]} correct out of {odd['n'][0]} is not possible",
-        )
+        cause = f"{odd['correct'][0]} correct out of {odd['n'][0]} is not possible"
+        raise table.refuse(odd, f"column {header!r}: {cause}")
     return Batch("counts", rows.drop(LINE))
 
 
@@ -152,10 +167,8 @@ def _answers(table: Table) -> Batch:
     rows = table.parsed(
         correct=(verdict, pl.Boolean), status=(_status, pl.String), error=(_error, pl.String)
     )
-    absent = [
-        name for name in (*IDS, "response", "answer", "status", "error") if name not in rows.columns
-    ]
-    rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+    texts = (*IDS, "response", "answer", "status", "error")
+    rows = rows.with_columns(pl.lit(None, pl.String).alias(x) for x in texts if x not in rows)
     rows = rows.with_columns(
         key=pl.coalesce(IDS),
         their_correct="correct" if "correct" in table.mapping else pl.lit(None, pl.Boolean),
@@ -165,14 +178,9 @@ def _answers(table: Table) -> Batch:
         unanswerable = rows.filter(pl.col("key").is_null() & pl.col("answer").is_null())
         table.require(unanswerable, "example_id" if "example_id" in table.mapping else "item_id")
     table.require(rows.filter(pl.col("key").is_null()), "family", "length")
-    if (
-        "response" in table.mapping
-    ):  # an empty reply is still a reply, unless a verdict stands in for it
-        rows = rows.with_columns(
-            pl.col("response").fill_null(
-                pl.when(pl.col("their_correct").is_null()).then(pl.lit(""))
-            )
-        )
+    if "response" in table.mapping:  # an empty reply is still one, unless it has a verdict
+        empty = pl.when(pl.col("their_correct").is_null()).then(pl.lit(""))
+        rows = rows.with_columns(pl.col("response").fill_null(empty))
     elif "correct" not in table.mapping:
         table.require(rows.filter(reply_status="ok"), "correct")
     else:
@@ -188,29 +196,19 @@ def _answers(table: Table) -> Batch:
 
 def _with_messages(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     """A reply that is a chat message or a vendor's whole response is read as such, not as text."""
-    wrapped = (
-        pl.col("response").str.contains(r'^\{.*"(content|choices|candidates)": ').fill_null(False)
-    )
-    found = {
-        text: reply
-        for text in rows.filter(wrapped)["response"].unique()
-        if (reply := _message(text))
-    }
+    wrapped = rows.filter(pl.col("response").str.contains(r'^\{.*"(content|choices|candidates)": '))
+    found = {text: reply for text in wrapped["response"].unique() if (reply := _message(text))}
     if not found:
         return rows
-    fields = {"response": "response", "reasoning": "reasoning", "status": "reply_status"}
-    fields |= {name: name for name in ("input_tokens", "output_tokens", "reasoning_tokens")}
-    columns = []
-    for name, field in fields.items():
-        values = {text: getattr(reply, field) for text, reply in found.items()}
-        own = pl.col("response").replace_strict(
-            values, default=None, return_dtype=pl.Int64 if "tokens" in name else pl.String
-        )
-        order = (
-            [own, name] if name == "response" else [name, own] if name in rows.columns else [own]
-        )
-        columns.append(pl.coalesce(order).alias(name))
-    return rows.with_columns(columns)
+
+    def own(name: str, kind: type[pl.DataType] = pl.String) -> pl.Expr:
+        values = {text: getattr(reply, name) for text, reply in found.items()}
+        return pl.col("response").replace_strict(values, default=None, return_dtype=kind)
+
+    filled = {name: own(name, pl.Int64) for name in vendors.tokens(None)}
+    filled |= {"reasoning": own("reasoning"), "status": own("reply_status")}
+    filled = {x: pl.coalesce(x, value) if x in rows else value for x, value in filled.items()}
+    return rows.with_columns(**filled, response=pl.coalesce(own("response"), "response"))
 
 
 def _with_status(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
@@ -229,56 +227,33 @@ def _with_status(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     doubtful = judged & status.is_in(["error", "too_long"])
     if "failed" not in table.given:
         table.tally["failed", ""] += rows.filter(doubtful).height
-    counted = (
-        judged & (status == "failed")
-        if table.given.get("failed") == "left-out"
-        else doubtful | judged & (status == "failed")
-    )
-    return rows.with_columns(
-        reply_status=pl.when(counted)
-        .then(pl.lit("ok"))
-        .otherwise(status.replace("failed", "error"))
-    )
+    counted = judged & (status == "failed")
+    counted |= doubtful if table.given.get("failed") != "left-out" else False
+    status = pl.when(counted).then(pl.lit("ok")).otherwise(status.replace("failed", "error"))
+    return rows.with_columns(reply_status=status)
 
 
 def _with_truth(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
-    rivals = [
-        x
-        for x in table.headers()
-        if headers.plain(x) in ("answer", "label", "reference", *headers.TRUTHS)
-    ]
-    rivals = [header for header in rivals if header not in table.mapping.values()]
-    if rivals and "answer" in table.mapping.keys() - table.source.options.columns.keys():
-        table.tally["truth", table.mapping["answer"]] += any(
-            (table.cells[header] != table.cells[table.mapping["answer"]]).any() for header in rivals
-        )
-    has_parts = pl.col("answer").str.contains(r'\?=|^\[".*"\]$')
-    stated = {text: _truth(text) for text in rows.filter(has_parts)["answer"].unique()}
-    several = [
-        text
-        for text, truth in stated.items()
-        if len(truth["answer"]) > 1 and "answer_names" not in truth
-    ]
-    table.tally["several truths", table.mapping.get("answer", "")] += int(
-        rows["answer"].is_in(several).sum()
-    )
-    lists = {
-        name: pl.DataFrame(
-            {"answer": list(stated), f"fallback_{name}": [x.get(name) for x in stated.values()]},
-            {"answer": pl.String, f"fallback_{name}": pl.List(pl.String)},
-        )
-        for name in ("answer", "answer_names")
-    }
-    for frame in lists.values():
-        rows = rows.join(frame, "answer", "left", maintain_order="left")
-    bare = pl.when(pl.col("answer").is_not_null()).then(pl.concat_list("answer"))
-    return rows.with_columns(pl.coalesce("fallback_answer", bare)).drop("answer")
+    header = table.mapping.get("answer", "")
+    if header and "answer" not in table.source.options.columns:
+        names = ("answer", "label", "reference", *headers.TRUTHS)
+        unread = set(table.headers()) - set(table.mapping.values())
+        rivals = (table.cells[x] for x in unread if headers.plain(x) in names)
+        table.tally["truth", header] += any((x != table.cells[header]).any() for x in rivals)
+    truths = [_truth(text) | {"text": text} for text in rows["answer"].drop_nulls().unique()]
+    several = [x["text"] for x in truths if len(x["answer"]) > 1 and "answer_names" not in x]
+    table.tally["several truths", header] += int(rows["answer"].is_in(several).sum())
+    lists = dict.fromkeys(("answer", "answer_names"), pl.List(pl.String))
+    known = pl.DataFrame(truths, {"text": pl.String, **lists})
+    known = known.rename({"text": "answer"} | {name: f"fallback_{name}" for name in lists})
+    return rows.join(known, "answer", "left", maintain_order="left").drop("answer")
 
 
 def _truth(text: str) -> Row:
-    """An answer that names its values, or one that is a list."""
+    """An answer that is a list, one that names its values, or else the text."""
     with suppress(json.JSONDecodeError):
-        return {"answer": list(map(str, json.loads(text)))}
+        if text.startswith('["'):
+            return {"answer": list(map(str, json.loads(text)))}
     return stated_values(text) or {"answer": [text]}
 
 
@@ -288,22 +263,18 @@ def _verdict(text: str, pass_mark: str | None) -> bool:
     try:
         return cells.boolean(text)
     except InputError as error:
-        hint = (
-            ". If these are marks, use --set pass_mark=N" if re.fullmatch(r"[\d.,]+", text) else ""
-        )
+        hint = ". If these are marks, use --set pass_mark=N" if text[0].isdigit() else ""
         raise InputError(f"{error}{hint}") from None
 
 
 def _message(text: str) -> Reply | None:
-    try:
+    with suppress(json.JSONDecodeError):
         body = json.loads(text)
         if "choices" in body or "candidates" in body:
             (reply,) = vendors.replies(body)
             return reply
         if "content" in body and (isinstance(body["content"], str) or "role" in body):
             return vendors.message_reply(body, body.get("stop_reason"), body.get("usage"))
-    except json.JSONDecodeError:
-        pass
     return None
 
 
@@ -312,13 +283,7 @@ def _error(text: str) -> str | None:
 
 
 def _status(text: str) -> str:
-    """`failed` stays as it is for now: beside a verdict, it says that the answer was wrong."""
-    word = headers.plain(text).removeprefix("finish_reason_")
-    if word in ("failed", "fail", "failure"):
-        return "failed"
-    if word in ("pass", "passed"):
-        return "ok"
-    if (status := vendors.STOP_STATUSES.get(word, word)) not in STATUSES:
+    if not (status := _STATUSES.get(headers.plain(text).removeprefix("finish_reason_"))):
         raise InputError(
             f"{unknown('status', text[:40], STATUSES)}. To ignore the column, rename it"
         )

@@ -1,4 +1,4 @@
-"""Turns a harness's scores into verdicts, without guessing at their scale or at which of several is meant."""
+"""Turns a harness's scores into verdicts, without guessing at their scale or which one is meant."""
 
 from collections import Counter, defaultdict
 
@@ -30,6 +30,7 @@ class Scores:
         self._usable = True
 
     def see(self, name: str, score: object) -> None:
+        """Notes one score of the kind `name`."""
         seen = self._seen[name]
         if (number := _number(score)) is not None:
             seen[number] += 1
@@ -54,19 +55,21 @@ class Scores:
             self._source.reading.append(f"{self._kind} {self.name}")
         if rivals and not chosen:
             self._source.their_warnings.append(
-                f"verdicts come from the {self._kind} {self.name}, whose mean score is {means.get(self.name, 0):.3g}, "
-                f"while {' and '.join(rivals)}. Choose with {self._option}=NAME"
+                f"verdicts come from the {self._kind} {self.name}, whose mean score is "
+                f"{means.get(self.name, 0):.3g}, while {' and '.join(rivals)}. "
+                f"Choose with {self._option}=NAME"
             )
         scores = self._seen[self.name]
         if self._pass_mark is None and set(scores) - {0, 1}:
             self._usable = False
             self._source.if_ungraded = (
-                f"its scores are on a scale from {min(scores):g} to {max(scores):g}, not right or wrong. "
-                "Name the lowest "
-                "score that is right with --set pass_mark=N, or grade against the targets with --match exact|contains"
+                f"its scores are on a scale from {min(scores):g} to {max(scores):g}, not right or "
+                "wrong. Name the lowest score that is right with --set pass_mark=N, or grade "
+                "against the targets with --match exact|contains"
             )
 
     def verdict(self, score: object) -> bool | None:
+        """Right or wrong, or None if the score does not say."""
         if (number := _number(score)) is None or not self._usable:
             return None
         return number >= (1 if self._pass_mark is None else self._pass_mark)

@@ -1,15 +1,15 @@
-"""A user's file, opened whatever its compression or encoding, and the entries that readers make of it."""
+"""A user's file, whatever its compression or encoding, and the entries that readers make of it."""
 
 import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, MAX_FILE_BYTES, MAX_NESTING, InputError
 from statebench_lite.records import Item, Reply, Row
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _BLOCK = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_TOO_LARGE = f"a line or a JSON document may have {MAX_DOCUMENT_BYTES >> 30} GB. Save it as JSONL"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Options:
     values: dict[str, str] = field(default_factory=dict)  # from --set
     match: str | None = None
     encoding: str | None = None
+    items: str | None = None  # the name of their file
+
+    def said(self) -> dict[str, str]:
+        """All of them, as a run records them."""
+        flags = {"match": self.match, "encoding": self.encoding, "items": self.items}
+        columns = {f"column {ours}": theirs for ours, theirs in self.columns.items()}
+        return self.values | columns | {name: value for name, value in flags.items() if value}
 
 
 @dataclass
@@ -39,9 +47,7 @@ class Entry:
     model: str | None = None
     key: str | None = None  # an item_id or example_id to look up
     item: Item | None = None  # where the file spells the whole item out
-    described: Row = field(
-        default_factory=dict
-    )  # what the file says about the item, under our column names
+    described: Row = field(default_factory=dict)  # what the file says about the item
     fallback: Row = field(default_factory=dict)  # the same, but used only if the item is not found
     reply: Reply | None = None
     variant: Row = field(default_factory=dict)  # the facts that make one
@@ -50,20 +56,28 @@ class Entry:
 
 @dataclass
 class Batch:
-    """Many rows at once, in the store's columns, with `place`, `key`, and `fallback_` before an `Entry.fallback`."""
+    """Many rows at once, in the store's columns, with `place`, `key` and `fallback_` columns."""
 
     table: str
     rows: "pl.DataFrame"
-    items: list[Item] = field(
-        default_factory=list
-    )  # those that the file spells out; their rows' `key` is their id
+    items: list[Item] = field(default_factory=list)  # those that the file spells out
+
+
+class ShapeError(InputError):
+    """The rows are not in a shape that we read. The loader adds the way on."""
+
+
+class NotResultsError(ShapeError):
+    """Nothing in the file looks like results. In a folder, such a file is passed over."""
 
 
 class Source:
     """`place` follows the reading, so that any error can say where it happened."""
 
-    def __init__(self, path: Path, options: Options | None = None) -> None:
+    def __init__(self, path: Path, options: Options | None = None, is_frame: bool = False) -> None:
         self.path, self.options, self.place = path, options or Options(), ""
+        self.is_frame = is_frame  # then `path` is a scratch copy of it
+        self.shown = Path(path.name) if is_frame else path
         self.name = path.name.removesuffix(".gz")
         self.suffix = Path(self.name).suffix.lower()
         # For the report of the load:
@@ -72,19 +86,17 @@ class Source:
         self.warnings: list[str] = []  # each names the option that settles it
         self.their_warnings: list[str] = []  # these hold only if the file's verdicts are used
         self.own_warnings: list[str] = []  # and these only if we grade against the file's answers
-        self.if_ungraded: str | None = (
-            None  # a refusal that applies if we cannot grade the replies ourselves
-        )
+        self.if_ungraded: str | None = None  # a refusal, unless we can grade the replies ourselves
         self.job: tuple[str, str] | None = None
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Turns whatever goes wrong with the file's content into an error that names the file and the place."""
+        """Turns whatever is wrong with the content into an error that names the file and place."""
         try:
             yield
         except InputError as error:
-            if not str(error).startswith(str(self.path)):
-                error.args = (f"{self.path}{self.place}: {error}",)
+            if not str(error).startswith(str(self.shown)):
+                error.args = (f"{self.shown}{self.place}: {error}",)
             raise
         except RecursionError:
             cause = f"nested more than {MAX_NESTING} levels deep"
@@ -93,56 +105,52 @@ class Source:
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             cause = f"the compressed data is damaged or cut off ({error})"
         except UnicodeError:
-            cause = f"it is not all {self.encoding} text. Save it as UTF-8, or name its encoding with --encoding"
+            cause = f"it is not all {self.encoding} text. Save it as UTF-8, or use --encoding"
         except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
             cause = f"unexpected content ({error})"
         else:
             return
-        raise InputError(f"{self.path}{self.place}: {cause}") from None
+        raise InputError(f"{self.shown}{self.place}: {cause}") from None
+
+    @cached_property
+    def is_zipped(self) -> bool:
+        """By its content, whatever its name."""
+        with self.path.open("rb") as file:
+            return file.read(2) == b"\x1f\x8b"
 
     def open(self) -> IO[bytes]:
+        """The file's bytes, unzipped."""
         if self.path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 30} GB")
-        with self.path.open("rb") as file:
-            zipped = file.read(2) == b"\x1f\x8b"
-        return gzip.open(self.path) if zipped else self.path.open("rb")  # type: ignore[return-value]
+        return cast(IO[bytes], gzip.open(self.path)) if self.is_zipped else self.path.open("rb")
 
     @cached_property
     def head(self) -> bytes:
+        """The first few bytes."""
         with self.open() as file:
             return file.read(4096)
 
     @cached_property
     def encoding(self) -> str:
+        """The one that the user named, or else UTF-8, UTF-16, UTF-32 or Windows-1252."""
         if self.options.encoding:
             return self.options.encoding
-        with (
-            self.open() as file
-        ):  # plain ASCII tells nothing, so the sample is the first block with anything else
-            blocks = iter(
-                lambda: file.read(_BLOCK) + (b"" if b"\0" in self.head else file.readline(_BLOCK)),
-                b"",
-            )
-            sample = next(
-                (block for block in blocks if not block.isascii() or b"\0" in block[:64]), b""
-            )
-        as_utf8 = sample.decode(errors="ignore")
-        if b"\0" not in sample[:64] and (not sample or not as_utf8.isascii()):
-            return "utf-8-sig"
-        from charset_normalizer import from_bytes
+        if b"\0" in self.head[:64]:
+            from charset_normalizer import from_bytes
 
-        found = from_bytes(
-            sample, cp_isolation=_ENCODINGS if b"\0" in sample else ["cp1252"], threshold=1
-        ).best()
-        return found.encoding if found else "utf-8-sig"
+            found = from_bytes(self.head, cp_isolation=_WIDE_ENCODINGS, threshold=1).best()
+            return found.encoding if found else "utf-8-sig"
+        with self.open() as file:  # plain ASCII tells nothing
+            blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+            sample = next((block for block in blocks if not block.isascii()), b"")
+        return "cp1252" if sample and sample.decode(errors="ignore").isascii() else "utf-8-sig"
 
     def lines(self) -> Iterator[str]:
+        """The text, a line at a time, with its line ends."""
         with io.TextIOWrapper(self.open(), self.encoding, newline="") as file:
             while line := file.readline(MAX_DOCUMENT_BYTES):
                 if len(line) == MAX_DOCUMENT_BYTES:
-                    raise InputError(
-                        f"a line is longer than {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL"
-                    )
+                    raise InputError(_TOO_LARGE)
                 yield line.removeprefix("\ufeff")
 
     @cached_property
@@ -164,39 +172,37 @@ class Source:
         return next(self.records(), {}) if self.kind in ("json", "parquet") else {}
 
     def records(self) -> Iterator[Row]:
-        for record in self._parquet_rows() if self.kind == "parquet" else self._json_values():
-            if not isinstance(record, dict):
-                raise InputError(f"expected an object, found {json.dumps(record)[:40]}")
-            yield record
+        """The rows of a Parquet file, or the objects of a JSON file."""
+        if self.kind == "parquet":
+            values: Iterable[Any] = (batch.to_pylist() for batch in self.parquet_batches(1000))
+        else:
+            values = self.json_values()
+        listed = 0
+        for value in values:
+            for record in value if isinstance(value, list) else [value]:
+                listed += 1
+                self.place = f", row {listed}" if isinstance(value, list) else self.place
+                if not isinstance(record, dict):
+                    raise InputError(f"expected an object, found {json.dumps(record)[:40]}")
+                yield record
         self.place = ""
 
     def parquet_batches(self, most_rows: int) -> Iterator["pa.RecordBatch"]:
+        """The rows of a Parquet file, in batches of a few megabytes."""
         import pyarrow.parquet as pq
 
         with self.open() as file:
             try:
                 parquet = pq.ParquetFile(file)
-                size = sum(
-                    parquet.metadata.row_group(i).total_byte_size
-                    for i in range(parquet.num_row_groups)
-                )
-                batch_size = min(
-                    most_rows, 1 + 8 * _BLOCK * parquet.metadata.num_rows // max(size, 1)
-                )
                 for group in range(parquet.num_row_groups):
-                    yield from parquet.iter_batches(batch_size, [group])
+                    facts = parquet.metadata.row_group(group)
+                    fitting = 1 + 8 * _BLOCK * facts.num_rows // max(facts.total_byte_size, 1)
+                    yield from parquet.iter_batches(min(most_rows, fitting), [group])
             except (OSError, ValueError) as error:
                 raise InputError(f"the Parquet file is damaged or cut off ({error})") from None
 
-    def _parquet_rows(self) -> Iterator[Row]:
-        for number, row in enumerate(
-            (row for batch in self.parquet_batches(1000) for row in batch.to_pylist()), 1
-        ):
-            self.place = f", row {number}"
-            yield row
-
-    def _json_values(self) -> Iterator[Any]:
-        """JSON lines are streamed. Anything else is one document: an object, or a list of them."""
+    def json_values(self) -> Iterator[Any]:
+        """JSON lines are streamed. Anything else is one document."""
         lines = ((number, line) for number, line in enumerate(self.lines(), 1) if line.strip())
         for position, (number, line) in enumerate(lines):
             self.place = f", row {number}"
@@ -204,31 +210,22 @@ class Source:
                 value = json.loads(line)
             except json.JSONDecodeError as error:
                 if position or error.pos < len(line.rstrip()):
-                    raise InputError(
-                        f"not valid JSON: {error.msg} at character {error.pos + 1}"
-                    ) from None
-                value = self._document(number, line, (line for _, line in lines))
-            if position == 0 and isinstance(value, list):
-                for number, record in enumerate(value, 1):
-                    self.place = f", row {number}"
-                    yield record
-            else:
-                yield value
+                    cause = f"not valid JSON: {error.msg} at character {error.pos + 1}"
+                    raise InputError(cause) from None
+                yield self._document()
+                return
+            yield value
 
-    def _document(self, number: int, first: str, rest: Iterator[str]) -> Any:
-        self.place, text = "", io.StringIO()
-        text.write(first)
-        for line in rest:
-            if text.write(line) and text.tell() > MAX_DOCUMENT_BYTES:
-                raise InputError(
-                    f"one JSON document may have {MAX_DOCUMENT_BYTES >> 30} GB. Save the rows as JSONL"
-                )
+    def _document(self) -> Any:
+        self.place = ""
+        with io.TextIOWrapper(self.open(), self.encoding) as file:
+            text = file.read(MAX_DOCUMENT_BYTES)
+        if len(text) == MAX_DOCUMENT_BYTES:
+            raise InputError(_TOO_LARGE)
         try:
-            return json.loads(text.getvalue())
+            return json.loads(text.removeprefix("\ufeff"))
         except json.JSONDecodeError as error:
-            raise InputError(
-                f"not valid JSON: {error.msg} near line {number + error.lineno - 1}"
-            ) from None
+            raise InputError(f"not valid JSON: {error.msg} near line {error.lineno}") from None
 
 
 def read_json(path: Path) -> list[Row] | None:

@@ -1,6 +1,7 @@
-"""The cells of a plain table as frames of text, from CSV, Markdown, xlsx, Parquet or JSON. No type is guessed."""
+"""The cells of a plain table as blocks of text, from CSV, Markdown, xlsx, Parquet or JSON."""
 
 import csv
+import io
 import json
 import re
 import zipfile
@@ -19,20 +20,18 @@ from statebench_lite.records import Row
 
 LINE = "\0line"  # the column of row numbers, under a name that no header has
 _SEPARATORS = [";", "\t", "|", ","]  # a header may hold a comma without being separated by commas
-_SHARED = (
-    "model",
-    "suite",
-    "format",
-    "variant",
-    "mode",
-)  # what a JSON document may say once for all its rows
+# What a JSON document may say once for all its rows:
+_SHARED = ("model", "suite", "format", "variant", "mode")
 _PER_SAMPLE = ("response", "reasoning", "correct", "status", "output_tokens")
 _TITLE_ROWS = 50
-_ROWS, _CHARACTERS = 200_000, 2**24  # in one frame
+_ROWS, _CHARACTERS = 200_000, 2**24  # in one block
+Rows = Iterator[tuple[int, list[str]]]  # each with its number
 
 
 @dataclass
 class Block:
+    """Some rows of a table, with every cell as text. No type is guessed."""
+
     cells: pl.DataFrame
     sheet: str = ""
     decimal_comma: bool = False
@@ -50,10 +49,8 @@ def _frame(headers: Iterable[str], rows: list[Any], lines: list[int]) -> pl.Data
     return frame.select(pl.all().str.strip_chars("\0").str.strip_chars(), pl.Series(LINE, lines))
 
 
-def _under_header(
-    rows: Iterator[tuple[int, list[str]]], source: Source, padded: bool
-) -> Iterator[pl.DataFrame]:
-    """The rows under the header, which may have a title above it. `padded` rows may leave out empty cells."""
+def _under_header(rows: Rows, source: Source, padded: bool) -> Iterator[pl.DataFrame]:
+    """The rows under the header, which may have a title above it. `padded` rows may be short."""
     top = list(islice(rows, _TITLE_ROWS))
     start = max(
         range(len(top)), key=lambda index: recognised(top[index][1], source.options), default=0
@@ -91,21 +88,16 @@ def _under_header(
 def _fitted(row: list[str], width: int, padded: bool, source: Source, line: int) -> list[str]:
     if "".join(row[width:]).strip() or (len(row) < width and not padded):
         source.place = f"{source.place.partition(', row')[0]}, row {line}"
-        hint = (
-            " Put quotes around text or numbers that hold the separator"
-            if len(row) > width and not padded
-            else ""
-        )
+        is_split = len(row) > width and not padded
+        hint = " Put quotes around text or numbers that hold the separator" if is_split else ""
         raise InputError(f"it has {len(row)} cells, and the header has {width}.{hint}")
     return [*row, *[""] * width][:width]
 
 
-def _csv_rows(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _csv_rows(source: Source, separator: str) -> Rows:
     csv.field_size_limit(MAX_DOCUMENT_BYTES)
-    reader, line = (
-        csv.reader(source.lines(), delimiter=separator, skipinitialspace=True, strict=True),
-        0,
-    )
+    reader = csv.reader(source.lines(), delimiter=separator, skipinitialspace=True, strict=True)
+    line = 0
     try:
         for row in reader:
             yield line + 1, row
@@ -115,53 +107,71 @@ def _csv_rows(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]
         raise InputError(f"a quotation mark is unclosed or misplaced ({error})") from None
 
 
-def _markdown_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
+def _markdown_rows(source: Source) -> Rows:
     for number, line in enumerate(source.lines(), 1):
         if "|" in line and not re.fullmatch(r"[\s|:-]*", line):
             row = re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
             yield number, [cell.replace("\\|", "|").strip().strip("*`") for cell in row]
 
 
-def _text_blocks(source: Source) -> Iterator[Block]:
-    top = [line[:10_000] for line in islice(source.lines(), _TITLE_ROWS)]
-    header = max(
-        top, key=lambda line: recognised(re.split("[,;\t|]", line), source.options), default=""
+def separator_of(source: Source) -> str:
+    """That of the line of a text file that looks most like a header."""
+    top = [x[:10_000] for x in islice(source.lines(), _TITLE_ROWS) if set(x) & set(_SEPARATORS)]
+    header = max(top, key=lambda x: recognised(re.split("[,;\t|]", x), source.options), default="")
+    unquoted = re.sub('"[^"]*"', "", header)
+    return next((separator for separator in _SEPARATORS if separator in unquoted), ",")
+
+
+def top_rows(source: Source) -> Iterator[tuple[str, int, list[str]]]:
+    """The first rows that have several cells, each with its sheet and its number."""
+    tables = {"": _text_rows(source)} if source.kind == "text" else _sheet_rows(source)
+    for sheet, rows in tables.items():
+        filled = ((line, list(filter(None, row))) for line, row in islice(rows, _TITLE_ROWS))
+        yield from ((sheet, line, row) for line, row in filled if len(row) > 1)
+
+
+def is_markdown(source: Source) -> bool:
+    """By its name, or by the rule under its header."""
+    top = islice(source.lines(), _TITLE_ROWS)
+    has_rule = any(re.fullmatch(r"[\s|:]*-+[\s:-]*\|[\s|:-]*", line[:10_000]) for line in top)
+    return has_rule or source.suffix in (".md", ".markdown")
+
+
+def _text_rows(source: Source) -> Rows:
+    return (
+        _markdown_rows(source) if is_markdown(source) else _csv_rows(source, separator_of(source))
     )
-    if source.suffix in (".md", ".markdown") or any(
-        re.fullmatch(r"[\s|:]*-+[\s:-]*\|[\s|:-]*", line) for line in top
-    ):
-        return map(Block, _under_header(_markdown_rows(source), source, padded=False))
-    sniffer = csv.Sniffer()
-    sniffer.preferred = _SEPARATORS
-    try:
-        separator = sniffer.sniff(re.sub('"[^"]*"|\'', "", header), "".join(_SEPARATORS)).delimiter
-    except csv.Error:  # one column is no table
-        return iter(())
-    frames = _under_header(_csv_rows(source, separator), source, padded=False)
-    return (Block(frame, decimal_comma=separator == ";") for frame in frames)
 
 
-def _sheet_blocks(source: Source) -> Iterator[Block]:
+def _text_blocks(source: Source) -> Iterator[Block]:
+    decimal_comma = separator_of(source) == ";" and not is_markdown(source)
+    for frame in _under_header(_text_rows(source), source, padded=False):
+        yield Block(frame, decimal_comma=decimal_comma)
+
+
+def _sheet_rows(source: Source) -> dict[str, Rows]:
     import openpyxl
 
     with source.open() as file:
         try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            book = openpyxl.load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True)
         except (zipfile.BadZipFile, KeyError, OSError):
-            raise InputError(
+            cause = (
                 "this archive is not a workbook or an Inspect log. Unpack it and load the folder"
-            ) from None
-        found = []
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs state them wrongly
-            source.place = f", sheet {sheet.title}"
-            rows = (
-                (line, list(map(_text, row)))
-                for line, row in enumerate(sheet.iter_rows(values_only=True), 1)
             )
-            found += [
-                Block(frame, sheet.title) for frame in _under_header(rows, source, padded=True)
-            ]
+            raise InputError(cause) from None
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs state them wrongly
+    return {
+        x.title: enumerate(([*map(_text, row)] for row in x.values), 1) for x in book.worksheets
+    }
+
+
+def _sheet_blocks(source: Source) -> Iterator[Block]:
+    found = []
+    for title, rows in _sheet_rows(source).items():
+        source.place = f", sheet {title}"
+        found += [Block(frame, title) for frame in _under_header(rows, source, padded=True)]
     for block in found:
         if len({other.sheet for other in found}) > 1 and "sheet" not in block.cells.columns:
             block.cells = block.cells.with_columns(sheet=pl.lit(block.sheet))
@@ -170,44 +180,31 @@ def _sheet_blocks(source: Source) -> Iterator[Block]:
 
 def _records(source: Source) -> Iterator[Row]:
     for record in source.records():
-        lists = [
-            value
-            for value in record.values()
-            if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
-        if len(lists) == 1 and not {"correct", "response", "item_id", "example_id"} & set(
-            map(ours_for, record)
-        ):
-            shared = {
-                key: value for key, value in record.items() if ours_for(key) in _SHARED
-            }  # {"model": ..., "rows": [...]}
-            for number, row in enumerate(lists[0], 1):
+        ours = {key: ours_for(key) for key in record}
+        lists = [x for x in record.values() if x and isinstance(x, list) and isinstance(x[0], dict)]
+        if len(lists) == 1 and not {"correct", "response", "item_id", "example_id"} & {
+            *ours.values()
+        }:
+            shared = {key: value for key, value in record.items() if ours[key] in _SHARED}
+            for number, row in enumerate(lists[0], 1):  # as in {"model": ..., "rows": [...]}
                 source.place = f", row {number}"
                 yield shared | row
         else:
-            yield from _one_reply_each(record)
+            yield from _one_reply_each(record, ours)
 
 
-def _one_reply_each(record: Row) -> Iterator[Row]:
-    """A list of texts in place of the reply holds several samples, and a list beside it has a value for each."""
-    lists = {
-        key: value
-        for key, value in record.items()
-        if isinstance(value, list) and ours_for(key) in _PER_SAMPLE
-    }
-    texts = next((value for key, value in lists.items() if ours_for(key) == "response"), [])
+def _one_reply_each(record: Row, ours: Row) -> Iterator[Row]:
+    """A list of texts as the reply holds several samples. A list beside it has a value for each."""
+    lists = {x: y for x, y in record.items() if isinstance(y, list) and ours[x] in _PER_SAMPLE}
+    texts = next((value for key, value in lists.items() if ours[key] == "response"), [])
     if not texts or not all(isinstance(text, str) for text in texts):
         yield record
         return
-    verdicts = [value for key, value in record.items() if ours_for(key) == "correct"]
-    if len(texts) > 1 and any(
-        not isinstance(value, list) or len(value) != len(texts) for value in verdicts
-    ):
-        raise InputError(
-            f"it has {len(texts)} replies, but not as many verdicts. Give one row for each reply"
-        )
+    lists = {key: value for key, value in lists.items() if len(value) == len(texts)}
+    if len(texts) > 1 and any(ours[key] == "correct" and key not in lists for key in record):
+        raise InputError(f"it has {len(texts)} replies, but not as many verdicts. Give each a row")
     for at in range(len(texts)):
-        yield record | {key: value[at] for key, value in lists.items() if len(value) == len(texts)}
+        yield record | {key: value[at] for key, value in lists.items()}
 
 
 def _record_blocks(source: Source) -> Iterator[Block]:
@@ -236,7 +233,7 @@ def _record_blocks(source: Source) -> Iterator[Block]:
 def _parquet_blocks(source: Source) -> Iterator[Block]:
     done = 0
     for batch in source.parquet_batches(_ROWS):
-        frame = pl.DataFrame(batch)
+        frame = pl.DataFrame(batch).rename(str.strip)
         texts = []
         for column in frame.get_columns():
             if column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical):
@@ -250,9 +247,6 @@ def _parquet_blocks(source: Source) -> Iterator[Block]:
 
 
 def blocks(source: Source) -> Iterator[Block]:
-    return {
-        "text": _text_blocks,
-        "zip": _sheet_blocks,
-        "json": _record_blocks,
-        "parquet": _parquet_blocks,
-    }[source.kind](source)
+    """The table or tables of a file, in blocks that fit in memory."""
+    readers = {"text": _text_blocks, "zip": _sheet_blocks, "json": _record_blocks}
+    return readers.get(source.kind, _parquet_blocks)(source)

@@ -22,13 +22,13 @@ def _shape(row: Row) -> str | None:
 
 
 def recognises(source: Source) -> bool:
+    """By an item's fields without a reply's."""
     return bool(_shape(source.first)) and not our_items.REPLY_FIELDS & source.first.keys()
 
 
 def read(source: Source) -> Iterator[Entry]:
-    waiting: dict[
-        str, Row
-    ] = {}  # the Hub's solvable rows lack their deltas, which the periodic sibling gives
+    """The items. The Hub's solvable rows lack their deltas, which the periodic sibling gives."""
+    waiting: dict[str, Row] = {}
     periodic: Row = {}
     for row in source.records():
         if _shape(row) == "canonical":
@@ -43,14 +43,10 @@ def read(source: Source) -> Iterator[Entry]:
             if row is sibling or row is waiting.get(row.get("source_example_id", "")):
                 continue
         if (item := item_of(row)) is None:
-            raise InputError(
-                "this row is not an item: it has no item_id with a recipe, and no prefix or operations"
-            )
+            raise InputError("this row is no item: it has no recipe, prefix or operations")
         yield Entry(item=item)
     for row in waiting.values():
-        raise InputError(
-            f"the increments of {row['example_id']} have no delta, and its periodic row is not in the file"
-        )
+        raise InputError(f"{row['example_id']} has no deltas, and the file lacks its periodic row")
 
 
 def item_of(row: Row) -> Item | None:
@@ -68,7 +64,7 @@ def item_of(row: Row) -> Item | None:
 
 
 def _released(row: Row) -> Row | None:
-    """The recipe of a released row. Ids do not depend on the seed, so the content must agree too."""
+    """The recipe of a released row. Ids ignore the seed, so the content must agree too."""
     from statebench_lite.suites.traces import items, plans
 
     if recipe := plans.released_examples().get(row.get("example_id") or ""):

@@ -1,7 +1,7 @@
-"""The store: a folder of runs, each a `run.json` with immutable Parquet parts, read through in-memory DuckDB views.
+"""The store: a folder of runs with immutable Parquet parts, read through in-memory DuckDB views.
 
-Nothing is locked. A part appears by rename, and is deleted only once a merged part holds its rows. The views drop
-the duplicates that exist in between, and a query that loses a file to a merge looks again.
+Nothing is locked. A part appears by rename, and is deleted only once a merged part holds its rows.
+The views drop the duplicates that exist in between, and a query that loses a file looks again.
 """
 
 import json
@@ -32,25 +32,17 @@ from statebench_lite.store.folders import Decision, Run, describe_run, quoted, r
 from statebench_lite.store.overlap import Overlap
 from statebench_lite.store.pairs import Load
 
-__all__ = [
-    "DamagedFileWarning",
-    "Run",
-    "RunWriter",
-    "Store",
-    "columns_of",
-    "describe_run",
-    "quoted",
-    "run_name",
-]
+__all__ = ["Run", "RunWriter", "Store", "columns_of", "describe_run", "quoted", "run_name"]
 
 _ATTEMPTS = 20
 _MERGE_EVERY = 200  # parts
 _HIDDEN_COLUMNS = {"run_id": "VARCHAR", "position": "BIGINT"}
+_BAD_QUERIES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 T = TypeVar("T")
 
 
 class DamagedFileWarning(UserWarning):
-    pass
+    """A file of the store cannot be read, and is left out."""
 
 
 @dataclass
@@ -82,6 +74,7 @@ class Store:
         self.refresh(force=True)
 
     def run_folder(self, run_id: str) -> Path:
+        """Where a run's files are, or will be."""
         return self.path / "runs" / run_id
 
     def sql(self, query: str, parameters: Any = None) -> pl.DataFrame:
@@ -97,17 +90,14 @@ class Store:
         return self.with_cursor(fetch)
 
     def with_cursor(self, action: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
+        """Runs `action` on the views, and again if a file is merged away under it."""
         self.refresh()
         for _ in range(_ATTEMPTS):
             seen = self.listing
             try:
                 with self._connection.cursor() as cursor:  # threads must not share one
                     return _interruptible(action, cursor)
-            except (
-                duckdb.ParserException,
-                duckdb.BinderException,
-                duckdb.CatalogException,
-            ) as error:
+            except _BAD_QUERIES as error:
                 raise InputError(str(error)) from None
             except (duckdb.Error, RuntimeError, UnicodeError, pa.ArrowException) as error:
                 self.refresh()
@@ -127,7 +117,7 @@ class Store:
         return [*own, *self.overlap.warnings.get(run_id, [])]
 
     def adopt(self, folder: Path) -> None:
-        """Moves a finished run into the store. Over a damaged copy of the same run, it moves file by file."""
+        """Moves a finished run into the store. Over a damaged copy, it moves file by file."""
         target = self.run_folder(folder.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -136,9 +126,7 @@ class Store:
             self.refresh()
             if not target.is_dir():
                 raise
-            if not self.holds(
-                folder.name
-            ):  # otherwise another process has just loaded the same file
+            if not self.holds(folder.name):  # or else another process has just loaded the file
                 for file in sorted(folder.iterdir()):
                     file.replace(target / file.name)
 
@@ -155,7 +143,7 @@ class Store:
         return target
 
     def compact(self, run_id: str) -> None:
-        """Merges a run's parts. It looks at that run alone, so its cost does not grow with the store."""
+        """Merges a run's parts, at a cost that does not grow with the store."""
         found = sorted(self.run_folder(run_id).glob("results-*.parquet"))
         try:
             whole = [
@@ -166,6 +154,7 @@ class Store:
         folders.merge_parts(whole)
 
     def refresh(self, force: bool = False, thorough: bool = False) -> None:
+        """Brings the views up to date. `thorough` verifies the checksums of large files too."""
         with self._lock:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
@@ -174,17 +163,14 @@ class Store:
                         self._create_views(listing)
                         self.listing = listing
                     return
-                except (
-                    FileNotFoundError,
-                    duckdb.IOException,
-                ):  # a merge took a file that was just listed
+                except (FileNotFoundError, duckdb.IOException):  # a merge took a listed file
                     if not attempts_left:
                         raise
 
     def _check(
         self, entry: os.DirEntry[str], read: Callable[[Path], Any], again: bool = False
     ) -> Any:
-        """What `read` makes of a file, remembered until the file changes. A false value means damage."""
+        """What `read` makes of a file, kept until the file changes. A false value is damage."""
         status = entry.stat()
         stamp = (status.st_size, status.st_mtime_ns)
         known = self._checked.get(entry.path)
@@ -204,33 +190,20 @@ class Store:
             return path if folders.is_whole(path, thorough) else None
 
         listing, root = _Listing(), self.path / "runs"
-        for folder in (
-            sorted(os.scandir(root), key=lambda entry: entry.name) if root.is_dir() else []
-        ):
-            entries = (
-                dict(sorted((entry.name, entry) for entry in os.scandir(folder)))
-                if folder.is_dir()
-                else {}
-            )
+        for folder in _entries(root).values():
+            entries = _entries(folder)
             parts = [entry for name, entry in entries.items() if folders.PART.fullmatch(name)]
+            decisions = [x for name, x in entries.items() if folders.DECISION.fullmatch(name)]
             if "run.json" not in entries:
                 if parts:
-                    warnings.warn(
-                        f"{folder.path} has no run.json, and is left out",
-                        DamagedFileWarning,
-                        stacklevel=1,
-                    )
+                    message = f"{folder.path} has no run.json, and is left out"
+                    warnings.warn(message, DamagedFileWarning, stacklevel=1)
             elif run := self._check(entries["run.json"], folders.read_run):
-                decisions = [
-                    entry for name, entry in entries.items() if folders.DECISION.fullmatch(name)
-                ]
                 listing.runs[folder.name] = run
-                listing.parts[folder.name] = [
-                    path for x in parts if (path := self._check(x, whole, thorough))
-                ]
-                listing.decisions[folder.name] = [
-                    d for x in decisions if (d := self._check(x, folders.read_decision))
-                ]
+                whole_parts = (self._check(entry, whole, thorough) for entry in parts)
+                listing.parts[folder.name] = list(filter(None, whole_parts))
+                decided = (self._check(entry, folders.read_decision) for entry in decisions)
+                listing.decisions[folder.name] = list(filter(None, decided))
         return listing
 
     def _loads(self, listing: _Listing, runs: dict[str, Run]) -> list[Load]:
@@ -285,10 +258,15 @@ class Store:
                 create or replace view counts as {view("counts")};
                 create or replace view loaded_items as {view("items")};
                 create or replace view items as
-                    select * from (select * from loaded_items union all select {item_columns} from results)
-                    qualify row_number() over (partition by item_id order by answer is null, choices is null) = 1;
+                    from (from loaded_items union all select {item_columns} from results)
+                    qualify row_number()
+                        over (partition by item_id order by answer is null, choices is null) = 1;
                 commit""")
         self.runs, self.overlap = runs, overlap
+
+
+def _entries(folder: Path | os.DirEntry[str]) -> dict[str, os.DirEntry[str]]:
+    return dict(sorted((x.name, x) for x in os.scandir(folder))) if folder.is_dir() else {}
 
 
 def _interruptible(
@@ -306,7 +284,7 @@ def _interruptible(
 
 
 def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
-    """The result in polars. Types that it lacks become text, and sums become ordinary numbers where they fit."""
+    """The result in polars. Types that it lacks become text, and sums ordinary numbers."""
     kinds = [str(kind) for kind in relation.types]
     foreign = ("INTERVAL", "HUGEINT", "BIGNUM", "VARINT", "UNION", "BIT", "TIME WITH TIME ZONE")
     as_text = [
@@ -315,11 +293,8 @@ def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     if any(as_text):
         names = ['"' + name.replace('"', '""') + '"' for name in relation.columns]
         casts = ["::varchar" if text else "" for text in as_text]
-        relation = relation.project(
-            ", ".join(
-                f"#{i}{x} as {n}" for i, (x, n) in enumerate(zip(casts, names, strict=True), 1)
-            )
-        )
+        columns = enumerate(zip(casts, names, strict=True), 1)
+        relation = relation.project(", ".join(f"#{at}{cast} as {x}" for at, (cast, x) in columns))
     frame = relation.pl()
     for column, kind in zip(frame.get_columns(), kinds, strict=True):
         if kind.endswith("HUGEINT") or isinstance(column.dtype, pl.Decimal):
@@ -340,6 +315,7 @@ class RunWriter:
         self._recent: list[Path] = []
 
     def append(self, rows: list[Row]) -> None:
+        """Writes the rows as a new part."""
         columns = columns_of("results")
         if undeclared := set().union(*rows) - columns.keys():
             raise InputError(

@@ -1,4 +1,4 @@
-"""A run on disk: its `run.json`, its immutable Parquet parts, and what the user has decided about it."""
+"""A run on disk: its `run.json`, its immutable Parquet parts, and the user's decisions on it."""
 
 import glob
 import hashlib
@@ -29,7 +29,8 @@ PART = re.compile(rf"({'|'.join(TABLES)})-([0-9a-f]{{16}})\.parquet")
 DECISION = re.compile(r"decision-[0-9a-f]{16}\.json")
 # One row for each request: its first reply that is not an error, with that reply's newest grade.
 LATEST = """qualify row_number() over (
-    partition by run_id, model, mode, item_id, attempt order by reply_status = 'error', replied_at, graded_at desc
+    partition by run_id, model, mode, item_id, attempt
+    order by reply_status = 'error', replied_at, graded_at desc
 ) = 1"""
 _ALWAYS_VERIFIED_BYTES = 8 * 2**20
 Settlement = Literal["replace", "keep-both"]
@@ -85,21 +86,23 @@ def quoted(text: str) -> str:
 
 
 def scan(paths: Iterable[Path], options: str = "") -> str:
+    """SQL that reads Parquet files as one table."""
     listed = ", ".join(quoted(glob.escape(str(path))) for path in paths)
-    return f"select * from read_parquet([{listed}], hive_partitioning = false, union_by_name = true{options})"
+    options = f"hive_partitioning = false, union_by_name = true{options}"
+    return f"select * from read_parquet([{listed}], {options})"
 
 
 def run_name(label: str, *identity: Any) -> str:
     """A folder name that is safe whatever the label holds, and differs when the identity does."""
-    slug = re.sub("[^a-z0-9]+", "-", label.lower().replace("±", "-pm").replace("+", "-plus")).strip(
-        "-"
-    )[-48:]
+    words = label.lower().replace("±", "-pm").replace("+", "-plus")
+    slug = re.sub("[^a-z0-9]+", "-", words).strip("-")[-48:]
     return f"{slug.strip('-') or 'run'}-{digest(label, canonical_json(identity), size=12)}"
 
 
 def describe_run(
     run_id: str, models: list[str], origin: str, packages: Iterable[str] = (), **details: Any
 ) -> Run:
+    """A new run, with the versions and the command that made it."""
     from_command_line = (
         Path(sys.argv[0]).stem in ("statebench-lite", "__main__") and "ipykernel" not in sys.modules
     )
@@ -129,10 +132,12 @@ def _write_json(path: Path, content: Any) -> None:
 
 
 def write_run(folder: Path, run: Run) -> None:
+    """Writes the `run.json`."""
     _write_json(folder / "run.json", _RUN.dump_python(run, exclude_defaults=True))
 
 
 def write_decision(folder: Path, decision: Decision) -> None:
+    """Adds a decision to a run. Earlier ones stay."""
     _write_json(folder / f"decision-{digest(decision, size=16)}.json", asdict(decision))
 
 
@@ -146,13 +151,14 @@ def read_run(path: Path) -> Run | None:
         return None
     if newer:
         raise InputError(
-            f"{path} has store format {content['format_version']}, and this statebench-lite reads up to "
-            f"{FORMAT_VERSION}. Upgrade statebench-lite, or move that run out of the store"
+            f"{path} has store format {content['format_version']}, and this statebench-lite reads "
+            f"up to {FORMAT_VERSION}. Upgrade statebench-lite, or move that run out of the store"
         )
     return run
 
 
 def read_decision(path: Path) -> Decision | None:
+    """None if the file is damaged."""
     try:
         return _DECISION.validate_json(path.read_bytes())
     except ValidationError:
@@ -175,11 +181,13 @@ def write_part(
 
 
 def checksum(path: Path) -> str:
+    """The start of a file's SHA-256."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def is_whole(path: Path, thorough: bool) -> bool:
+    """By its checksum or, for a large part unless `thorough`, by its last bytes."""
     if thorough or path.stat().st_size <= _ALWAYS_VERIFIED_BYTES:
         return path.stem.endswith(checksum(path))
     with path.open("rb") as file:
@@ -190,15 +198,15 @@ def is_whole(path: Path, thorough: bool) -> bool:
 def arrow_chunks(
     cursor: duckdb.DuckDBPyConnection, query: str, rows: int = 10_000
 ) -> Iterator[pa.Table]:
+    """A query's result, a few rows at a time."""
     relation = cursor.sql(query)
-    reader = (
-        getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader
-    )  # renamed in DuckDB 1.5
+    # It was renamed in DuckDB 1.5.
+    reader = getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader
     return (pa.Table.from_batches([batch]) for batch in reader(rows))
 
 
 def merge_parts(parts: list[Path]) -> None:
-    """Replaces result parts of one run with a single part. Gives way if another process is doing the same."""
+    """Replaces parts of one run with a single part, unless another process is doing so."""
     if len(parts) < 2:
         return
     try:

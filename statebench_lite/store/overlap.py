@@ -48,6 +48,11 @@ class Overlap:
         load = self.loads.get(run_id)
         return load is not None and len(self.hidden[run_id]) == load.rows.height
 
+    def displaced(self, run_id: str, by: str) -> int:
+        """How many rows of a run give way to another's without being copies of them."""
+        copies = self.copies[run_id]
+        return sum(other == by and at not in copies for at, other in self.hidden[run_id].items())
+
     def decisions(self, run_id: str, said: Settlement | None, together: set[str]) -> list[Decision]:
         """What to record for a file that has just been loaded, `together` with others."""
         if not (load := self.loads.get(run_id)):

@@ -231,12 +231,18 @@ class ReleasedPair(Pair):
 
     @property
     def user_labels(self) -> set[str]:
-        """What only one load set was filled in, and ids were always compared."""
+        """What only one of them set was filled in."""
         return set() if self.same_path else {"variant"}
 
     def within(self, some: list[tuple[int, int]], others: list[tuple[int, int]]) -> bool:
         """Order did not matter."""
         return among(some, others)
+
+    def replaceable(self) -> list[int]:
+        """Only rows in dispute were replaced. Of two copies, the one that says more stayed."""
+        own, theirs = self.first.answers(self.columns), self.second.answers(self.columns)
+        disputed = own.keys() & theirs.keys() - set(self.copies()[0])
+        return [position for key in disputed for _, position in theirs[key]]
 
     def copies(self) -> tuple[list[Question], str | None]:
         """Format 1 hid no copies, and format 2 none between rows with ids and rows without."""

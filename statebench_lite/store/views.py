@@ -1,17 +1,17 @@
-"""The SQL behind the views: all parts of a table as one relation, in today's columns, less the rows that repeat."""
+"""The SQL behind the views: a table's parts as one relation, in today's columns, less repeats."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from statebench_lite.store import pairs
-from statebench_lite.store.columns import columns_of
+from statebench_lite.store.columns import columns_of, usual_chances
 from statebench_lite.store.folders import LATEST, Run, quoted, scan
-from statebench_lite.suites import declarations
 from statebench_lite.variants import SAMPLE_HEADERS, VARIANT_HEADERS, run_variant
 
 
 def _empty(table: str) -> str:
-    return f"""select {", ".join(f'null::{kind} as "{name}"' for name, kind in columns_of(table).items())} where false"""
+    columns = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns_of(table).items())
+    return f"select {columns} where false"
 
 
 def _whole(table: str, parts: Mapping[str, list[Path]]) -> str:
@@ -32,7 +32,8 @@ def _whole(table: str, parts: Mapping[str, list[Path]]) -> str:
     if several:
         selects.append(f"{scan(several)} {LATEST}")
     position = {"results": "attempt", "counts": "file_row_number", "items": "0"}[table]
-    return f"select *, {position} as position from ({' union all by name '.join(f'({x})' for x in selects)})"
+    union = " union all by name ".join(f"({select})" for select in selects)
+    return f"select *, {position} as position from ({union})"
 
 
 def _by_run(values: Mapping[str, object], kind: str) -> str:
@@ -53,7 +54,8 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
     replaced = []
     if table == "results":
         facts["scoring"] = """case when mode <> 'choice' or origin <> 'imported' then null
-            when choice_tokens is not null then 'likelihood' when logprobs is not null then 'summed likelihood'
+            when choice_tokens is not null then 'likelihood'
+            when logprobs is not null then 'summed likelihood'
             when response is not null then 'letter' end"""
         samples += [
             _by_run(
@@ -63,15 +65,9 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
         ]
         replaced.append("coalesce(grader_version, 1) as grader_version")
     else:
-        known = [
-            (name, mode, own.usual_chance(mode))
-            for name, own in declarations().items()
-            for mode in ("choice", "generate")
-        ]
         cases = [
-            f"when suite = {quoted(x)} and mode = '{mode}' then {p}"
-            for x, mode, p in known
-            if p is not None
+            f"when suite = {quoted(suite)} and mode = '{mode}' then {chance}"
+            for (suite, mode), chance in usual_chances().items()
         ]
         replaced.append(f"coalesce(chance, case {' '.join(cases)} end) as chance")
     stated = ", ".join(f"'{key}=' || ({value})" for key, value in sorted(facts.items()))
@@ -92,7 +88,8 @@ def stored(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]])
     current = _whole(table, {run_id: parts[run_id] for run_id in runs if run_id not in old})
     if not old:
         return current
-    return f"({current}) union all by name ({_upgraded(table, old, _whole(table, {x: parts[x] for x in old}))})"
+    upgraded = _upgraded(table, old, _whole(table, {run_id: parts[run_id] for run_id in old}))
+    return f"({current}) union all by name ({upgraded})"
 
 
 def counted(
@@ -113,7 +110,7 @@ def counted(
 
 
 def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]) -> str:
-    """Loaded rows as `pairs.Load` takes them. Long texts are hashed here, so that they never reach Python."""
+    """Loaded rows as `pairs.Load` takes them. Texts are hashed, so they never reach Python."""
     known = columns_of(table)
     columns = {
         name: f'"{name}"' if name in known else "null" for name in (*pairs.LABELS, *pairs.REPLY)
@@ -121,10 +118,7 @@ def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list
     columns |= {"suite": "nullif(suite, 'other')", "mode": "nullif(mode, 'unknown')"}
     facts = {"id": "null::varchar", "example": "null::varchar", "failed": "false"}
     if table == "results":
-        columns |= {
-            "correct": "null",
-            "grade": "correct",
-        }  # a later version may read a reply better
+        columns |= {"correct": "null", "grade": "correct"}  # a later version may grade better
         facts = {
             "id": "if(source_id is null, null, item_id)",
             "example": "if(source_id is null, null, coalesce(example_id, item_id))",
@@ -136,4 +130,5 @@ def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list
         f'if({value} is null, null, hash({value})) as "{name}"' for name, value in columns.items()
     ]
     selected += [f"{value} as {name}" for name, value in facts.items()]
-    return f"select run_id, position, model, family, length, {', '.join(selected)} from ({stored(table, runs, parts)})"
+    selected += ["run_id", "position", "model", "family", "length"]
+    return f"select {', '.join(selected)} from ({stored(table, runs, parts)})"
