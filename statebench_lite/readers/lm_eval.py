@@ -64,8 +64,9 @@ def _settings(results: Row, task: str, row: Row) -> Row:
     ):
         if isinstance(given, str):
             given = dict(pair.partition("=")[::2] for pair in given.split(","))
-        limit = next((given[name] for name in _LIMITS if name in (given or {})), None)
-        settings |= (given or {}) | ({"limit": int(limit)} if limit else {})
+        stated: Row = given or {}
+        limit = next((stated[name] for name in _LIMITS if stated.get(name)), None)
+        settings |= stated | ({"limit": int(limit)} if limit else {})
     return settings | {"shots": own.get("num_fewshot")}
 
 

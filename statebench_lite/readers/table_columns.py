@@ -74,7 +74,8 @@ class Table:
 
     def _drop_foreign_columns(self) -> None:
         """A header may mean something else in another tool. Then what the user set stands."""
-        for name, parse in {"mode": _mode, "length": cells.whole}.items():
+        parsers: Row = {"mode": _mode, "length": cells.whole}
+        for name, parse in parsers.items():
             if name in self.given and self._is_guessed(name):
                 texts = self.cells[self.mapping[name]].unique()
                 if not any(_parses(parse, text) for text in texts):
@@ -120,7 +121,9 @@ class Table:
         if "n" in mapping and "%" in mapping.get("correct", ""):
             mapping["accuracy"] = mapping.pop("correct")
         if self._is_guessed("n") and mapping.keys() & {*IDS, "response"}:
-            verdicts = self.cells[mapping["correct"]].unique() if "correct" in mapping else []
+            verdicts = (
+                self.cells[mapping["correct"]].unique() if "correct" in mapping else pl.Series()
+            )
             one_each = "accuracy" not in mapping and all(
                 cells.is_missing(x) or _parses(cells.boolean, x) for x in verdicts
             )

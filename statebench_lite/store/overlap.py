@@ -77,7 +77,7 @@ class Overlap:
     def _latest_decisions(self, heirs: dict[str, str]) -> dict[frozenset[str], tuple[str, str]]:
         """For each pair of runs, what was last said and of which. A rereading inherits that."""
         made = [(decision, x) for x, load in self.loads.items() for decision in load.decisions]
-        latest = {}
+        latest: dict[frozenset[str], tuple[str, str]] = {}
         for decision, run_id in sorted(made, key=lambda entry: entry[0].at):
             for other in self.loads.keys() & decision.others:
                 own, theirs = heirs.get(run_id, run_id), heirs.get(other, other)
