@@ -233,15 +233,15 @@ def loaded(db, folder, rows, **shared):
 
 
 @pytest.mark.parametrize(
-    ("values", "places", "title"),
+    ("values", "places", "are_words"),
     [
-        (["0", "0.5", "2"], [0, 0.5, 2], "Key"),
-        (["step900", "step2000", "step10000"], [900, 2000, 10_000], "Key"),
-        (["low", "medium", "high"], [1, 2, 3], "Key (1 low, 2 medium, 3 high)"),
-        (["v9", "v10", "winner"], [1, 2, 3], "Key (1 v9, 2 v10, 3 winner)"),
+        (["0", "0.5", "2"], [0, 0.5, 2], False),
+        (["step900", "step2000", "step10000"], [900, 2000, 10_000], False),
+        (["low", "medium", "high"], [1, 2, 3], True),
+        (["v9", "v10", "winner"], [1, 2, 3], True),
     ],
 )
-def test_a_key_is_an_axis_in_its_natural_order(db, tmp_path, values, places, title):
+def test_a_key_is_an_axis_in_its_natural_order(db, tmp_path, values, places, are_words):
     rows = [
         {"variant": f"key={value}, revision=r{at}, shots={shots}", "n": 10, "correct": at + shots}
         for at, value in enumerate(values)
@@ -251,7 +251,8 @@ def test_a_key_is_an_axis_in_its_natural_order(db, tmp_path, values, places, tit
     assert found.table["variant", "x", "correct"].rows() == [
         (f"shots={shots}", x, at + shots) for shots in (0, 5) for at, x in enumerate(places)
     ]
-    assert found.x_title == title and "the points differ in revision" in found.caption
+    assert found.x_labels == (dict(enumerate(values, 1)) if are_words else {})
+    assert found.x_title == "Key" and "the points differ in revision" in found.caption
     assert found.overall().height == 6 and found.findings().count("key=") == 6
     assert spec_of(charts.curves(found))
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
-from statebench_lite.database.variant_keys import facts_of, without_addresses
+from statebench_lite.database.variant_keys import facts_of
 from statebench_lite.records import short_name
+from statebench_lite.variants import without_addresses
 
 _NAMED_MODELS = 4
 _HEADINGS = {

@@ -47,9 +47,7 @@ class Estimates(Selection):
     def x_title(self) -> str | None:
         """The title of the horizontal axis, where a chart would not know it."""
         for name in self._own_axis:
-            title = name.removeprefix("variant_").replace("_", " ").capitalize()
-            ranks = ", ".join(f"{at:g} {label}" for at, label in self.x_labels.items())
-            return f"{title} ({ranks})" if ranks else title
+            return name.removeprefix("variant_").replace("_", " ").capitalize()
         suites = self.rows["suite"].unique().to_list() if self and self.axis == "length" else []
         declared = declaration_of(suites[0]) if len(suites) == 1 else None
         return declared.length_title if declared else None

@@ -15,6 +15,7 @@ from statebench_lite.records import TRAINING_LABELS, cut_prompts_warning, known_
 from statebench_lite.stats.bins import AXES
 from statebench_lite.stats.groups import APART
 from statebench_lite.store import Store
+from statebench_lite.variants import without_addresses
 
 # Whether an empty `lost_at` means "never wrong". `train` records it if its variant names a recipe.
 RECORDS_LOST_AT = pl.col("lost_at").is_not_null().any().over("model", "variant") | (
@@ -52,7 +53,7 @@ class Selection:
             )
         if cut := rows["n"].filter(rows["cut"]).sum():
             found.append(cut_prompts_warning(int(cut)))
-        return list(dict.fromkeys(map(variant_keys.without_addresses, found)))
+        return list(dict.fromkeys(map(without_addresses, found)))
 
     def with_rows(self, rows: pl.DataFrame, why: str = "") -> "Selection":
         """With other rows, and only their warnings. `why` says what the rest were left out for."""
@@ -103,7 +104,7 @@ class Selection:
         named = listing((f"({x})" for x in others.fill_null("none stated").unique().sort()), 4)
         found = self.with_rows(self._renamed(kept), f"of other variants: {named}")
         if self and not found:
-            asked = variant_keys.without_addresses(str(wanted))
+            asked = without_addresses(str(wanted))
             found.reason = f"No results have the variant {asked}. Their variants are {named}."
         return found
 

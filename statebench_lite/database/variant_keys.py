@@ -8,25 +8,16 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from statebench_lite.records import digest
 from statebench_lite.store import Store, columns_of, quoted
-from statebench_lite.variants import variant_text
+from statebench_lite.variants import variant_text, without_addresses
 
 UNSTATED = "default"
 Wanted = str | Mapping[str, object] | None
 # A key that is named like a column of a selection or of an estimate gets `variant_` before it.
 _OURS = "n stored_as tokens stale cut who bin x sources accuracy low high series seeds replies"
-_ADDRESS = re.compile(r"(base_url=)([^\s,]+)|\w+://[^\s,]+")
 _IN_ORDER = ("none", "no", "off", "minimal", "low", "medium", "high", "xhigh", "max", "on", "yes")
 # Each store's table of keys, with the listing of files that it was made from.
 _TABLES: WeakKeyDictionary[Store, tuple[object, tuple[str, list[str]]]] = WeakKeyDictionary()
-
-
-def without_addresses(text: str) -> str:
-    """With a digest in the place of each server's address, so that servers still differ."""
-    return _ADDRESS.sub(
-        lambda found: ("server=" if found[1] else "") + digest(found[2] or found[0], size=8), text
-    )
 
 
 def facts_of(variant: str | None) -> list[str]:

@@ -11,12 +11,13 @@ from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
 from statebench_lite.database.choosing import find_models
 from statebench_lite.database.estimates import Estimates
-from statebench_lite.database.variant_keys import stated_keys, without_addresses
+from statebench_lite.database.variant_keys import stated_keys
 from statebench_lite.errors import InputError
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
 from statebench_lite.stats.groups import as_list
 from statebench_lite.store import quoted
 from statebench_lite.suites import declaration_of
+from statebench_lite.variants import without_addresses
 from statebench_lite.widgets.base import (
     Explorer,
     LiveChart,
@@ -38,14 +39,15 @@ _ROLES = {"axis": ("Axis", "length"), "series": ("Lines", "model"), "by": ("Pane
 
 
 def _in_order(values: pl.Series) -> list[str]:
+    """Families in the report's order, numbers by size, and baselines and networks last."""
     known = list(FAMILY_LABELS)
-    return sorted(
-        values.unique(),
-        key=lambda x: (
-            known.index(x) if x in known else len(known),
-            x.zfill(9) if x.isdigit() else x,
-        ),
-    )
+
+    def rank(text: str) -> tuple[int, bool, bool, str]:
+        place = known.index(text) if text in known else len(known)
+        padded = text.zfill(9) if text.isdigit() else text
+        return place, text.endswith("]"), text.startswith("baseline/"), padded
+
+    return sorted(values.unique(), key=rank)
 
 
 class ResultsExplorer(Explorer):
@@ -61,33 +63,26 @@ class ResultsExplorer(Explorer):
         self.db = db if isinstance(db, Database) else Database(db)
         self._asked, self._listed = as_list(models), None
         self._seen: object = None  # the store's listing at the last redraw
-        self.estimates, self._replies, self._view = (
-            Estimates(pl.DataFrame()),
-            pl.DataFrame(),
-            ReplyView(),
-        )
+        self.estimates, self._replies = Estimates(pl.DataFrame()), pl.DataFrame()
+        self._view = ReplyView()
         self.detail, self.braid = self._view.detail, self._view.braid
-        self.family = choice_slider("Family", [_ALL], _ALL[1])
+        self.family = choice_slider("Family", [_ALL], _ALL[1], 255)
         self.lengths = narrow(
-            w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 290
+            w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 270
         ).add_class("statebench-fixed")
-        self.suite = narrow(w.Dropdown(description="Suite"), 130)
-        self.metric = narrow(w.Dropdown(options=_METRICS, description="Metric"), 170)
+        self.suite = narrow(w.Dropdown(description="Suite"), 135)
+        self.metric = narrow(w.Dropdown(options=_METRICS, description="Metric"), 165)
         self.roles = {
-            role: narrow(w.Dropdown(description=label, options=[usual]), 240)
+            role: narrow(w.Dropdown(description=label, options=[usual]), 190)
             for role, (label, usual) in _ROLES.items()
         }
-        self.pickers = {
-            "model": w.SelectMultiple(
-                layout={"width": "190px", "height": "350px", "flex": "0 0 auto"}
-            )
-        }
+        self.pickers = {"model": w.SelectMultiple(layout={"width": "190px", "height": "270px"})}
+        beside = w.VBox([self.pickers["model"], *self.roles.values()], layout={"flex": "0 0 auto"})
         self.caption, self._filters, chart = w.HTML(), row_of(), LiveChart(self._clicked)
         chart.watches = True
         curves = w.VBox([chart, self.caption], layout={"flex": "1 1 0", "min_width": "0"})
-        pages = {"Curves": w.HBox([self.pickers["model"], curves]), "Replies": self._replies_page()}
-        pages["Braid"] = self._view.braid_page
-        pages["Filters"] = w.VBox([row_of(*self.roles.values()), self._filters])
+        pages = {"Curves": w.HBox([beside, curves]), "Replies": self._replies_page()}
+        pages |= {"Braid": self._view.braid_page, "Filters": self._filters}
         self.tabs = tabs(pages | {"Save": self._save_page()})
         controls = [self.family, self.lengths, self.suite, self.metric]
         watched = [*controls, *self.roles.values(), self.pickers["model"]]
