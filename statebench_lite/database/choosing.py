@@ -7,7 +7,7 @@ import polars as pl
 
 from statebench_lite.database import variant_keys
 from statebench_lite.database.captions import listing
-from statebench_lite.database.selection import Selection, model_sizes, with_who
+from statebench_lite.database.selection import Selection, with_who
 from statebench_lite.errors import check_choice, warn
 from statebench_lite.records import (
     CUT_PROMPT,
@@ -145,17 +145,17 @@ def choose(
     of_models = _is_in("model", [x for names in found.values() for x in names]) if found else "true"
     wanted = " and ".join([of_models, *(f"({condition})" for condition in conditions.values())])
     rows = db.sql(_query(f"{relation} where {wanted}", keys, columns, added_up))
-    everything = Selection(rows, sizes=model_sizes(db))
+    everything = Selection(rows)
     if variant:
         everything = everything.of_variant(variant)
     rows = everything.rows
     chosen = Selection(
         rows if added_up else with_who(rows.filter(pl.col("n") > 0), everything.apart),
-        sizes=everything.sizes,
+        run_sizes={run_id: run.parameters for run_id, run in db.runs.items()},
         mistyped={name: _unknown_model(db, name) for name, names in found.items() if not names},
         run_warnings={run_id: db.run_warnings(run_id) for run_id in rows["run_id"].unique()},
     )
-    chosen.warnings = chosen.warnings_of(rows)
+    chosen.warnings, chosen.sizes = chosen.warnings_of(rows), chosen.sizes_of(rows)
     for warning in chosen.warnings:
         warn(warning)
 

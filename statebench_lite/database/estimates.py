@@ -183,7 +183,10 @@ def estimate(
     if not found:
         found.reason = " ".join(found.left_out)
         return found
-    found.warnings = chosen.with_rows(found.rows).warnings
+    drawn = chosen.with_rows(found.rows)
+    found.warnings, found.sizes = drawn.warnings, drawn.sizes
+    if found.axis == "length" and len(suites := found.rows["suite"].unique().sort()) > 1:
+        found.remarks.append(f"A length means another thing in each suite: {listing(suites)}.")
     found.remarks += mixes.uneven_mixes(found.rows, found.keys, found.axis)
     found.remarks += mixes.uneven_budgets(found.rows, [series, *by, *found._own_axis])
     found.table = _with_seed_spread(found.table, found.rows, found.keys, value)

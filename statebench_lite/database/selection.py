@@ -1,7 +1,7 @@
 """The rows behind a number: which were chosen, which stay apart, and what was left out and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -38,10 +38,16 @@ class Selection:
     mistyped: dict[str, str] = field(default_factory=dict)  # what is said of each unknown model
     sizes: dict[str, int] = field(default_factory=dict)  # models' numbers of parameters
     apart: list[str] = field(default_factory=lambda: ["model", *APART], kw_only=True)
+    run_sizes: dict[str, int | None] = field(default_factory=dict, kw_only=True)
     run_warnings: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
 
     def __bool__(self) -> bool:
         return self.rows.height > 0
+
+    def sizes_of(self, rows: pl.DataFrame) -> dict[str, int]:
+        """Each model's number of parameters, where the runs behind these rows agree on it."""
+        runs = rows["model", "run_id"].unique().rows()
+        return _agreed((model, self.run_sizes.get(run_id)) for model, run_id in runs)
 
     def warnings_of(self, rows: pl.DataFrame) -> list[str]:
         """What is unsettled about the runs behind these rows."""
@@ -57,8 +63,8 @@ class Selection:
 
     def with_rows(self, rows: pl.DataFrame, why: str = "") -> "Selection":
         """With other rows, and only their warnings. `why` says what the rest were left out for."""
-        own = {x.name: getattr(self, x.name) for x in fields(Selection)}
-        found = Selection(**own | {"rows": rows, "left_out": list(self.left_out)})
+        found = Selection(**{x.name: getattr(self, x.name) for x in fields(Selection)})
+        found.rows, found.left_out, found.sizes = rows, list(self.left_out), self.sizes_of(rows)
         before = self.warnings_of(self.rows)
         # A run whose requests all failed has no rows, and its warning says why.
         found.warnings = self.warnings_of(rows) + [x for x in self.warnings if x not in before]
@@ -191,16 +197,15 @@ class Selection:
         return " ".join(filter(None, [found, self.reason, *self.left_out]))
 
 
+def _agreed(sizes: Iterable[tuple[str, int | None]]) -> dict[str, int]:
+    known = {(model, size) for model, size in sizes if size}
+    counts = Counter(model for model, _ in known)
+    return {model: size for model, size in known if counts[model] == 1}
+
+
 def model_sizes(db: Store) -> dict[str, int]:
     """Each model's number of parameters, where its runs record one and agree on it."""
-    pairs = {
-        (model, run.parameters)
-        for run in db.runs.values()
-        if run.parameters
-        for model in run.models
-    }
-    counts = Counter(model for model, _ in pairs)
-    return {model: size for model, size in pairs if counts[model] == 1}
+    return _agreed((model, run.parameters) for run in db.runs.values() for model in run.models)
 
 
 def _details(kinds: pl.DataFrame) -> list[str]:

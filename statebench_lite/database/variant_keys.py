@@ -14,7 +14,7 @@ from statebench_lite.variants import variant_text, without_addresses
 UNSTATED = "default"
 Wanted = str | Mapping[str, object] | None
 # A key that is named like a column of a selection or of an estimate gets `variant_` before it.
-_OURS = "n stored_as tokens stale cut who bin x sources accuracy low high series seeds replies"
+_OURS = "n stored_as tokens stale cut who network bin x sources accuracy low high series replies"
 _IN_ORDER = ("none", "no", "off", "minimal", "low", "medium", "high", "xhigh", "max", "on", "yes")
 # Each store's table of keys, with the listing of files that it was made from.
 _TABLES: WeakKeyDictionary[Store, tuple[object, tuple[str, list[str]]]] = WeakKeyDictionary()
@@ -32,7 +32,7 @@ def _name(key: str) -> str:
 @cache
 def column_of(key: str) -> str:
     """The column that holds the values of a variant's key."""
-    is_taken = _name(key) in (*columns_of("results"), *_OURS.split())
+    is_taken = _name(key) in (*columns_of("results"), *_OURS.split()) or _name(key)[:1] == "_"
     return f"variant_{_name(key)}" if is_taken else _name(key)
 
 
