@@ -110,7 +110,6 @@ def test_endings_after_a_prompt_read_once_equal_the_whole_text(name, kind):
     prompts, endings = torch.randint(100, (2, 70)), torch.randint(100, (2 * 3, 5))
     with torch.no_grad():
         whole = network(torch.cat([prompts.repeat_interleave(3, 0), endings], 1))
-        past = [{} for _ in network.layers]
-        assert torch.allclose(network(prompts, past=past), whole[::3, :70], atol=1e-4)
+        past = network.remember(prompts)
         for _ in range(2):
             assert torch.allclose(network(endings, past=past), whole[:, 70:], atol=1e-4)

@@ -23,6 +23,10 @@ class Resumable(nn.Module):
     number of endings for each prompt in turn, and leaves `past` as it is.
     """
 
+    def remember(self, x: Tensor, past: Past) -> None:
+        """Fills `past`, where the output is not needed."""
+        self(x, past=past)
+
 
 def for_each_ending(kept: Tensor, endings: Tensor) -> Tensor:
     """A copy of what was kept of each prompt, for each of its endings."""
@@ -173,11 +177,16 @@ class Attention(Resumable):
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.out = nn.Linear(width, width, bias=False)
 
-    def forward(self, x: Tensor, past: Past | None = None) -> Tensor:
+    def _project(self, x: Tensor, earlier: int) -> tuple[Tensor, Tensor, Tensor]:
         q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        return (_rotate(q, earlier), _rotate(k, earlier), v) if self.rotary else (q, k, v)
+
+    def remember(self, x: Tensor, past: Past) -> None:
+        _, past["k"], past["v"] = self._project(x, 0)
+
+    def forward(self, x: Tensor, past: Past | None = None) -> Tensor:
         earlier, mask = past["k"].shape[2] if past else 0, None
-        if self.rotary:
-            q, k = _rotate(q, earlier), _rotate(k, earlier)  # (B, H, T, K)
+        q, k, v = self._project(x, earlier)  # (B, H, T, K)
         if past:
             k = torch.cat([for_each_ending(past["k"], x), k], 2)
             v = torch.cat([for_each_ending(past["v"], x), v], 2)

@@ -39,6 +39,13 @@ class Layer(nn.Module):
         rows = rows.index_select(0, at)
         return rows + self.mlp(rows)
 
+    def remember(self, x: Tensor, past: Past) -> None:
+        """Fills `past`, where the output is not needed."""
+        if isinstance(self.mixer, Resumable):
+            self.mixer.remember(self.norm(x), past)
+        else:
+            past["prompt"] = self.norm(x)
+
     def _mix(self, x: Tensor, past: Past | None) -> Tensor:
         if isinstance(self.mixer, Resumable):
             return self.mixer(x, past=past)
@@ -88,6 +95,15 @@ class Network(nn.Module):
         for depth, layer in enumerate(self.layers):
             x = layer(x, at if depth == len(self.layers) - 1 else None, past and past[depth])
         return self.head(x)
+
+    def remember(self, prompts: Tensor) -> list[Past]:
+        """Reads prompts once. `forward` can then take this `past` with any endings for them."""
+        *early, last = self.layers
+        x, past = self.embedding(prompts), [Past() for _ in self.layers]
+        for layer, own in zip(early, past, strict=False):
+            x = layer(x, past=own)
+        last.remember(x, past[-1])
+        return past
 
     def as_model(self, settings: "Settings") -> "Model":
         """What `sb.run` asks."""

@@ -60,6 +60,7 @@ class Task(ABC):
     objective: ClassVar[str | None] = None  # the default goes without saying
     stored_modes: ClassVar[tuple[str, ...]] = MODES
     learning_rates: ClassVar[tuple[float, ...]]
+    shortest: ClassVar[int] = 8
     head_norm: ClassVar[bool] = True
 
     @property
@@ -71,6 +72,12 @@ class Task(ABC):
     def identity(self) -> Row:
         """What tells this task from others of the same condition and budget."""
         return {"objective": self.objective} if self.objective else {}
+
+    def lengths(self, rng: np.random.Generator) -> np.ndarray:
+        """Each step's length: `shortest` or a doubling, under a cap that grows for 60% of steps."""
+        ladder = np.unique(np.minimum(self.shortest << np.arange(24), self.train_length))
+        progress = np.minimum(np.arange(1, self.steps + 1) / (0.6 * self.steps), 1)
+        return ladder[rng.integers(np.ceil(progress * len(ladder)))]
 
     @property
     @abstractmethod

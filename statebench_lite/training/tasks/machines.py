@@ -24,12 +24,13 @@ class Words(Task):
 
     machine: Machine
     train_length: int = 40
-    steps: int = 2000
-    width: int = 64
-    batch: int = 64
+    steps: int = 1000
+    width: int = 32
+    batch_tokens: int = 640
 
+    shortest = 5
     stored_modes = ("generate",)
-    learning_rates = (0.001, 0.003, 0.01, 0.03)
+    learning_rates = (0.003, 0.01, 0.03)
 
     def __post_init__(self) -> None:
         check_range("the training length", self.train_length, 1, 100_000)
@@ -52,20 +53,19 @@ class Words(Task):
     def size(self, length: int) -> int:
         return 1 + length
 
-    def _batches(self, count: int, size: int, length: int, *seed_parts: object) -> list[Batch]:
-        words = self.machine.draw(
-            np.random.default_rng(derive_seed(*seed_parts)), count * size, length
-        )
+    def _batch(self, rng: np.random.Generator, count: int, length: int) -> Batch:
+        words = self.machine.draw(rng, count, length)
         labels = np.insert(self.machine.read_out(words), 0, NOTHING, axis=1)
-        pairs = zip(np.split(_tokens(words), count), np.split(labels, count), strict=True)
-        return [Batch.of(tokens, own != NOTHING, own[own != NOTHING]) for tokens, own in pairs]
+        return Batch.of(_tokens(words), labels != NOTHING, labels[labels != NOTHING])
 
     def batches(self, seed: int) -> list[Batch]:
-        return self._batches(self.steps, self.batch, self.train_length, "train", seed)
+        rng = np.random.default_rng(derive_seed("train", seed))
+        return [self._batch(rng, max(1, self.batch_tokens // n), n) for n in self.lengths(rng)]
 
     def validation(self) -> Batch:
         """Twice the training length: within it, most learning rates are equally perfect."""
-        return self._batches(1, 128, 2 * self.train_length, "validation")[0]
+        rng = np.random.default_rng(derive_seed("validation"))
+        return self._batch(rng, 64, 2 * self.train_length)
 
     def for_search(self) -> Self:
         return self

@@ -74,9 +74,9 @@ class NextToken(TraceTask):
 
     num_variables: int | None = None  # by default 2, 4, 8 and 16, as in the report
     num_values: int = 100
-    steps: int = 5000
+    steps: int = 4000
     width: int = 96
-    batch_tokens: int = 3600
+    batch_tokens: int = 1800
     shortest_row: int = 0
     all_tokens: bool = False  # whether the loss covers the prompt too
     decay_margin: float = 0.0
@@ -163,8 +163,7 @@ class NextToken(TraceTask):
         """The likelihood of each choice's values, and the values that greedy decoding writes."""
         if not all(item.choices for item in items):
             raise InputError("a trained language model needs items with choices")
-        past: list[dict[str, Tensor]] = [{} for _ in network.layers]
-        network(tokens, tokens.new_zeros(1), past)
+        past = network.remember(tokens)
 
         def predictions(endings: Tensor) -> Tensor:  # (B, C, S) -> (B, C, registers, words)
             logits = network(endings.flatten(0, 1), past=past)[:, 1::3]

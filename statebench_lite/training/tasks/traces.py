@@ -40,12 +40,6 @@ class TraceTask(Task):
             return StrictSource(*size, RESETS, 0).traces
         return matched_traces(*size)
 
-    def lengths(self, rng: np.random.Generator) -> np.ndarray:
-        """Each step's length: 8, 16, ... up to a cap that grows over the first 60% of training."""
-        ladder = np.unique(np.minimum(8 << np.arange(24), self.train_length))
-        progress = np.minimum(np.arange(1, self.steps + 1) / (0.6 * self.steps), 1)
-        return ladder[rng.integers(np.ceil(progress * len(ladder)))]
-
     def order(self, pool: Sequence[Trace], rng: np.random.Generator) -> np.ndarray:
         """The curriculum has the plain run's traces, dealt out from low to high sensitivity."""
         if self.condition != CURRICULUM:
