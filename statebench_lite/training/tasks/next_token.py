@@ -77,9 +77,7 @@ class NextToken(TraceTask):
     steps: int = 4000
     width: int = 96
     batch_tokens: int = 1800
-    shortest_row: int = 0
     all_tokens: bool = False  # whether the loss covers the prompt too
-    decay_margin: float = 0.0
 
     objective = "next-token"
     learning_rates = (0.003,)
@@ -122,7 +120,7 @@ class NextToken(TraceTask):
         return rows
 
     def size(self, length: int) -> int:
-        return max(self.shortest_row, _document_size(max(self.counts), length))
+        return _document_size(max(self.counts), length)
 
     def _batch(self, rows: np.ndarray) -> Batch:
         tokens, following = rows[:, :-1], rows[:, 1:]
