@@ -256,3 +256,25 @@ def test_pasted_code_keeps_its_numbers_and_its_order():
     assert swap.depends_on("x").tolist() == [False, True, False, True, False]
     with pytest.raises(sb.InputError, match="line 1"):
         sb.parse("swap(a, b)\na = 1; b = 2")
+
+
+@pytest.mark.parametrize(
+    "typo",
+    ["x < 3;", "x 3", "x: 3", "x -> 3", "x is 3.", "x ?= 3;", "x //= 3", "Let x be 3", "x <- 3 y"],
+)
+@pytest.mark.parametrize("line", [0, 1, 2])
+def test_a_mistyped_line_is_refused_wherever_it_stands(typo, line):
+    lines = ["x <- 1;", "y <- 2;", "x <- y;"]
+    lines.insert(line, typo)
+    with pytest.raises(sb.InputError, match=f"line {line + 2}: cannot read"):
+        sb.parse("\n".join(["Run this program of mine:", *lines, "x ?= 2;"]))
+
+
+@pytest.mark.parametrize("format", ["people-in-rooms", "ruler", "spreadsheet-cells"])
+@pytest.mark.parametrize("at", [0, 3])
+def test_a_mistyped_sentence_is_refused(format, at):
+    statements = sb.traces(1, 3, 6)["periodic"].render(format).statements()
+    assert len(sb.parse("\n".join(["My own heading", *statements]))) == len(statements)
+    statements[at] = statements[at].replace(" ", " oops ", 2)
+    with pytest.raises(sb.InputError, match=f"line {at + 1}: cannot read"):
+        sb.parse("\n".join(statements))

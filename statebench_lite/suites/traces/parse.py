@@ -1,7 +1,9 @@
 """Reads a prompt, or a program that someone wrote, back into a trace."""
 
 import re
+from collections.abc import Collection, Iterator
 from functools import lru_cache
+from itertools import accumulate, takewhile
 from string import Template
 
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, InputError, check_range
@@ -18,6 +20,7 @@ from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
 from statebench_lite.suites.traces.trace import Trace
 
 Statement = tuple[int, str, str]  # kind, target, and the value, source or delta
+Pattern = re.Pattern[str]
 _NUMBER = r"\d{1,9}+"
 _NAME = r"[^\W\d]\w{0,63}+"
 _WORD = r""""[^"\n]{1,200}+"|'[^'\n]{1,200}+'|“[^”\n]{1,200}+”"""
@@ -29,17 +32,19 @@ _INCREMENT = re.compile(
 _ASSIGNMENT = re.compile(
     rf"\(?({_NAME}(?: ?, ?{_NAME})*+)\)?{_SIGN}\(?((?:{_TERM})(?: ?, ?(?:{_TERM}))*+)\)?"
 )
-_PIECE = re.compile(
-    rf"(?:{_WORD}|(?!//|```)[^;#])++|(?://|#|```).*"
-)  # a statement or a comment, minding quotes
+_PIECE = re.compile(rf"(?:{_WORD}|(?!//)[^;#])++|(?://|#).*")  # a statement or a comment
+_FENCE = re.compile(r"^\s*```(?:\w*\s*$)?|```\s*$")
+_QUESTION = re.compile(rf"(?:\w+: )?{_NAME} ?\?= ?(?:{_TERM}|\?|<value>)?")
+_LIKE_CODE = re.compile(r"""[<>=←→+%#]|//|\w\(|[;"'”]$""")
 _HELD = "\0held"  # the register that a swap goes through
 
 
 def parse(text: str, format: str | Format | None = None) -> Trace:
     """The trace that `text` states, in the given format or in whichever built-in one it is.
 
-    Code may use any names, `=` for `<-`, `%` for `mod`, `//` or `#` comments, and words in quotes as values.
-    A swap as Python writes it becomes three statements through a temporary. The family is the lowest that fits.
+    Code may use any names, `=` for `<-`, `%` for `mod`, `//` or `#` comments, and words in quotes
+    as values. A swap as Python writes it becomes three statements through a temporary. The family
+    is the lowest that fits. A line that may be a mistyped statement is refused, never dropped.
 
         sb.parse('Ann = "red"\\nBo = "blue"\\nAnn, Bo = Bo, Ann')
     """
@@ -54,10 +59,15 @@ def parse(text: str, format: str | Format | None = None) -> Trace:
                     loaded if format else _twin(loaded, statements, moduli),
                     rest,
                 )
-    statements, moduli = _read_code(text)
+    steps, moduli = _read_code(text)
+    statements = [statement for step in steps for statement in step]
     code = load_format(format or DEFAULT_FORMAT)
     is_prompt = not format and code.variants("task_description")[0]["text"] in text
-    return _assemble(statements, moduli, _twin(code, statements, moduli) if is_prompt else code, "")
+    code = _twin(code, statements, moduli) if is_prompt else code
+    trace = _assemble(statements, moduli, code, "")
+    if len(steps) < len(statements):
+        trace.step_ends = tuple(accumulate(map(len, steps)))
+    return trace
 
 
 def _twin(format: Format, statements: list[Statement], moduli: set[int]) -> Format:
@@ -67,43 +77,62 @@ def _twin(format: Format, statements: list[Statement], moduli: set[int]) -> Form
     return load_format(format.name.removesuffix("-modular")) if is_plain else format
 
 
-def _read_code(text: str) -> tuple[list[Statement], set[int]]:
-    statements: list[Statement] = []
+def _is_heading(line: str, names: Collection[str]) -> bool:
+    """Whether a line before the first statement is prose that no one could mean as a statement."""
+    words = re.findall(r"[\w'’]+", line)
+    if not words or words[0] in names or _LIKE_CODE.search(line):
+        return False
+    return line.endswith(":") or (len(words) > 3 and not words[-1].isdecimal())
+
+
+def _unreadable(number: int, text: str) -> InputError:
+    return InputError(
+        f"line {number}: cannot read {text[:60]!r}. A statement is like `a <- 5;`, `a <- b;`, "
+        '`a <- (a + 3) mod 100;`, `a = "red"` or `a, b = b, a`, and a comment begins with #'
+    )
+
+
+def _pieces(text: str) -> Iterator[tuple[int, str]]:
+    """What stands between semicolons, with its line's number, less comments and a heading."""
+    lines = [_FENCE.sub("", line).strip() for line in text.split("\n")]
+    names = set(re.findall(rf"(?<!\w)({_NAME}){_SIGN}", text))
+    begun = False
+    for number, line in enumerate(lines, 1):
+        if begun or not _is_heading(line, names):
+            for piece in map(str.split, _PIECE.findall(line)):
+                if piece and not piece[0].startswith(("//", "#")):
+                    begun = True
+                    yield number, " ".join(piece)
+
+
+def _read_code(text: str) -> tuple[list[list[Statement]], set[int]]:
+    """The statements that each written step becomes, and the moduli that they name."""
+    steps: list[list[Statement]] = []
     moduli = set()
-    for number, line in enumerate(text.split("\n"), 1):
-        for piece in (
-            " ".join(piece.split())
-            for piece in _PIECE.findall(line)
-            if not piece.startswith(("//", "#", "```"))
-        ):
-            is_heading = not statements and not re.search(r"<-|←|=|\+\+|\w\(", piece)
-            if match := _INCREMENT.fullmatch(piece):
-                target, sign, delta, modulus = match.groups()
-                moduli.add(int(modulus))
-                statements.append(
-                    (INCREMENT, target, str(int(sign + delta) % max(int(modulus), 1)))
-                )
-            elif match := _ASSIGNMENT.fullmatch(piece):
-                statements += _assignments(
-                    re.findall(_NAME, match[1]), re.findall(_TERM, match[2]), number
-                )
-            elif piece and not is_heading and "?=" not in piece:
-                raise InputError(
-                    f"line {number}: cannot read {piece[:60]!r}. A statement is like `a <- 5;`, `a <- b;`, "
-                    '`a <- (a + 3) mod 100;`, `a = "red"` or `a, b = b, a`'
-                )
-    if first_swap := next(
-        (at for at, (_, target, _) in enumerate(statements) if target == _HELD), 0
-    ):
-        opening = next(at for at, (kind, _, _) in enumerate(statements) if kind != CONSTANT)
-        statements.insert(
-            min(opening, first_swap), (CONSTANT, _HELD, statements[0][2])
-        )  # as every trace opens
-    if not statements:
+    pieces = list(_pieces(text))
+    while pieces and _QUESTION.fullmatch(pieces[-1][1]):
+        pieces.pop()
+    for number, piece in pieces:
+        if match := _INCREMENT.fullmatch(piece):
+            target, sign, delta, modulus = match.groups()
+            moduli.add(int(modulus))
+            steps.append([(INCREMENT, target, str(int(sign + delta) % max(int(modulus), 1)))])
+        elif match := _ASSIGNMENT.fullmatch(piece):
+            targets, terms = re.findall(_NAME, match[1]), re.findall(_TERM, match[2])
+            steps.append(_assignments(targets, terms, number))
+        else:
+            raise _unreadable(number, piece)
+    if not steps:
         raise InputError(
-            "found no statements. Paste a prompt in a built-in format, or code like `a <- 5; b <- a;`"
+            "found no statements. "
+            "Paste a prompt in a built-in format, or code like `a <- 5; b <- a;`"
         )
-    return statements, moduli
+    if any(target == _HELD for step in steps for _, target, _ in step):
+        # As in every trace, the opening gives the temporary a value.
+        opening = list(takewhile(lambda step: step[0][0] == CONSTANT, steps))
+        if opening:
+            opening[-1].append((CONSTANT, _HELD, steps[0][0][2]))
+    return steps, moduli
 
 
 def _assignments(targets: list[str], terms: list[str], line: int) -> list[Statement]:
@@ -136,10 +165,8 @@ def _assignments(targets: list[str], terms: list[str], line: int) -> list[Statem
 
 
 @lru_cache(16)
-def statement_patterns(
-    format: Format,
-) -> tuple[list[tuple[int, re.Pattern[str]]], list[re.Pattern[str]]]:
-    """Patterns for the format's statements, and for everything else that it may write."""
+def statement_patterns(format: Format) -> tuple[list[tuple[int, Pattern]], list[Pattern], Pattern]:
+    """Patterns for the format's statements, for all else that it writes, and for names and values."""
     words = format.spec["vocabulary"]
 
     def one_of(options: list[str]) -> str:
@@ -153,6 +180,7 @@ def statement_patterns(
         ("delta", "modulus"), _NUMBER
     )
     slots |= {"value": _NUMBER if numeric else one_of(words["values"]), "filler_dots": r"\.++"}
+    slots["query_variables"] = ".{1,20000}"
 
     def compiled(template: str) -> list[re.Pattern[str]]:
         patterns = []
@@ -162,7 +190,7 @@ def statement_patterns(
                 Template(variant["text"].strip()).substitute({key: f"\0{key}\0" for key in names})
             )
             for key in names:
-                group = f"(?P<{key}>{slots.get(key, '.{1,20000}' if key == 'query_variables' else '.{1,400}')})"
+                group = f"(?P<{key}>{slots.get(key, '.{1,400}')})"
                 pattern = pattern.replace(f"\0{key}\0", group, 1).replace(
                     f"\0{key}\0", f"(?P={key})"
                 )
@@ -180,20 +208,27 @@ def statement_patterns(
         for kind, template in enumerate(STATEMENT_TEMPLATES)
         for pattern in compiled(template)
     ]
-    return statements, [pattern for template in others for pattern in compiled(template)]
+    word = re.compile(rf"(?<!\w)(?:(?P<name>{name})|{slots['value']})", re.I)
+    return statements, [pattern for template in others for pattern in compiled(template)], word
+
+
+def _may_be_statement(text: str, word: Pattern) -> bool:
+    """Whether the text has one of the format's names, and another name or a value."""
+    found = list(word.finditer(text))
+    return len(found) > 1 and any(match["name"] for match in found)
 
 
 def _read_sentences(
     text: str, format: Format, must_fit: bool
 ) -> tuple[list[Statement], set[int], str]:
     """The statements, the moduli that they name, and the question's list of variables, if it has one."""
-    patterns, skipped = statement_patterns(format)
+    patterns, skipped, word = statement_patterns(format)
     statements: list[Statement] = []
     moduli, asked = set(), ""
     gap = re.compile(
         rf"(?:\s|{re.escape(format.spec['layout']['instruction_separator'].strip() or ' ')})*+"
     )
-    at = 0
+    at, unread = 0, None
     while (at := gap.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         kind, match = next(
             ((kind, m) for kind, pattern in patterns if (m := pattern.match(text, at))),
@@ -211,15 +246,20 @@ def _read_sentences(
         elif match := next(
             (m for pattern in skipped if (m := pattern.match(text, at)) and m.end() > at), None
         ):
-            asked = match.groupdict().get("query_variables", asked)
-        elif statements:
-            line = text.count("\n", 0, at) + 1
-            raise InputError(
-                f"line {line}: cannot read {text[at : at + 60]!r} in the format {format.name!r}"
-            )
-        at = (
-            match.end() if match else text.find("\n", at) + 1 or len(text)
-        )  # a heading in someone else's words
+            fields = match.groupdict()
+            asked = fields.get("query_variables", asked)
+            if unread is None and _may_be_statement(fields.get("filler_text", ""), word):
+                unread = at
+        end = match.end() if match else text.find("\n", at) + 1 or len(text)
+        # Only a heading, which may be in someone else's words, is passed over.
+        if unread is None and not match and (statements or _may_be_statement(text[at:end], word)):
+            unread = at
+        at = end
+    if statements and unread is not None:
+        line = text.count("\n", 0, unread) + 1
+        raise InputError(
+            f"line {line}: cannot read {text[unread : unread + 60]!r} in the format {format.name!r}"
+        )
     if must_fit and not statements:
         raise InputError(f"found no statements in the format {format.name!r}")
     return statements, moduli, asked

@@ -33,6 +33,8 @@ class Program:
     has_temporary: bool = True
     seed: int = 0  # decides filler, drawn names and the order of the choices
     vocabulary: Vocabulary | None = None  # a pasted program keeps its own names and values
+    # Where a step of a pasted program became several statements: the count done after each step.
+    step_ends: tuple[int, ...] = ()
 
     @classmethod
     def checked(
