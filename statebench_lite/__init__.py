@@ -21,8 +21,8 @@ if TYPE_CHECKING:  # what an editor sees
     from statebench_lite.suites.machines.tasks import machine
     from statebench_lite.suites.traces import algebra, tables
     from statebench_lite.suites.traces.audit import audit
-    from statebench_lite.suites.traces.diagnosis import diagnose
     from statebench_lite.suites.traces.parse import parse
+    from statebench_lite.suites.traces.reading.diagnosis import diagnose
     from statebench_lite.suites.traces.trace import Trace, traces
     from statebench_lite.training import network as network
     from statebench_lite.training import train as train
@@ -55,7 +55,7 @@ _NAMES = {
     "Trace": "suites.traces.trace",
     "audit": "suites.traces.audit",
     "code_sensitivity": "real_code",
-    "diagnose": "suites.traces.diagnosis",
+    "diagnose": "suites.traces.reading.diagnosis",
     "find_break": "breaking_point",
     "items": "generate",
     "machine": "suites.machines.tasks",

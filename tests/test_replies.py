@@ -22,6 +22,8 @@ RIGHT = [
     "Answer: a=1; b=1; TMP=1\nWait, that is wrong.\nAnswer: a=7; b=3; TMP=3",
     "Answer: a=1, b=1, TMP=1. No, I slipped. It should be a=7, b=3, TMP=3",
     "<think>ANSWER: a ?= 1; b ?= 1; TMP ?= 1;</think>a=7 b=3 TMP=3",
+    "I use no `<think>` tag here.\na=7 b=3 TMP=3",
+    'a=7 b=3 TMP=3, and I never wrote "</think>" or `a </think> b`.',
     "a=1 b=1 TMP=1</think>a=7 b=3 TMP=3",
     "ANSWER:\n- a: 7\n- b: 3\n- tmp: 3\n\nNote that a = 3 held only at the start.",
     '```json\n{"a": 7, "b": "3", "TMP": 3}\n```',
@@ -50,9 +52,11 @@ RIGHT = [
     "ANSWER: a=7, b=1, TMP=3\nCorrection: b = 3.",
     "a = ~~1~~ 7; <b>b</b> = 3; TMP&nbsp;= 3",
     "Final values:\na = 7 (from b = 7)\nb = 3  # once a = 3\nTMP = 3 (from a = 3)",
-    "| Variable | Value | Last set at step |\n|-|-|-|\n| a | 7 | 4 |\n| b | 3 | 5 |\n| TMP | 3 | 3 |",
+    "| Variable | Value | Last set at step |\n|-|-|-|\n"
+    "| a | 7 | 4 |\n| b | 3 | 5 |\n| TMP | 3 | 3 |",
     "a, b, TMP = 7, 3, 3",
-    '[{"variable": "a", "value": 7}, {"variable": "b", "value": 3}, {"variable": "TMP", "value": 3}]',
+    '[{"variable": "a", "value": 7}, {"variable": "b", "value": 3}, '
+    '{"variable": "TMP", "value": 3}]',
     "a = 7; b = 3; TMP = 3\n\nI cannot tell you more without running it.",
 ]
 
@@ -75,6 +79,7 @@ def test_right_answers_are_read(text):
         ("a <- 7; b <- 3; TMP <- 3;", "unparsed", 0),
         ("ANSWER: a ?= <value>; b ?= <value>; TMP ?= <value>;", "unparsed", 0),
         ("", "unparsed", 0),
+        ("At first a=7, b=3, TMP=3.\nThe answer is [5, 4].", "unparsed", 0),
         ("I don't know", "abstained", 0),
         ("a = 7 at first. After that, I do not know.", "abstained", 0),
         ("Answer: a=7, b=3, TMP=3\nAnswer: I don’t know", "abstained", 0),

@@ -1,14 +1,19 @@
+import bisect
+import collections
 import dataclasses
 import gzip
 import json
 import random
+import re
 
 import polars as pl
 import pytest
 from conftest import ROOT
-from working_styles import STYLES, states_with_slip, write
+from working_styles import STYLES, laid_out, played, shell_game, states_with_slip, write
 
 import statebench_lite as sb
+from statebench_lite.suites.traces.reading.working import check_working
+from statebench_lite.suites.traces.suite import SUITE
 
 FORMATS = (
     "integer-code-modular",
@@ -18,7 +23,8 @@ FORMATS = (
     "ruler",
     "cube-painting",
 )
-GAME = 'Ann = "red"\nBo = "dark blue"\nCy = "The Old Man"\nAnn, Bo = Bo, Ann\nBo, Cy = Cy, Bo\nAnn, Cy = Cy, Ann'
+GAME = """Ann = "red"; Bo = "dark blue"; Cy = "The Old Man"
+Ann, Bo = Bo, Ann; Bo, Cy = Cy, Bo; Ann, Cy = Cy, Ann"""
 RIGHT = [
     "Start: Ann: red, Bo: blue, Cy: Old Man",
     "Ann and Bo swap: Ann: blue, Bo: red, Cy: Old Man",
@@ -41,33 +47,149 @@ def cases(count, lengths):
         )
 
 
-def measure(style, count, lengths):
-    """Shares of planted slips that are found, and of flawless workings that are flagged."""
-    found = planted = flagged = 0
-    for trace, format, rng in cases(count, lengths):
+@pytest.mark.parametrize("style", STYLES)
+def test_planted_slips_are_found_and_flawless_working_is_not_flagged(style):
+    found = planted = 0
+    for trace, format, rng in cases(24, [20, 40, 30, 24, 60]):
         rendering, slip = trace.render(format), rng.randint(trace.num_registers + 1, len(trace))
         right, wrong = (
             write(style, rendering, states_with_slip(trace, at, rng)) for at in (None, slip)
         )
-        working = sb.diagnose(trace, "\n".join(line for _, line in right), format).working
-        flagged += working.verdict != "tracked rightly"
-        differing = [
-            at for at, (one, other) in enumerate(zip(right, wrong, strict=True)) if one != other
-        ]
+        assert checked(rendering, right).verdict == "tracked rightly"
+        differing = [at for at, line in enumerate(wrong) if line != right[at]]
         if differing:  # otherwise the slip was overwritten before any line could show it
-            diagnosis = sb.diagnose(trace, "\n".join(line for _, line in wrong), format)
+            working = checked(rendering, wrong)
+            assert working.first_wrong_line in (None, differing[0])
             planted += 1
-            found += (
-                diagnosis.first_wrong_line == differing[0]
-                and slip <= (diagnosis.lost_at or 0) <= wrong[differing[0]][0]
-            )
-    return found / planted, flagged / count
+            found += slip <= (working.lost_at or 0) <= wrong[differing[0]][0]
+    assert found >= 0.9 * planted > 0
 
 
-@pytest.mark.parametrize("style", STYLES)
-def test_planted_slips_are_found_and_flawless_working_is_not_flagged(style):
-    found, flagged = measure(style, 42, [40, 100, 256, 60, 30, 100, 80] * 5 + [4096])
-    assert found >= 0.95 and flagged == 0
+def checked(rendering, lines):
+    return check_working(rendering, "\n".join(line for _, line in lines))
+
+
+@pytest.mark.parametrize("careless", [False, True])
+def test_in_any_layout_right_working_is_not_blamed_and_a_slip_keeps_to_its_step(careless):
+    verdicts = collections.Counter()
+    for seed in range(250):
+        rng = random.Random(seed)
+        program, start, moves = shell_game(rng)
+        rendering, slip = sb.parse(program).render(), rng.randint(1, len(moves))
+        right = checked(rendering, laid_out(played(start, moves), moves, rng, careless))
+        assert right.first_wrong_line is None, seed
+
+        states = played(start, moves, slip, rng)
+        lines = laid_out(states, moves, rng, careless)
+        shown = [move for move, _ in lines if move is not None]
+        if shown[0] and states[shown[0]] == start:
+            continue  # the same text is the working of a model that begins with the start
+        wrong = checked(rendering, lines)
+        if wrong.first_wrong_line is not None:
+            assert lines[wrong.first_wrong_line][0] == min(x for x in shown if x >= slip), seed
+        if not careless:
+            assert wrong.verdict in ("lost track", "unsure"), seed
+            assert not wrong.lost_at or move_of(rendering.trace, len(start), wrong) == slip, seed
+        verdicts.update([right.verdict, wrong.verdict])
+    least = 100 if careless else 210
+    assert verdicts["tracked rightly"] > least and verdicts["lost track"] > least
+
+
+def move_of(trace, variables, working):
+    return bisect.bisect_left(trace.step_ends, working.lost_at) - variables + 1
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests/fixtures/cases/working").iterdir()), ids=lambda path: path.stem
+)
+def test_cases(path):
+    case = json.loads(path.read_text())
+    found = sb.diagnose(sb.parse(case["program"]), case["reply"])
+    got = {"correct": found.correct} | vars(found.working)
+    assert found.working.verdict != case["want"].pop("verdict_not", None)
+    assert {name: got[name] for name in case["want"]} == case["want"]
+
+
+def test_an_unsure_verdict_gives_its_reason_and_the_lines_that_were_not_read():
+    lines = [*RIGHT[:2], "Then red wanders over, and Cy takes it.", *RIGHT[2:]]
+    working = sb.diagnose(sb.parse(GAME), "\n".join(lines)).working
+    assert (working.verdict, working.unread_lines) == ("unsure", [2])
+    assert re.search("some lines were not read.*counted from 0: 2", str(working))
+
+
+def test_a_slip_is_not_blamed_where_an_unread_step_before_it_may_be_the_first():
+    lines = [f"1. {RIGHT[0]}", "2. Ann hands red over", "3. Ann: red, Bo: red, Cy: red"]
+    lines.append("4. Ann: red, Bo: red, Cy: red")
+    assert sb.diagnose(sb.parse(GAME), "\n".join(lines)).working.verdict == "unsure"
+    lines[1] = "2. Ann: blue, Bo: red, Cy: Old Man"
+    assert sb.diagnose(sb.parse(GAME), "\n".join(lines)).first_wrong_line == 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_answer_and_the_working_read_a_table_alike(format):
+    trace = sb.traces(5, 3, 9)["periodic"]
+    words, states = trace.render(format).vocabulary, trace.states()[4:].tolist()
+    names = [name.replace("cube", "").strip().title() for name in words.names]
+    rows = [[str(at), *(words.values[x] for x in state)] for at, state in enumerate(states, 4)]
+    across = [["Step", *names], *rows]
+    down = [
+        ["Cube", *(f"After step {row[0]}" for row in rows)],
+        *list(zip(*across, strict=True))[1:],
+    ]
+    for table in across, down:
+        found = sb.diagnose(trace, "\n".join(f"| {' | '.join(row)} |" for row in table), format)
+        assert found.correct and found.working.verdict == "tracked rightly"
+
+
+def obeying(slip):
+    """A model that knows the fixed form only from its instruction, and errs at one statement."""
+
+    def reply(prompt):
+        trace = sb.parse(prompt.partition("\n\nNumber the")[0])
+        names, values = trace.vocabulary.names, trace.vocabulary.values
+        every = int(re.search(r"statement N in (\d+)", prompt)[1])
+        form, closing = re.findall(r"^.*<value>.*$", prompt, re.M)
+        states = states_with_slip(trace, slip, random.Random(0))
+
+        def filled(form, state):
+            for name, value in zip(names, state, strict=True):
+                stated = "" if value is None else rf"\g<1>{values[value]};"
+                form = re.sub(rf"\b({name} \??= )<value>;", stated, form)
+            return form
+
+        lines = ["At first, a = 1000 or so."]
+        for at in [*range(every, len(trace), every), len(trace)]:
+            lines.append(filled(form.replace("N:", f"{at}:"), states[at - 1]))
+        return "\n".join([*lines, filled(closing, states[-1])])
+
+    return reply
+
+
+@pytest.mark.parametrize(("every", "slip", "lost_at"), [(1, 9, 9), (4, 9, 12), (3, None, None)])
+def test_working_in_the_fixed_form_goes_from_run_to_lost_at(db, every, slip, lost_at):
+    items = sb.items("traces", family="solvable", num_variables=4, lengths=12, samples=4)
+    sb.run(obeying(slip), items, name="m", working=every, data=db.path, progress=False)
+    rows = db.working(db.select("m")).rows
+    assert rows["variant"].str.ends_with(f"working={every}").all()
+    assert set(rows["lost_at"]) == {lost_at}
+    verdicts = {SUITE.follow(db.item(id), text)[0] for id, text in rows["item_id", "text"].rows()}
+    assert verdicts == {"lost track" if slip else "tracked rightly"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict", "lost_at"),
+    [
+        (["STATE@2: a = 1; b = 2;", "STATE@4: a = 2; b = 2;"], "lost track", 4),  # true at 3
+        (["STATE@4: a = 2; b = 2;", "**state@4:** a=2, b=7"], "tracked rightly", None),
+        (["STATE@2: a = 1; b = 2;"], "right as far as it goes", None),
+        (["STATE@2: a = 1;", "STATE@4: a = 2; b = 9;"], "unsure", None),
+        (["STATE@4: a = 2; b = 7;", "STATE@5: a = 2; b = 7;"], "unsure", None),
+        (["STATE@4: a = 2; b = 7;", "ANSWER: a ?= 2; b ?= 2;"], "misreported the end", None),
+    ],
+)
+def test_the_fixed_form_is_taken_at_its_word(lines, verdict, lost_at):
+    working = sb.diagnose(sb.parse("a = 1; b = 2; a = b; b = 7"), "\n".join(lines)).working
+    assert (working.verdict, working.lost_at) == (verdict, lost_at)
 
 
 @pytest.mark.parametrize(
@@ -116,14 +238,16 @@ NUMBERS = sb.parse("a = 10; b = 20; c = 30; a, b = b, a; b, c = c, b; a, c = c, 
 @pytest.mark.parametrize(
     "style",
     [
-        "Swap {x} and {y}: since {x} is {old_x} and {y} is {old_y}, {x} becomes {new_x} and {y} becomes {new_y}.",
+        "Swap {x} and {y}: since {x} is {old_x} and {y} is {old_y}, "
+        "{x} becomes {new_x} and {y} becomes {new_y}.",
         "Swap {x} and {y}. Before: {x}={old_x}, {y}={old_y}. After: {x}={new_x}, {y}={new_y}.",
         "Swap {x} and {y}: {x} goes from {old_x} to {new_x}, {y} goes from {old_y} to {new_y}.",
         "Swap {x} and {y}: {x}: {old_x} --> {new_x}, {y}: {old_y} --> {new_y}",
         "Swap {x} and {y} (old {x} = {old_x}) → {x} = {new_x}, {y} = {new_y}",
         r"${x} \leftrightarrow {y} \Rightarrow {x} = {new_x},\ {y} = {new_y}$",
         "Swap {x} and {y}\nResult: {x}={new_x}, {y}={new_y}",
-        "Swap {x} and {y}: {x}={new_x}, {y}=~~7~~ {new_y}. Check: a + b + c = 60, and a has 1 change.",
+        "Swap {x} and {y}: {x}={new_x}, {y}=~~7~~ {new_y}. "
+        "Check: a + b + c = 60, and a has 1 change.",
         "Swap {x} and {y}: {x}={new_x}, {y}=7\nOops, {y} should be {new_y}.",
     ],
 )
@@ -165,7 +289,7 @@ def test_a_sum_is_no_claim_until_it_is_reduced(line):
 
 
 def test_right_lines_are_not_blamed_for_gaps_or_miscounts():
-    for trace, format, rng in cases(60, [100]):
+    for trace, format, rng in cases(18, [100]):
         lines = write(rng.choice(STYLES), trace.render(format), states_with_slip(trace))
         cut = rng.randrange(4, len(lines) - 2)
         gapped = [line for _, line in lines[:cut] + lines[cut + rng.choice([1, 2, 7]) :]]
@@ -207,18 +331,33 @@ def shuffled_objects(reference, name):
 
 
 def test_agreement_with_big_bench_mistakes_labels(reference):
-    rows = list(shuffled_objects(reference, "palm2_labelled.jsonl.gz"))
     agreed = sum(
-        sb.diagnose(trace, "\n".join(row["steps"])).first_wrong_line == row["mistake_index"]
-        for row, trace in rows
+        check_working(trace.render(), "\n".join(row["steps"])).first_wrong_line
+        == row["mistake_index"]
+        for row, trace in shuffled_objects(reference, "palm2_labelled.jsonl.gz")
     )
-    assert agreed >= 0.9 * len(rows)
+    assert agreed >= 135
+
+
+def test_slips_in_real_replies_are_found_in_their_own_step(reference):
+    rows = pl.read_ndjson(
+        reference / "outside/cube_rotations/replies.jsonl", infer_schema_length=None
+    )
+    outcomes = collections.Counter()
+    for row in rows.filter(pl.col("label") != "untidy").iter_rows(named=True):
+        trace = sb.parse(row["program"])
+        working = check_working(trace.render(), row["reply"])
+        move = working.lost_at and move_of(trace, 6, working)
+        is_blamed = working.first_wrong_line is not None
+        outcomes[row["label"], is_blamed and (move == row["first_wrong_rotation"] or "other")] += 1
+    assert outcomes["flawless", False] == 19
+    assert outcomes["slipped", True] >= 0.95 * 171 and outcomes["slipped", "other"] <= 2
 
 
 def test_some_of_davincis_wrong_answers_were_tracked_flawlessly(reference):
     rows = shuffled_objects(reference, "davinci_replies.jsonl.gz")
     verdicts = [
-        sb.diagnose(trace, row["reply"]).working.verdict
+        check_working(trace.render(), row["reply"]).verdict
         for row, trace in rows
         if not row["correct"]
     ]

@@ -12,6 +12,7 @@ _THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|reflection|scratchpad)
 _OPENING = rf"(?<=<)(?:{_THOUGHT}>|\|(?:begin_of_thought|START_THINKING)\|>|\|channel\|>analysis)|THINK\]|think▷"
 _CLOSING = rf"(?<=<)(?:/{_THOUGHT}>|\|(?:end_of_thought|END_THINKING)\|>|\|channel\|>final)|/THINK\]|/think▷"
 _THINK = re.compile(rf"[<\[◁](?:(?P<opens>{_OPENING})|{_CLOSING})", re.I)
+_QUOTES = ("``", '""', "''", "“”")
 _SPECIAL_TOKEN = re.compile(r"<\|[a-z_]{1,24}\|>")
 # Symbols that decorate a value, or that have no width.
 _ORNAMENTS = re.compile(
@@ -111,6 +112,14 @@ _LEADING_LETTER = re.compile(r"^\(?([A-Z])(?:[.)] |[.)]? ?$)", re.M)
 _LONE_LETTER = re.compile(r"(?<![\w'’])([A-Z])(?![\w'’])(?! ?(?:\?=|=|<-))")
 
 
+def _is_quoted(tag: re.Match[str]) -> bool:
+    """Whether the tag stands in quotation marks, or in a span of code within its line."""
+    before = tag.string[max(0, tag.start() - 80) : tag.start()].rpartition("\n")[2]
+    after = tag.string[tag.end() : tag.end() + 80].partition("\n")[0]
+    in_code = before.count("`") % 2 == 1 and "```" not in before and "`" in after
+    return in_code or before[-1:] + after[:1] in _QUOTES
+
+
 def visible(text: str) -> tuple[str, bool]:
     """The text outside think tags, and whether one was left open."""
     if (
@@ -122,6 +131,8 @@ def visible(text: str) -> tuple[str, bool]:
     kept: list[str] = []
     start, thinking = 0, False
     for tag in _THINK.finditer(text):
+        if _is_quoted(tag):
+            continue
         if not tag["opens"]:
             if not thinking:  # some chat templates write the opening tag themselves
                 kept.clear()

@@ -9,9 +9,10 @@ import polars as pl
 from statebench_lite.errors import InputError
 from statebench_lite.records import Item
 from statebench_lite.suites import completed, replies
-from statebench_lite.suites.traces import answers, measures
+from statebench_lite.suites.traces import measures
 from statebench_lite.suites.traces.generator import CONSTANT, INCREMENT
 from statebench_lite.suites.traces.items import item_rendering
+from statebench_lite.suites.traces.reading import answers
 from statebench_lite.suites.traces.trace import Trace
 
 TAIL = 64

@@ -9,6 +9,7 @@ from numba import njit
 
 from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT, UNSET
 from statebench_lite.suites.traces.measures import has_swap_targets, wired_as_swap, written
+from statebench_lite.suites.traces.program import Program
 from statebench_lite.suites.traces.twister import small
 
 CHANGES = (
@@ -173,3 +174,16 @@ def outcomes(
             _aliased(program, old, copy, at, changed, modulus)
             count = _record(found, count, ALIAS, copy, changed, ahead, modulus)
     return found[:count]
+
+
+def outcomes_of(trace: Program, stale: np.ndarray | None = None) -> np.ndarray:
+    """`outcomes` for a trace, and the `stale` lines of its filler."""
+    stale = np.empty((0, 3), np.int64) if stale is None else stale
+    return outcomes(
+        trace.program,
+        trace.num_variables,
+        trace.num_registers,
+        trace.num_values,
+        trace.query,
+        stale,
+    )

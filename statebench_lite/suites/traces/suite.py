@@ -11,10 +11,11 @@ import numpy as np
 
 from statebench_lite.records import Item, Row
 from statebench_lite.suites import Answer, Inspection, Suite
-from statebench_lite.suites.traces import answers, items, measures, plans
+from statebench_lite.suites.traces import items, measures, plans
 from statebench_lite.suites.traces.formatting import BUILT_IN, DEFAULT_FORMAT
 from statebench_lite.suites.traces.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.program import Program
+from statebench_lite.suites.traces.reading import answers
 
 # Upstream's other formats draw on word lists that are not ours, so an id alone does not tell their answer.
 _SHARED_VOCABULARY = ("integer-code", "spreadsheet-cells")
@@ -115,21 +116,21 @@ def guess(item: Item, rng: random.Random) -> list[str]:
 
 
 def _diagnose(item: Item, prediction: Answer) -> list[str]:
-    from statebench_lite.suites.traces.diagnosis import explain
+    from statebench_lite.suites.traces.reading.diagnosis import explain
 
     return explain(items.item_rendering(item), prediction).kinds
 
 
 def _follow(item: Item, text: str) -> tuple[str, int | None]:
-    from statebench_lite.suites.traces.working import check_working
+    from statebench_lite.suites.traces.reading.working import check_working
 
     working = check_working(items.item_rendering(item), text)
     return working.verdict, working.lost_at
 
 
 def _inspect(item: Item, prediction: Answer | None, text: str) -> Inspection:
-    from statebench_lite.suites.traces.diagnosis import explain
-    from statebench_lite.suites.traces.working import check_working
+    from statebench_lite.suites.traces.reading.diagnosis import explain
+    from statebench_lite.suites.traces.reading.working import check_working
 
     rendering = items.item_rendering(item)
     found = replace(

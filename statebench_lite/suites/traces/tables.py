@@ -15,11 +15,11 @@ from statebench_lite.suites.traces.choices import distractors
 from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
 from statebench_lite.suites.traces.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.items import item_rendering, rendering_of
+from statebench_lite.suites.traces.reading.working import check_working
 from statebench_lite.suites.traces.render import Rendering
 from statebench_lite.suites.traces.suite import SUITE
 from statebench_lite.suites.traces.trace import Trace
 from statebench_lite.suites.traces.trace import traces as draw_traces
-from statebench_lite.suites.traces.working import check_working
 
 _OVERVIEW_BINS = 120
 _LONGEST_AS_CODE = 2_000
