@@ -11,9 +11,11 @@ import polars as pl
 from statebench_lite.charts.axes import horizontal
 from statebench_lite.charts.series import Looks, faceted, looks, ordered, panels_across, with_series
 from statebench_lite.charts.theme import labelled, message, unchecked
+from statebench_lite.records import Row
 
 APART = ("origin", "mode", "stored_as", "variant")
 NOTHING = "Nothing to draw: no results match."
+_SERIES = {"field": "series", "type": "nominal"}
 _MOST_LINES = 12  # beyond this, each series gets a row of shaded squares
 _SAME = 0.012  # of the axis: closer than this, one mark would hide another
 
@@ -53,51 +55,62 @@ def _with_ties(
     return table.sort("order", "place").drop("tie", "place", "order")
 
 
-def _tooltips(table: pl.DataFrame, value: str) -> list[Any]:
-    numbers = [alt.Tooltip(f"{x}:Q", format=".3f") for x in (value, "low", "high") if x in table]
-    return ["series:N", "x:Q", *(["n:Q"] if "n" in table else []), *numbers]
+def _number(field: str, **more: Any) -> Row:
+    return {"field": field, "type": "quantitative", **more}
 
 
-def _guides(table: pl.DataFrame, y: dict[str, Any], verticals: Sequence[float]) -> list[Any]:
+def _layer(kind: str, look: Row, **channels: Any) -> alt.Chart:
+    """From dictionaries. Altair's own channels take longer to copy than a chart takes to draw."""
+    return alt.Chart(mark={"type": kind, **look}, encoding=alt.FacetedEncoding(**channels))
+
+
+def _tooltips(table: pl.DataFrame, value: str) -> list[Row]:
+    counts = [_number(name) for name in ("x", "n") if name in table]
+    shares = [_number(name, format=".3f") for name in (value, "low", "high") if name in table]
+    return [_SERIES, *counts, *shares]
+
+
+def _guides(table: pl.DataFrame, y: Row, verticals: Sequence[float]) -> list[Any]:
     """The chance level, and those of the `verticals` that the data reach."""
     layers = []
     if "chance" in table:
-        chance = alt.Chart().mark_rule(strokeDash=[4, 4], color="#777", strokeWidth=0.8)
-        chance = chance.encode(y=alt.Y("mean(chance):Q", **y), detail="series:N")
+        dashed = {"strokeDash": [4, 4], "color": "#777", "strokeWidth": 0.8}
+        chance = _layer("rule", dashed, y=_number("chance", aggregate="mean", **y), detail=_SERIES)
         layers.append(chance.transform_filter("datum.chance > 0"))
     positions = table["x"].drop_nulls().to_list()
     for position in (at for at in verticals if min(positions) / 1.4 <= at <= max(positions) * 1.4):
-        rule = alt.Chart().mark_rule(strokeDash=[1, 3], color="#444").encode(x=alt.datum(position))
+        rule = _layer("rule", {"strokeDash": [1, 3], "color": "#444"}, x={"datum": position})
         layers.append(rule.transform_aggregate(rows="count()"))
     return layers
 
 
 def _lines(
-    table: pl.DataFrame, look: Looks, x: alt.X, y: dict[str, Any], value: str, interval: str | None
+    table: pl.DataFrame, look: Looks, x: alt.X, y: Row, value: str, interval: str | None
 ) -> list[Any]:
-    def layer(mark: dict[str, Any], start: str, **more: Any) -> alt.Chart:
-        channels = {"x": x, "y": alt.Y(f"{start}:Q", **y), "color": look.colour, **more}
-        return alt.Chart(mark=mark).encode(**channels)
+    shared = {"x": x.to_dict(False), "color": look.colour.to_dict(False)}
+
+    def span(kind: str, own: Row, low: str, high: str) -> alt.Chart:
+        return _layer(kind, own, y=_number(low, **y), y2={"field": high}, **shared)
 
     layers = []
     if interval == "band" and "low" in table:
-        layers.append(layer({"type": "area", "opacity": 0.13}, "low", y2="high:Q"))
-        lone = layer(
-            {"type": "rule", "opacity": 0.5}, "low", y2="high:Q"
-        )  # a band needs two points
+        layers.append(span("area", {"opacity": 0.13}, "low", "high"))
+        lone = span("rule", {"opacity": 0.5}, "low", "high")  # a band needs two points
         lone = lone.transform_joinaggregate(points="count()", groupby=["series"])
         layers.append(lone.transform_filter("datum.points == 1"))
     elif interval and "low" in table:
-        layers.append(layer({"type": "rule", "opacity": 0.7}, "low", y2="high:Q"))
+        layers.append(span("rule", {"opacity": 0.7}, "low", "high"))
     if "seed_low" in table:
-        layers.append(layer({"type": "rule", "strokeWidth": 0.9}, "seed_low", y2="seed_high:Q"))
-    line = layer({"type": "line", "strokeWidth": 1.6, "aria": False}, value, strokeDash=look.dash)
-    marks = layer(
-        {"type": "point", "filled": True, "opacity": 1},
-        value,
-        shape=look.shape,
-        size=alt.Size("area:Q", scale=None, legend=None),
+        layers.append(span("rule", {"strokeWidth": 0.9}, "seed_low", "seed_high"))
+    at, dash = shared | {"y": _number(value, **y)}, look.dash.to_dict(False)
+    line = _layer("line", {"strokeWidth": 1.6, "aria": False}, strokeDash=dash, **at)
+    marks = _layer(
+        "point",
+        {"filled": True, "opacity": 1},
+        shape=look.shape.to_dict(False),
+        size=_number("area", scale=None, legend=None),
         tooltip=_tooltips(table, value),
+        **at,
     )
     return [*layers, line, marks]
 
@@ -182,9 +195,9 @@ def curves(
         span = y_range[1] - y_range[0]
         panel = [name for name in (column, row) if name and name in points]
         points = _with_ties(points, value, panel, look.labels, span)
-        y_axis = alt.Axis(format="%" if y_range == (0, 1.02) else "~f", tickCount=5)
-        scale = alt.Scale(domain=[y_range[0] - 0.04 * span, y_range[1] + 0.03 * span], nice=False)
-        y: dict[str, Any] = {"title": y_title, "scale": scale, "axis": y_axis}
+        ticks = {"format": "%" if y_range == (0, 1.02) else "~f", "tickCount": 5}
+        scale = {"domain": [y_range[0] - 0.04 * span, y_range[1] + 0.03 * span], "nice": False}
+        y = {"title": y_title, "scale": scale, "axis": ticks}
         layers = _guides(points, y, verticals) + _lines(points, look, x, y, value, interval)
         layers += extra
     chart = faceted(alt.layer(*layers).properties(**size), points, column, row)

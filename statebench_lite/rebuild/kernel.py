@@ -22,10 +22,12 @@ _UNUSED_MODULES = ("rfc3987_syntax", "debugpy", "jedi")
 _START = f"""
 import gc, sys
 sys.modules.update(dict.fromkeys({_UNUSED_MODULES}))
-gc.set_threshold(100_000)  # searching the libraries for garbage would take a tenth of the time
+gc.set_threshold(100_000)  # searching the libraries for garbage is slow
 from ipykernel.kernelapp import launch_new_instance
 launch_new_instance()
 """
+# What survives a reset is the libraries, which the next reset then need not search again.
+_CLEAR = "%reset -f\n__import__('gc').freeze()\n__import__('os').chdir({root!r})"
 # There is a kernel for each core, so a library's own threads would only wait for each other.
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -50,7 +52,7 @@ class Kernel:
         sockets = {"transport": "ipc", "ip": str(self.scratch / "kernel")} if has_sockets else {}
         self.manager = AsyncKernelManager(kernel_name="python3", **sockets)
         options = ["-f", "{connection_file}", "--HistoryManager.enabled=False"]
-        self.manager.kernel_spec.argv = [sys.executable, "-c", _START, *options]
+        self.manager.kernel_spec.argv = [sys.executable, "-P", "-c", _START, *options]
         run_sync(self.manager.start_kernel)(cwd=self.root, env=self.variables)
 
     def _clear(self) -> None:
@@ -59,8 +61,7 @@ class Kernel:
         client = BlockingKernelClient()
         client.load_connection_info(self.manager.get_connection_info())
         client.start_channels(iopub=False, stdin=False, hb=False, control=False)
-        code = f"%reset -f\n__import__('os').chdir({str(self.root)!r})"
-        client.execute(code, silent=True, reply=True, timeout=60)
+        client.execute(_CLEAR.format(root=str(self.root)), silent=True, reply=True, timeout=60)
         client.stop_channels()
 
     def stop(self) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 _MATHS = {
     "±": r"\pm",
@@ -38,6 +39,7 @@ _ACCENTS = dict(
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
+@cache
 def _letter(char: str) -> str:
     if char in _SPELLINGS or " " <= char <= "~":
         return _SPELLINGS.get(char, char)
