@@ -28,7 +28,7 @@ class Estimated(Protocol):
     series: str
     by: list[str]
     keys: list[str]
-    reason: str
+    x_labels: dict[float, str]
 
     @property
     def x_title(self) -> str | None: ...
@@ -61,7 +61,8 @@ def _number(field: str, **more: Any) -> Row:
 
 def _layer(kind: str, look: Row, **channels: Any) -> alt.Chart:
     """From dictionaries. Altair's own channels take longer to copy than a chart takes to draw."""
-    return alt.Chart(mark={"type": kind, **look}, encoding=alt.FacetedEncoding(**channels))
+    mark: Any = {"type": kind, **look}
+    return alt.Chart(mark=mark, encoding=alt.FacetedEncoding(**channels))
 
 
 def _tooltips(table: pl.DataFrame, value: str) -> list[Row]:
@@ -164,14 +165,16 @@ def curves(
     What `db.estimates` returns brings its own axis, series, panels and caption. `verticals` outside
     the data are left out. `extra` layers are drawn in every panel, from the same table.
     """
-    points, apart, words, caption = table, list(APART), {}, ""
-    if not isinstance(points, pl.DataFrame):
-        found, points, caption = points, points.table, points.caption
-        axis, series, x_title = found.axis or axis, found.series, x_title or found.x_title
-        column, row = [*found.by, None, None][:2]
-        apart = sorted(found.keys, key=lambda key: key != "origin")
-        if words := getattr(found, "x_labels", {}):
-            x_title = x_title and x_title.partition(" (")[0]
+    words: dict[float, str] = {}
+    if isinstance(table, pl.DataFrame):
+        points, apart, caption = table, list(APART), ""
+    else:
+        points, words, caption = table.table, table.x_labels, table.caption
+        axis, series = table.axis or axis, table.series
+        own_title = (table.x_title or "").partition(" (")[0] if words else table.x_title
+        x_title = x_title or own_title  # less its key to the words, which the ticks show
+        column, row = [*table.by, None, None][:2]
+        apart = sorted(table.keys, key=lambda key: key != "origin")
     if points.is_empty():
         return message(f"Nothing to draw. {caption}" if caption else NOTHING)
     if points.schema["x"] == pl.String:

@@ -7,7 +7,9 @@ from typing import Any
 
 from statebench_lite.errors import InputError
 
-_HASH = re.compile(r"\b(?:(?:code|revision|server)=|\w+=(?=\d*[a-f]))[0-9a-f]{7,}(?![\w.-]*\w)")
+_HASH = re.compile(
+    r"\b(?:(?:code|revision|server|weights|hooks)=|\w+=(?=\d*[a-f]))[0-9a-f]{7,}(?![\w.-]*\w)"
+)
 _TEXT_KEYS = ("title", "subtitle", "text", "equal", "datum")
 _LIST_KEYS = ("domain", "sort", "oneOf")
 _EXPRESSION_KEYS = ("labelExpr", "filter", "calculate")

@@ -33,7 +33,7 @@ def _rounded(name: str) -> pl.Expr:
     """So that a rebuild on another machine writes the same bytes. Whole numbers stay whole."""
     column = pl.col(name)
     if _P_VALUE.fullmatch(name):  # which is never 0, however small
-        tiny = column.clip(1e-300).round_sig_figs(1)
+        tiny = column.clip(1e-300).map_elements(lambda p: float(f"{p:.0e}"), pl.Float64)
         return pl.when(column.abs() < 1e-9).then(tiny).otherwise(column.round_sig_figs(4))
     exact = column.round(9)
     return pl.when(exact == exact.round()).then(exact).otherwise(exact.round_sig_figs(4)) + 0.0

@@ -118,6 +118,7 @@ def choice_slider(label: str, options: Iterable[Any], value: Any, width: int = 2
 
 
 class _NumberSlider(w.SelectionSlider):
+    value: Any
     is_settling = False  # new options reset the value for a moment
 
     def offer(self, options: set[int]) -> None:
