@@ -14,6 +14,7 @@ import statebench_lite as sb
 from statebench_lite.rebuild import pages, rebuild
 from statebench_lite.rebuild.manifest import read_manifest, selected, typed
 from statebench_lite.rebuild.runner import Target
+from statebench_lite.workspace import lay_out
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 WRITE = """
@@ -86,6 +87,8 @@ def test_rebuilding_overrides_and_failures(figures, workspace):
     for parameters, message in ({"size": "big"}, "whole number"), ({"sise": "2"}, "mean 'size'"):
         with pytest.raises(sb.InputError, match=message):
             figures(**parameters)
+    with pytest.raises(sb.InputError, match=r"Copy \[trained\] from"):
+        figures("T1")
 
     manifest = workspace / "figures.toml"
     text = manifest.read_text().replace('name = "a"', 'name = "a", size = 99')
@@ -193,7 +196,7 @@ def test_two_entries_may_not_write_one_file(figures, workspace):
 
 
 def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
-    cli("init", ".")
+    lay_out(tmp_path)
     options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex,html"
     options += " --out paper --jobs 1"
     assert "2 built" in cli("figures", "locodiff", *options.split())
@@ -255,14 +258,14 @@ def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
     assert (tmp_path / "figures/automata-cost.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_plain_tables_draw_the_reports_figures(cli, tmp_path):
-    cli("init", ".")
+def test_plain_tables_draw_the_reports_figures(figures, tmp_path):
+    lay_out(tmp_path)
     (tmp_path / "own.csv").write_text(
         "model,mode,family,length,n,correct\npicker,choice,periodic,4k,50,20\nwriter,generate,periodic,4k,50,9\n"
     )
     sb.open(tmp_path / "own").load(tmp_path / "own.csv")
     (stale := tmp_path / "figures/P1-best-format.png").write_bytes(b"from an earlier rebuild")
-    cli("figures", "accuracy", "P1", "F1", "--data", "own", "--jobs", "1")
+    figures("accuracy", "P1", "F1", data="own")
     for name, model in (
         ("accuracy-by-length", "writer"),
         ("P1-best-format", "picker"),
@@ -270,18 +273,14 @@ def test_plain_tables_draw_the_reports_figures(cli, tmp_path):
     ):
         assert f"{model} (imported" in (tmp_path / f"figures/{name}.svg").read_text()
     assert stale.read_bytes().startswith(b"\x89PNG")
-    assert "Did you mean 'picker'" in cli(
-        "figures", "accuracy", "-p", "models=piker", "--data", "own", status=1
-    )
+    said = figures("accuracy", models="piker", data="own", succeeds=False)
+    assert "Did you mean 'picker'" in said
 
 
-def test_the_authors_files_draw_the_reports_figures(cli, tmp_path, reference):
-    cli("init", ".")
+def test_the_authors_files_draw_the_reports_figures(figures, tmp_path, reference):
+    lay_out(tmp_path)
     sb.open(tmp_path / "theirs").load(reference / "logs/made-up")
-    cli("figures", "pretrained", "frontier", "claims", "--data", "theirs", "--jobs", "1")
-    cli("figures", "trained", "--data", "theirs", "-p", "figures=T1,T7,T8,T9,T10,T11")
+    figures("pretrained", "frontier", "claims", data="theirs")
+    figures("trained", data="theirs", figures="T1,T7,T8,T9,T10,T11")
     for name in "T1-extrapolation", "T8-extrapolation-tokens", "T10-variables", "P1-best-format":
         assert "Imported" in (tmp_path / f"figures/{name}.svg").read_text()
-    assert "unknown figure 'P1'" in cli(
-        "figures", "trained", "--data", "theirs", "-p", "figures=P1", status=1
-    )

@@ -29,7 +29,7 @@ def _style(name: str | None) -> Row | None:
 
 
 def _notes(entry: Entry, outcome: Outcome) -> list[str]:
-    """Which of the notebook's own parameters were not used, and which figures are empty."""
+    """Which parameters were not used or name no model, and which figures are empty."""
     notes = []
     shadowed = {
         key: value
@@ -40,6 +40,7 @@ def _notes(entry: Entry, outcome: Outcome) -> list[str]:
         notes.append(f"figures.toml overrides the notebook with {in_words(shadowed)}")
     if entry.defaults.get("output"):
         notes.append("the notebook's `output` is not used, since --out chooses the folder")
+    notes += {text for x in outcome.remarks for text in x.get("mistyped", {}).values()}
     if empty := {x["name"]: x["empty"] for x in outcome.remarks if x.get("empty")}:
         reasons = " ".join(dict.fromkeys(empty.values()))
         notes.append(f"no results match in {', '.join(empty)}. {reasons}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
-from statebench_lite.files import MANIFEST
+from statebench_lite.files import MANIFEST, starter_folder
 from statebench_lite.records import Row
 
 FORMATS = ("svg", "png", "pdf", "tex", "html")
@@ -151,18 +151,32 @@ def typed(key: str, text: str, default: Any) -> Any:
         raise InputError(f"the parameter {key} takes {kind}, not {text!r}") from None
 
 
+def _spellings(entries: list[Entry]) -> dict[str, str]:
+    """Each name and label of a figure or table, in lower case -> its name."""
+    names = {name: name for entry in entries for name in entry.outputs + entry.tables}
+    labels = {label: name for entry in entries for label, name in entry.labels().items()}
+    return {spelling.casefold(): name for spelling, name in (labels | names).items()}
+
+
+def _unknown_figure(name: str, entries: list[Entry]) -> InputError:
+    for entry in read_manifest(starter_folder()):  # an older workspace lacks the newer entries
+        if name == entry.name or name.casefold() in _spellings([entry]):
+            return InputError(
+                f"this workspace has no figure {name!r}, but the package does. Copy [{entry.name}] "
+                f"from {starter_folder() / MANIFEST}, and run `statebench-lite init` on the "
+                "workspace for its notebook and runs. Or build it in an empty folder"
+            )
+    labels = (label for entry in entries for label in entry.labels())
+    return unknown("figure", name, [*(entry.name for entry in entries), *labels])
+
+
 def _named(entries: list[Entry], names: list[str]) -> list[Entry]:
-    """A name is an entry, or else one figure or table. Case does not matter for those."""
-    whole = {entry.name for entry in entries}
-    known = {name: name for entry in entries for name in entry.outputs + entry.tables}
-    known = {label: name for entry in entries for label, name in entry.labels().items()} | known
-    folded = {spelling.casefold(): name for spelling, name in known.items()}
-    single = set()
-    for name in set(names) - whole:
-        if name.casefold() not in folded:
-            labels = (label for entry in entries for label in entry.labels())
-            raise unknown("figure", name, [*(entry.name for entry in entries), *labels])
-        single.add(folded[name.casefold()])
+    """A name is an entry, or else one figure or table."""
+    spellings, single = _spellings(entries), set()
+    for name in set(names) - {entry.name for entry in entries}:
+        if name.casefold() not in spellings:
+            raise _unknown_figure(name, entries)
+        single.add(spellings[name.casefold()])
     chosen = []
     for entry in entries:
         if not names or entry.name in names:
