@@ -37,6 +37,10 @@ _PREFER_CHOICE = ("object", "hf", "baseline", "vllm-completions")
 _SET_INSIDE_A_FUNCTION = {"temperature", "reasoning_effort", "context", "prefill"}
 
 
+def _can_be_lettered(item: Item) -> bool:
+    return 0 < len(item.choices or ()) <= 26
+
+
 class _Facts(NamedTuple):
     suite: str
     has_choices: bool
@@ -51,7 +55,9 @@ class _Questions:
         self._shard = shard
         # The whole file is checked before any time or money is spent.
         self.facts = {
-            item.item_id: _Facts(item.suite, bool(item.choices), bool(item.prompt or item.recipe))
+            item.item_id: _Facts(
+                item.suite, _can_be_lettered(item), bool(item.prompt or item.recipe)
+            )
             for item in self
         }
         self.suites = {facts.suite for facts in self.facts.values()}
@@ -77,7 +83,9 @@ class _Questions:
             if not facts.has_prompt:
                 raise InputError(f"item {item_id} has no prompt")
             if mode == "choice" and not facts.has_choices:
-                raise InputError(f"item {item_id} has no choices. Use --mode generate")
+                raise InputError(
+                    f"item {item_id} has no choices, or more than 26. Use --mode generate"
+                )
         return mode
 
     def usual_max_tokens(self) -> int:

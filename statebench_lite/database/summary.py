@@ -13,10 +13,11 @@ from statebench_lite.records import STATUSES, short_name
 from statebench_lite.stats.groups import APART
 from statebench_lite.stats.horizon import COLUMNS as HORIZON
 from statebench_lite.store import Store
+from statebench_lite.suites import declarations
 
 _ESTIMATES = ["n", "correct", "accuracy", "low", "high", *HORIZON, "chance", "sources"]
 _ESTIMATES += STATUSES[1:]
-_NEEDED = ("format", "source_id", "length", "chance", "status")
+_NEEDED = ("family", "format", "source_id", "length", "chance", "status")
 
 
 def summary(
@@ -30,7 +31,8 @@ def summary(
     """`Database.summary`. Replies are added up in SQL, so that millions of them stay cheap."""
     apart = [name for name in APART if name not in (*by, *pool)]
     groups = {f"key{index}": group for index, group in enumerate([*by, *apart])}
-    keys, columns = list(groups), groups | {name: name for name in _NEEDED}
+    identities = [own.identity for own in declarations().values() if own.identity]
+    keys, columns = list(groups), groups | {name: name for name in (*_NEEDED, *identities)}
     cells = choose(db, None, {}, where, variant, columns, leave_out, added_up=True).rows
     pooled = {name: variant_keys.column_of(name) for name in pool if name not in APART}
     for name, column in pooled.items():
@@ -46,6 +48,11 @@ def summary(
     for found in (stats.accuracy(counted, keys), stats.x50(counted, keys)):
         table = table.join(found, keys, "left", nulls_equal=True)
     _warn_of_x50(table, counted, keys)
+    for name in identities:
+        mixed = counted.filter(pl.col(name).drop_nulls().n_unique().over(*keys, "family") > 1)
+        if mixed.height:
+            families = listing(mixed["family"].unique().sort())
+            warn(f"different tasks share the name {families}, and are pooled. Add {name} to --by")
     table = table.sort(keys, nulls_last=True).with_columns(pl.col("n", "correct").fill_null(0))
     names = {key: f"by {group}" if group in _ESTIMATES else group for key, group in groups.items()}
     return table.select(*keys[: len(by)], *_ESTIMATES, *keys[len(by) :]).rename(names)

@@ -36,6 +36,8 @@ class Declaration:
     families: tuple[str, ...] = ()  # a loaded row of one of these belongs to the suite
     # Measures that are chosen, not observed. A caption says when they are pooled.
     conditions: tuple[str, ...] = ()
+    # A measure that tells apart different tasks which their authors gave one family's name.
+    identity: str | None = None
     usual_choices: int = 0  # gives the chance level where a file holds only the verdict on a choice
     closed_answers: bool = False  # a written answer is one of the choices, and has their chance
     # An item's length, as a weighted sum of its measures and a constant.

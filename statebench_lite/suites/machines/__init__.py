@@ -7,5 +7,6 @@ DECLARATION = Declaration(
     measures={"machine": "VARCHAR"},  # its fingerprint, which tells apart two of one name
     length_title="Actions",
     conditions=("machine",),
+    identity="machine",
     closed_answers=True,
 )
