@@ -17,6 +17,7 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -295,45 +296,66 @@ def many_runs(folder: Path) -> None:
     show("One more results.csv after 100 / after 10", *reloading, "ratio at most 10")
 
 
-def training(_: Path) -> None:
-    """The baseline is a step of the transformer, which is PyTorch's own layers from end to end."""
+def delta_rule(_: Path) -> None:
+    """Forwards and backwards on one core. The baseline gets the same convolution."""
+    if not find_spec("transformers"):
+        return print("delta_rule needs the models extra")
+    import torch
+    from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
+
+    from statebench_lite.training.delta_rule import convolve, read_memory
+    from statebench_lite.training.jobs import repeatable
+
+    def theirs(projected: Any, taps: Any, beta: Any, log_decay: Any) -> Any:
+        q, k, v = convolve(projected, taps).unflatten(-1, (3, beta.shape[-1], -1)).unbind(2)
+        read = torch_chunk_gated_delta_rule(q, k, v, log_decay, beta, use_qk_l2norm_in_kernel=True)
+        return read[0].flatten(2) * q.shape[-1] ** 0.5
+
+    def both_ways(function: Callable[..., Any], inputs: list[Any], weights: Any) -> Any:
+        return torch.autograd.grad(function(*inputs), inputs, weights)
+
+    for shape in (16, 100, 4, 24), (2, 800, 4, 24), (2, 800, 4, 32):
+        batch, steps, heads, size = shape
+        inputs = [torch.randn(batch, steps, 3 * heads * size), torch.randn(3, 3 * heads * size)]
+        inputs += [2 * torch.rand(shape[:3]), -torch.rand(shape[:3]) / 20]
+        given = [x.requires_grad_() for x in inputs], torch.randn(batch, steps, heads * size)
+        works = [partial(both_ways, function, *given) for function in (read_memory, theirs)]
+        with repeatable():
+            for ours, other in zip(*(work() for work in works), strict=True):
+                assert (ours - other).abs().max() < 1e-4 * other.abs().max()
+            ours, other = (1000 * seconds for seconds in in_turns(*works, repeat=20))
+        target = f"ratio at most 0.2: {other / ours:.1f} times as fast"
+        show(f"The delta rule at {shape} / transformers'", ours, other, target, "ms")
+
+
+def training(folder: Path) -> None:
+    """The next-token recipe on one core. The baseline is the transformer, which is all PyTorch."""
     if not find_spec("torch"):
         return print("training needs the models extra")
-    import torch
+    from statebench_lite.training.architectures import Architecture
+    from statebench_lite.training.fitting import fitting
+    from statebench_lite.training.jobs import repeatable
+    from statebench_lite.training.tasks.next_token import NextToken
 
-    from statebench_lite.training.fitting import Budget, loss_on, validation_batch
-
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    networks = [Budget().network(name) for name in ("gdn-pm", "transformer-rope")]
-    batch, long, longest = (
-        validation_batch("periodic", Budget(), *size) for size in ((256, 2), (4096, 1), (64000, 1))
-    )
-    steps = in_turns(
-        *(lambda own=own: loss_on(own, batch).backward() for own in networks), repeat=30
-    )
-    show(
-        "A training step of GDN± / of the transformer",
-        1000 * steps[0],
-        1000 * steps[1],
-        "ratio at most 1.5",
-        "ms",
-    )
-    with torch.inference_mode():
-        tests = in_turns(*(partial(long.logits, own) for own in networks))
-        show(
-            "Testing at 4,096: GDN± / the transformer",
-            1000 * tests[0],
-            1000 * tests[1],
-            "ratio under 1",
-            "ms",
-        )
-        show(
-            "Testing GDN± at 64,000 / at 4,096",
-            best(partial(longest.logits, networks[0])),
-            tests[0],
-            "ratio near 16",
-        )
+    task = NextToken(condition="periodic", steps=60)
+    batches = task.batches(0)
+    networks = [
+        Architecture.of(x, None, {}).network(task, 0) for x in ("gdn-pm", "transformer-rope")
+    ]
+    # So many steps that no validation falls among those that are timed.
+    loops = [fitting(network, batches * 100, 0.003) for network in networks]
+    with repeatable():
+        times = in_turns(*(lambda x=x: list(islice(x, len(batches))) for x in loops), repeat=3)
+    speeds = [sum(batch.tokens.numel() for batch in batches) / 1000 / x for x in times]
+    show("Thousand tokens a second: GDN± / the transformer", *speeds, "ratio at least 1", "")
+    test = f"""if True:
+        import statebench_lite as sb
+        items = sb.items("release", family="periodic", format="integer-code", lengths=64000,
+                         num_variables=16, samples=1)
+        network = sb.network("GDN± [periodic]", objective="next-token", data={str(folder)!r})
+        sb.run(network, items, data={str(folder)!r}, progress=False)"""
+    peak = measured([sys.executable, "-c", test])[1]
+    show("Peak memory of a test at 64,000 assignments", peak, None, "at most 2,000 MB", "MB")
 
 
 def figures(folder: Path) -> None:
@@ -343,7 +365,7 @@ def figures(folder: Path) -> None:
         "All figures / one after another",
         measured([*COMMAND, "figures", "--force"], cwd=folder)[0],
         serial,
-        "under 90 s",
+        "at most 60 s",
     )
     show(
         "  with nothing changed", measured([*COMMAND, "figures"], cwd=folder)[0], None, "under 3 s"
@@ -396,6 +418,7 @@ if __name__ == "__main__":
         traces,
         release,
         scoring,
+        delta_rule,
         training,
         query,
         loading,

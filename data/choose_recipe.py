@@ -1,31 +1,66 @@
-"""The search behind the training recipe: GDN± under each candidate, scored on validation traces alone.
+"""The searches behind the two training recipes: GDN± under each candidate, on validation traces.
 
-The candidate with the highest mean exact match wins. It takes about 7 CPU minutes, and prints CSV.
+The candidate with the highest mean exact match wins. Each search takes under 10 CPU minutes.
+
+    python data/choose_recipe.py states|next-token
 """
 
 import sys
+import tempfile
 from itertools import product
+from pathlib import Path
 
-import torch
+import numpy as np
 
-from statebench_lite.training.fitting import Budget, fit, validation_batch
+from statebench_lite.suites.grading import grade
+from statebench_lite.training.architectures import Architecture
+from statebench_lite.training.jobs import Job, repeatable
+from statebench_lite.training.networks import Network
+from statebench_lite.training.tasks import Cell, Task
+from statebench_lite.training.tasks.next_token import NextToken
+from statebench_lite.training.tasks.states import States, labelled
+from statebench_lite.training.tasks.traces import cell_items
 
-LENGTHS = (256, 1024, 4096, 16_384)
 SEED = 100  # none of the seeds whose networks are tested
-TRACES = 24
 
-torch.set_num_threads(1)
-torch.set_flush_denormal(True)
-print("family,label_smoothing,decay_margin", *LENGTHS, sep=",")
-for family, smoothing, margin in product(
-    sys.argv[1:] or ("periodic", "solvable"), (0.1, 0.0), (0.0, 0.005)
-):
-    budget = Budget(label_smoothing=smoothing, decay_margin=margin)
-    network, _ = fit("gdn-pm", family, budget, 0.01, SEED)
-    exact = []
-    for length in LENGTHS:
-        batch = validation_batch(family, budget, length, TRACES)
-        with torch.no_grad():
-            right = (batch.logits(network).argmax(-1) == batch.states).all(-1)
-        exact.append(right[batch.marks.sum(1).cumsum(0) - 1].float().mean().item())
-    print(family, smoothing, margin, *(f"{share:.2f}" for share in exact), sep=",", flush=True)
+
+def trained(task: Task) -> Network:
+    with tempfile.TemporaryDirectory() as folder:
+        architecture = Architecture.of("gdn-pm", None, {})
+        return Job(architecture, task, SEED, task.learning_rates[0], Path(folder)).trained()
+
+
+def states() -> None:
+    lengths = (256, 1024, 4096, 16_384)
+    print("family,label_smoothing,decay_margin", *lengths, sep=",")
+    for family, smoothing, margin in product(("periodic", "solvable"), (0.1, 0.0), (0.0, 0.005)):
+        task = States(condition=family, label_smoothing=smoothing, decay_margin=margin)
+        network, exact = trained(task).requires_grad_(False), []
+        for length in lengths:
+            batches = (labelled([x]) for x in task.examples(length, 24, "validation", length))
+            last = [(network(x.tokens, x.at[-1:]), x.labels[-1]) for x in batches]
+            right = [(own.view(len(truth), -1).argmax(1) == truth).all() for own, truth in last]
+            exact.append(f"{np.mean(right):.2f}")
+        print(family, smoothing, margin, *exact, sep=",", flush=True)
+
+
+def next_token() -> None:
+    print("loss on,length,five choices,exact match")
+    for all_tokens in True, False:
+        task = NextToken(condition="periodic", all_tokens=all_tokens)
+        network = trained(task)
+        for length in 64, 256, 1024:
+            cell = Cell("traces", "periodic", length, 12)
+            items = cell_items(cell, seed=500, format=["integer-code"], num_variables=task.counts)
+            pairs = list(zip(items, task.replies(network, items), strict=True))
+            shares = (
+                np.mean([grade(item, replies[mode]).correct for item, replies in pairs])
+                for mode in ("choice", "generate")
+            )
+            loss_on = "every token" if all_tokens else "the answer's values"
+            print(loss_on, length, *(f"{share:.2f}" for share in shares), sep=",", flush=True)
+
+
+if __name__ == "__main__":
+    with repeatable():
+        {"states": states, "next-token": next_token}[sys.argv[1]]()

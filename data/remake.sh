@@ -69,6 +69,21 @@ automata() {
 }
 
 trained() { statebench-lite train --seeds 0,1,2; }
+
+# About three CPU hours in all. Add --shard I/N to each line to split them between machines.
+report() {
+  statebench-lite train --objective next-token
+  statebench-lite train --objective next-token --architecture gdn-plus,gdn-pm --family solvable,periodic --seeds 1,2
+}
+
+machines() {
+  statebench-lite train --seeds 0,1,2 --task parity,even-pairs,cycle,arithmetic,S3,S5-swaps
+  statebench-lite train --seeds 0,1,2 --task S5 --architecture lstm
+  for count in 1 2 4; do
+    statebench-lite train --seeds 0,1,2 --task S3,S5 --architecture deltaproduct --option reflections=$count
+  done
+}
+
 layers() { papermill "$notebooks/18-your-own-layer.ipynb" layers.ipynb -y '{train: true, seeds: [0, 1, 2]}'; }
 
-for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained layers}; do $part; done
+for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained report machines layers}; do $part; done

@@ -81,7 +81,9 @@ class TraceExplorer(Explorer):
         self._shown: Trace | None = None
         if not trace:
             db = db or Database()
-            self._stored = db.estimates(suite="traces", where=_COMPARABLE, formats="commonest")
+            self._stored = db.estimates(
+                suite="traces", variant="objective=default", where=_COMPARABLE, formats="commonest"
+            )
         families = [(label, key) for key, label in FAMILY_LABELS.items()]
         self.family = choice_slider("Family", families, family)
         self.length, length_row = number_slider("Length", RELEASE_LENGTHS, length, 210)

@@ -42,7 +42,8 @@ class Statements(nn.Module):
         return F.embedding(target * self.operands + 3 * argument + kind, self.joint.weight + apart)
 
 
-def _batch(examples: Sequence[Example]) -> Batch:
+def labelled(examples: Sequence[Example]) -> Batch:
+    """Traces of one length, with the state at each of their marks."""
     programs = np.stack([trace.program for trace, _ in examples])
     states = np.concatenate([trace.states()[1:][marks, :-1] for trace, marks in examples])
     return Batch.of(programs, np.stack([marks for _, marks in examples]), states)
@@ -93,11 +94,11 @@ class States(TraceTask):
             pool = self.examples(length, len(steps) * size, "train", seed, length)
             order = self.order([trace for trace, _ in pool], rng)
             for step, members in zip(steps, order.reshape(-1, size), strict=True):
-                batches[step] = _batch([pool[i] for i in members])
+                batches[step] = labelled([pool[i] for i in members])
         return [batches[step] for step in range(self.steps)]
 
     def validation(self) -> Batch:
-        return _batch(self.examples(self.train_length, 64, "validation", self.train_length))
+        return labelled(self.examples(self.train_length, 64, "validation", self.train_length))
 
     def cells(self, longest: int | None, is_linear: bool) -> list[Cell]:
         longest = longest or (_LENGTHS[-1] if is_linear else LONGEST_WITH_ATTENTION)
@@ -137,7 +138,7 @@ class States(TraceTask):
         `lost_at` is the first statement with a wrong state, among those that training labels.
         """
         examples = [self._example(item) for item in items]
-        batch, sizes = _batch(examples), [int(marks.sum()) for _, marks in examples]
+        batch, sizes = labelled(examples), [int(marks.sum()) for _, marks in examples]
         logits = network(tokens, batch.at.to(tokens.device)).cpu().view(*batch.labels.shape, -1)
         wrong = torch.from_numpy((logits.numpy().argmax(-1) != batch.labels.numpy()).any(-1))
         by_item = zip(items, examples, logits.split(sizes), wrong.split(sizes), strict=True)
