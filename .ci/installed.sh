@@ -5,7 +5,8 @@ export PATH="$1:$PATH"
 committed="$PWD/figures"
 mkdir "$2" && cd "$2"
 statebench-lite init work && cd work
-statebench-lite figures accuracy
+statebench-lite figures accuracy paper
+cmp figures/findings.csv "$committed/findings.csv"
 cmp figures/accuracy-by-length.csv "$committed/accuracy-by-length.csv"
 
 port="$(python -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')"

@@ -1,4 +1,4 @@
-"""What was written against release 0.1, and what was stored with it, keeps working."""
+"""What was written against a release, and what was stored with it, keeps working."""
 
 import json
 import shutil
@@ -12,8 +12,8 @@ from running import run_cells
 import statebench_lite as sb
 from statebench_lite.rebuild.manifest import read_manifest
 
-RELEASED = ROOT / "tests/fixtures/released"
-PROMISED = json.loads((RELEASED / "interface.json").read_text())
+RELEASES = sorted((ROOT / "tests/fixtures/released").iterdir())
+NOTEBOOKS = [path for release in RELEASES for path in sorted(release.glob("notebooks/*.ipynb"))]
 OLD_STORE = ROOT / "tests/fixtures/store-v1"
 
 
@@ -22,20 +22,25 @@ def today():
     return interface(ROOT)
 
 
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def promised(request):
+    return json.loads((request.param / "interface.json").read_text())
+
+
 @pytest.mark.parametrize("kind", ["commands", "views", "notebooks", "figures"])
-def test_no_released_name_is_gone(today, kind):
+def test_no_released_name_is_gone(today, promised, kind):
     gone = {
-        name: set(names) - set(today[kind].get(name, [])) for name, names in PROMISED[kind].items()
+        name: set(names) - set(today[kind].get(name, [])) for name, names in promised[kind].items()
     }
-    assert PROMISED[kind].keys() <= today[kind].keys() and not any(gone.values()), gone
+    assert promised[kind].keys() <= today[kind].keys() and not any(gone.values()), gone
 
 
-def test_every_released_call_still_binds(today):
+def test_every_released_call_still_binds(today, promised):
     def bare(names):
         return [name.strip("*!") or "**" for name in names]
 
     broken = {}
-    for name, old in PROMISED["callables"].items():
+    for name, old in promised["callables"].items():
         new = today["callables"].get(name)
         by_place = bare(x for x in old if x[0] != "*")
         if (
@@ -49,11 +54,11 @@ def test_every_released_call_still_binds(today):
     assert not broken
 
 
-@pytest.mark.parametrize(
-    "path", sorted(RELEASED.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: f"{path.parts[-3]}/{path.stem}")
 def test_a_released_notebook_still_runs(path, tmp_path, monkeypatch):
-    (entry,) = [entry for entry in read_manifest(RELEASED) if entry.notebook == path] or [None]
+    (entry,) = [entry for entry in read_manifest(path.parents[1]) if entry.notebook == path] or [
+        None
+    ]
     ran = run_cells(
         path, ROOT / "data", tmp_path / "out", monkeypatch, **(entry.parameters if entry else {})
     )
