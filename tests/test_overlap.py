@@ -155,8 +155,8 @@ def test_what_the_user_set_keeps_rows_apart(db, tmp_path, name, values):
     path = table(tmp_path / "out.csv", "n,correct\n100,100\n")
     for value, replace in zip(values, (False, True), strict=True):
         given = {"family": "t", "length": 8} | ({name: value} if value else {})
-        assert not db.load(path, model="m", set=given, replace=replace).warnings
-    assert score(db) == (200, 200)
+        report = db.load(path, model="m", set=given, replace=replace)
+    assert score(db) == (200, 200) and "earlier out.csv (m) still count" in str(report)
 
 
 def test_replace_keeps_to_its_cells(db, tmp_path):

@@ -47,6 +47,7 @@ SAVED = {
     .replace(",1000,", ",83.3%,")
     .encode(),
     "full-width letters": CLEAN.replace("periodic", "ｐｅｒｉｏｄｉｃ").encode(),
+    "code fence": f"```csv\n{CLEAN}```\n".encode(),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 

@@ -144,7 +144,8 @@ def _tell_of(db: Store, report: FileReport, run_id: str, other: str, replacing: 
     if run_id not in db.runs:
         report.warnings += db.run_warnings(other)
     elif report.added or replacing:  # they may be under a mistyped name or length
-        told = report.warnings if replacing and own.options == theirs.options else report.notes
+        is_unexpected = replacing and theirs.options.items() <= own.options.items()
+        told = report.warnings if is_unexpected else report.notes
         told.append(
             f"some rows of the earlier {theirs.source} ({', '.join(theirs.models[:3])}) still "
             f"count. To set them aside, use `statebench-lite remove {other}`"

@@ -38,7 +38,7 @@ class StagedFile:
         if (reader := reader_for(source)) is None:
             raise InputError(f"{source.shown}: not a shape that we know")
         vars(source).pop("first", None)  # it can be a whole log
-        self.reader = reader
+        self.reader, source.place = reader, ""
         self.report = FileReport(
             source.shown, reader.NAME, reading=source.reading, notes=source.notes
         )

@@ -71,7 +71,7 @@ def _under_header(rows: Rows, source: Source, padded: bool) -> Iterator[pl.DataF
         kept, lines, size = [], [], 0
         for line, row in remaining:
             if len(row) != width:
-                if not "".join(row).strip("\0 \t"):
+                if not "".join(row).strip("\0 \t`"):  # empty, or the end of a code fence
                     continue
                 row = _fitted(row, width, padded, source, line)
             kept.append(tuple(row))  # the garbage collector stops watching a tuple of texts

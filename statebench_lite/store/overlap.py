@@ -59,7 +59,7 @@ class Overlap:
             return []
         pairs = [pair_of(load, self.loads[other]) for other in sorted(self._neighbours[run_id])]
         versions = [pair.second for pair in pairs if pair.same_path and pair.same_setup]
-        met = [pair for pair in pairs if pair.second in versions or (said and pair.replaceable())]
+        met = [pair for pair in pairs if said and (pair.same_path or pair.replaceable())]
         grown = {x.second.id for x in pairs if x.same_path and x.contains(load, x.second)}
         # A file stays apart from whatever its last version was kept apart from.
         last = max(versions, key=lambda version: version.loaded_at, default=load).id
