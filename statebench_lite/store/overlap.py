@@ -57,19 +57,15 @@ class Overlap:
         """What to record for a file that has just been loaded, `together` with others."""
         if not (load := self.loads.get(run_id)):
             return []
-        pairs = [pair_of(load, self.loads[other]) for other in sorted(self._neighbours[run_id])]
-        versions = [pair.second for pair in pairs if pair.same_path and pair.same_setup]
-        met = [pair for pair in pairs if said and (pair.same_path or pair.replaceable())]
-        grown = {x.second.id for x in pairs if x.same_path and x.contains(load, x.second)}
+        pairs = {x: pair_of(load, self.loads[x]) for x in self._neighbours[run_id]}
+        met = {x for x, pair in pairs.items() if said and (pair.same_path or pair.replaceable())}
+        versions = [pair.second for pair in pairs.values() if pair.same_path and pair.same_setup]
+        grown = {old.id for old in versions if pairs[old.id].contains(load, old)}
         # A file stays apart from whatever its last version was kept apart from.
-        last = max(versions, key=lambda version: version.loaded_at, default=load).id
-        apart = {x.second.id for x in pairs if x.second.id != last} - grown
-        apart = {
-            x for x in apart if self._kind(last, x) == "keep-both" and not self._kind(run_id, x)
-        }
-        others = {pair.second.id for pair in met} - (
-            together | apart if said == "replace" else grown
-        )
+        last = max(versions, key=lambda version: version.loaded_at, default=load)
+        undecided = {x for x in pairs if not self._kind(run_id, x)}
+        apart = self._kept_apart(last.id) & (undecided - grown)
+        others = met - (together | apart if said == "replace" else grown)
         others |= {run_id} if load.run.repeated_rows else set()
         found = [Decision("keep-both", tuple(sorted(apart)))] if apart else []
         return found + ([Decision(said, tuple(sorted(others)))] if said and others else [])
@@ -87,6 +83,9 @@ class Overlap:
 
     def _kind(self, first: str, second: str) -> str | None:
         return self._decided.get(frozenset((first, second)), (None,))[0]
+
+    def _kept_apart(self, run_id: str) -> set[str]:
+        return {x for x in self._neighbours[run_id] if self._kind(run_id, x) == "keep-both"}
 
     def _replacements(self) -> list[Pair]:
         return [
@@ -143,8 +142,7 @@ class Overlap:
     def _compare(self, pair: Pair) -> None:
         load, higher = pair.first, pair.second
         same, doubt = pair.copies()
-        for question in same:
-            self._match(pair, question)
+        self._match(pair, same)
         if doubt in (None, "equal") and (same or "id" in pair.columns):
             self._hide(load, pair.retried(failures_too=True), higher)
             if "id" in pair.columns:
@@ -154,21 +152,22 @@ class Overlap:
             self._doubts[load.id, doubt].add(higher.id)
             self._doubts[higher.id, doubt].add(load.id)
 
-    def _match(self, pair: Pair, question: Question) -> None:
+    def _match(self, pair: Pair, questions: list[Question]) -> None:
         """Pairs off equal replies. One row never stands for two that are known to be distinct."""
         own, higher = pair.first.id, pair.second.id
-        waiting = defaultdict(list)
-        for reply, position in reversed(pair.first.answers(pair.columns)[question]):
-            if position not in self.hidden[own]:
-                waiting[reply].append(position)
-        for reply, position in pair.second.answers(pair.columns)[question]:
-            holders = self.copies[higher].setdefault(position, [higher])
-            if waiting[reply] and all(
-                x != own and self._kind(x, own) != "keep-both" for x in holders
-            ):
-                holders.append(own)
-                copy = waiting[reply].pop()
-                self.copies[own][copy], self.hidden[own][copy] = holders, higher
+        ours, theirs = pair.first.answers(pair.columns), pair.second.answers(pair.columns)
+        distinct = {own, *(self._kept_apart(own) if questions else ())}
+        for question in questions:
+            waiting = defaultdict(list)
+            for reply, position in reversed(ours[question]):
+                if position not in self.hidden[own]:
+                    waiting[reply].append(position)
+            for reply, position in theirs[question]:
+                holders = self.copies[higher].setdefault(position, [higher])
+                if waiting[reply] and distinct.isdisjoint(holders):
+                    holders.append(own)
+                    copy = waiting[reply].pop()
+                    self.copies[own][copy], self.hidden[own][copy] = holders, higher
 
     def _write_warnings(self) -> None:
         for (run_id, kind), rivals in sorted(self._doubts.items()):

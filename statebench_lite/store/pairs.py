@@ -6,7 +6,6 @@ A *cell* is a model with a family, a length and the labels below. A *question* i
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import polars as pl
 
@@ -24,13 +23,7 @@ _READING = ("match", "encoding", "items", "cut", "failed", "filter", "pass_mark"
 _NEW_RUN = ("variant", "sample", *VARIANT_HEADERS)  # leaving one of these out also says something
 
 
-class Question(NamedTuple):
-    """Hashes of who answered, and of what was asked."""
-
-    series: int
-    asked: int
-
-
+Question = tuple[int, int]  # hashes of the series that answered, and of what was asked
 Answers = dict[Question, list[tuple[int, int]]]  # each reply's hash and position, in file order
 
 
@@ -99,7 +92,7 @@ class Load:
             found = self._answers[columns] = {}
             for position, failed, series, asked, reply in self.keyed(columns).iter_rows():
                 if not failed:
-                    found.setdefault(Question(series, asked), []).append((reply, position))
+                    found.setdefault((series, asked), []).append((reply, position))
         return self._answers[columns]
 
 
@@ -175,12 +168,11 @@ class Pair:
         own, theirs = self.first.answers(self.columns), self.second.answers(self.columns)
         shared = list(own.keys() & theirs.keys())
         if "id" in self.columns:
-            differing = {
-                key.series
-                for key in shared
-                if not (among(own[key], theirs[key]) or among(theirs[key], own[key]))
-            }
-            agreed = [key for key in shared if key.series not in differing]
+            unequal = (
+                x for x in shared if not (among(own[x], theirs[x]) or among(theirs[x], own[x]))
+            )
+            differing = {series for series, _ in unequal}
+            agreed = [(series, asked) for series, asked in shared if series not in differing]
             return agreed, "differ" if differing else None
         loads = self.first, self.second
         if not shared or (
@@ -241,7 +233,7 @@ class ReleasedPair(Pair):
     def replaceable(self) -> list[int]:
         """Only rows in dispute were replaced. Of two copies, the one that says more stayed."""
         own, theirs = self.first.answers(self.columns), self.second.answers(self.columns)
-        disputed = own.keys() & theirs.keys() - set(self.copies()[0])
+        disputed = (own.keys() & theirs.keys()) - set(self.copies()[0])
         return [position for key in disputed for _, position in theirs[key]]
 
     def copies(self) -> tuple[list[Question], str | None]:
