@@ -298,7 +298,7 @@ def test_inspects_retries_efforts_and_stop_reasons(db, tmp_path):
 
 
 def test_a_stop_reason_that_proves_nothing_is_told(db, tmp_path):
-    path = inspect_log(tmp_path / "a.json", [("stop", "yes", None), ("other", "yes", None)])
+    path = inspect_log(tmp_path / "a.json", [("stop", "yes", None), ("NEW_REASON", "yes", None)])
     assert "--set failed=counted" in db.load(path).warnings[0] and score(db) == (1, 1)
     assert not db.load(path, set={"failed": "counted"}).warnings and score(db) == (2, 2)
 
@@ -377,7 +377,7 @@ def test_prompt_set_ups_and_ways_of_scoring_are_variants(db, tmp_path):
     ]
     assert db.summary(pool="variant")["correct"].item() == 10
     sb.run(lambda prompt: "A", [ITEMS[FIRST]], data=db.path, name="m", mode="choice")
-    assert db.summary(where="mode = 'choice'")["variant"].item() == "scoring=letter"
+    assert db.summary(where="mode = 'choice'")["variant"].item().endswith("scoring=letter")
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_pandas_frames_with_an_index_or_mixed_columns(db):
         (pl.DataFrame(ROWS | {"length": ["8", "8", "x"]}), r"^frame-\w+, row 3: column 'length'"),
         (pl.DataFrame({"a": [1], "b": [2]}), "Its columns are: a, b"),
         (pl.DataFrame(ROWS).clear(), "no rows"),
-        ([ROWS], r"not a dict. Try pl.DataFrame"),
+        ([ROWS], r"not the type dict. Try pl.DataFrame"),
     ],
 )
 def test_a_frame_gets_the_checks_of_a_file(db, given, cause):

@@ -43,7 +43,9 @@ def _flattened(given: Iterable[Any]) -> Iterator[Any]:
             yield from _flattened(value)
         else:
             kind = type(value).__name__
-            raise InputError(f"load takes paths and frames, not a {kind}. Try pl.DataFrame(rows)")
+            raise InputError(
+                f"load takes paths and frames, not the type {kind}. Try pl.DataFrame(rows)"
+            )
 
 
 def _saved(frame: Any, scratch: Path) -> Path:
