@@ -45,7 +45,7 @@ class Database(store.Store):
         replace: bool = False,
         keep_both: bool = False,
     ) -> "LoadReport":
-        """Loads files, folders and globs, all or none, with the options of `statebench-lite load`.
+        """Loads files, folders, globs and frames, all or none, with the options of `load`.
 
         db.load("results.csv", set={"family": "periodic"}, mode="choice")
         """
