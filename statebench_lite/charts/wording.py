@@ -52,8 +52,9 @@ def legend_names(node: Any) -> list[list[str]]:
 
 def _without(part: str, text: str) -> str:
     """`text` less the pattern `part` where that is an item of a list, and less emptied brackets."""
-    text = re.sub(rf"(?:{part})[,;] |[,;] (?:{part})", "", text)
-    return re.sub(rf" \((?:{part})\)|^(?:{part})$", "", text)
+    for pattern in (f"{part}, ", f"[,;] {part}", f"{part}; ", rf" \({part}\)", f"^{part}$"):
+        text = re.sub(pattern, "", text)
+    return text
 
 
 class Wording:
