@@ -71,8 +71,8 @@ class Wording:
         self._origins = "measured|imported"  # the caption says those
         if self._merged(legends, self._without_origin):
             self._origins = "measured"
-        if name := self._merged(legends, self.name):
-            raise InputError(f"the style's labels give two series the one name {name!r}")
+        if shared := self._merged(legends, self.name):
+            raise InputError(f"the style's labels give two series the one name {shared!r}")
 
     @staticmethod
     def _merged(legends: list[list[str]], change: Callable[[str], str]) -> str | None:

@@ -46,9 +46,10 @@ def _letter(char: str) -> str:
     if char in _GREEK:
         name = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
         return rf"$\{name.capitalize() if char.isupper() else name}$"
-    base, *marks = parts = unicodedata.normalize("NFKD", char)
-    if base.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return rf"\{_ACCENTS[marks[0]]}{{{base}}}"
+    parts = unicodedata.normalize("NFKD", char)
+    base, marks = parts[0], parts[1:]
+    if base.isascii() and marks in _ACCENTS:
+        return rf"\{_ACCENTS[marks]}{{{base}}}"
     if parts == char:
         return f"{{[}}U+{ord(char):04X}{{]}}"  # these fonts do not have it
     script = re.match("<(su(?:per|b))>", unicodedata.decomposition(char))
