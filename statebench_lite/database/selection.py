@@ -186,7 +186,10 @@ class Selection:
             self.rows["item_set"].drop_nulls().unique().to_list()
         )
         rules = rules.filter(is_same_set | ~is_same_set.any().over("model", *cell))
-        return self.with_rows(pl.concat([self.rows, rules], how="diagonal_relaxed"))
+        both = self.with_rows(pl.concat([self.rows, rules], how="diagonal_relaxed"))
+        both.mistyped = self.mistyped | baselines.mistyped
+        both.left_out = [*both.left_out, *baselines.mistyped.values()]
+        return both
 
     def __repr__(self) -> str:
         found = (

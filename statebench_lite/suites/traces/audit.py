@@ -1,5 +1,6 @@
 """Rules that pass trace items without tracking state. Each scores the five choices, and ties are split evenly."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -112,6 +113,17 @@ def _credit(scores: np.ndarray, right: int) -> float:
     return best[right] / best.sum()
 
 
+def _stated(item: Item, right: int) -> list[list[str | None]]:
+    """Each choice's values. One that is the right choice with other numbers needs no scanner."""
+    choices = item.choices or []
+    split = [re.split(r"(0|[1-9]\d*)", choice) for choice in choices]
+    words = split[right][::2] if split[right][1::2] == list(item.answer or []) else None
+    return [
+        parts[1::2] if parts[::2] == words else answers.read(item, replies.plain(choice)) or [None]
+        for choice, parts in zip(choices, split, strict=True)
+    ]
+
+
 def audit(items: Iterable[Item]) -> pl.DataFrame:
     """One row for each item and rule, with the rule's expected score on it.
 
@@ -124,9 +136,7 @@ def audit(items: Iterable[Item]) -> pl.DataFrame:
                 f"item {item.item_id} is not a trace with choices, so there is nothing to audit"
             )
         right, item = int(item.correct_choice_index), completed(item, prompt=False)
-        stated = [
-            answers.read(item, replies.plain(choice)) or [None] for choice in item.choices or []
-        ]
+        stated = _stated(item, right)
         if any(None in answer for answer in stated):
             raise InputError(f"item {item.item_id} has a choice that does not state every value")
         scores = {
