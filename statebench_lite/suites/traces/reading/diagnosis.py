@@ -8,7 +8,7 @@ import numpy as np
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import Item, canonical_json
 from statebench_lite.suites import OWN_PROMPT, Answer, replies
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
+from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, Format
 from statebench_lite.suites.traces.interventions import (
     ALTER,
     CHANGES,
@@ -140,7 +140,7 @@ def _among(known: np.ndarray, answers: np.ndarray) -> np.ndarray:
 def diagnose(
     trace: Trace,
     reply: str | Sequence[int | str] | Mapping[str, int | str],
-    format: str = DEFAULT_FORMAT,
+    format: str | Format = DEFAULT_FORMAT,
     filler_proportion: float = 0.0,
     filler_distraction: str | None = None,
 ) -> Diagnosis:

@@ -107,10 +107,10 @@ class Unread(NamedTuple):
     """The values on a line that belong to no claim, and the names that are left over."""
 
     line: int
-    values: frozenset[str]
-    names: frozenset[int]
-    is_row: bool
     matters: bool  # it may well say something about the state
+    values: frozenset[str] = frozenset()
+    names: frozenset[int] = frozenset()
+    is_row: bool = False
 
 
 @dataclass
@@ -236,7 +236,7 @@ class _Pass:
             names = frozenset(self._registers(0, len(self.shape)))
             matters = has_name or len(values) > 1 + self.words.numeric
             is_row = line.startswith(" | ")
-            self.scan.unread.append(Unread(number, frozenset(values), names, is_row, matters))
+            self.scan.unread.append(Unread(number, matters, frozenset(values), names, is_row))
 
     def _pass_over(self, text: str) -> None:
         self.lead = (self.lead + text)[-_LONGEST_LEAD:]
@@ -296,6 +296,8 @@ class _Pass:
                     if isinstance(events[-1], Claim) and (remark := _TRAILING.match(shape, at)):
                         remark_ends = max(remark_ends, remark.end())
                     break
+            else:
+                at = match.end() if match else at  # no part of a row of the wrong length is a row
 
     def _events(self, name: str, match: re.Match[str]) -> Sequence[Claim | Label | Echo]:
         """What one clause says. Nothing, if it turns out not to fit."""

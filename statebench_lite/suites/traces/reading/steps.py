@@ -159,11 +159,6 @@ def _sections(scan: Scan, series: str) -> list[tuple[int, Block]]:
     return found
 
 
-def tagged(scan: Scan) -> list[tuple[int, int]]:
-    """The line and the statement's number of each state in the fixed form."""
-    return [(own[0].line, at) for at, own in _sections(scan, STATE_TAG.lower())[1:] if own]
-
-
 def by_form(scan: Scan, truth: Truth) -> Alignment:
     """The fixed form, whose states say where they stand. Of two for one place, the later counts."""
     labelled = _sections(scan, STATE_TAG.lower())[1:]
@@ -241,8 +236,8 @@ def by_echoes(scan: Scan, truth: Truth) -> Iterator[Alignment]:
             last = event
     steps = [Step(state, end) for end, claims in under[1:] if (state := merged(claims, truth))]
     steps[:0] = _opening_step(under[0][1], truth, steps)
-    marks = {end for end, _ in under}
-    ruler = truth.settled if marks - {0} <= set(truth.settled) else truth.moments
+    is_settled = {step.position for step in steps} <= set(truth.settled)
+    ruler = truth.settled if is_settled else truth.moments
     yield Alignment(steps, ruler, "echoes", is_unbroken and under[-1][0] >= truth.settled[-1])
 
 

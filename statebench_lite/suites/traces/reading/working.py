@@ -4,13 +4,21 @@ A line is blamed when the step that it speaks of is known, and it is wrong at ev
 could mean. Working is right when all that it states was read and is right. All else is unsure.
 """
 
+import re
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 
 from statebench_lite.suites import replies
 from statebench_lite.suites.traces.items import STATE_TAG
 from statebench_lite.suites.traces.reading import steps as layout
-from statebench_lite.suites.traces.reading.scanner import Claim, Form, Scan, scanner_for
+from statebench_lite.suites.traces.reading.scanner import (
+    Claim,
+    Form,
+    Scan,
+    Scanner,
+    Unread,
+    scanner_for,
+)
 from statebench_lite.suites.traces.reading.steps import Alignment, values_of
 from statebench_lite.suites.traces.reading.truth import Block, Step, Truth
 from statebench_lite.suites.traces.render import Rendering
@@ -22,6 +30,7 @@ PARTIAL = "right as far as it goes"
 UNSURE = "unsure"
 NO_WORKING = "no working"
 _LISTED_LINES = 12
+_TAGGED = re.compile(rf"{STATE_TAG} ?(\d[\d,]{{0,12}}) ?:", re.I)
 
 
 @dataclass
@@ -66,13 +75,8 @@ def check_working(rendering: Rendering, text: str) -> Working:
     scanner = scanner_for(rendering.format, names, words.values, asked)
     lines = [replies.plain(line).replace("\n", " ") for line in text.split("\n")]
     scan = scanner.scan(lines)
-    if layout.tagged(scan):
-        # Beside the fixed form and the answer, all that a model writes is its own scratch.
-        kept = {claim.line for claim in scan.claims if claim.ending == "answer"}
-        kept |= {at for at, line in enumerate(lines) if STATE_TAG in line.upper()}
-        scan = scanner.scan([line if at in kept else "" for at, line in enumerate(lines)])
-        truth = Truth(rendering, scan)
-        return _Check(scan, truth, layout.by_form(scan, truth), []).verdict()
+    if any(map(_TAGGED.search, lines)):
+        return _fixed_form(rendering, scanner, lines, scan)
     if not _has_working(scan):
         return Working()
     truth = Truth(rendering, scan)
@@ -80,6 +84,22 @@ def check_working(rendering: Rendering, text: str) -> Working:
     verdicts = (_Check(scan, truth, one, every).verdict() for one in layout.best(every, truth))
     first = next(verdicts)
     return next((found for found in chain([first], verdicts) if found.verdict != UNSURE), first)
+
+
+def _fixed_form(rendering: Rendering, scanner: Scanner, lines: list[str], whole: Scan) -> Working:
+    """Beside the tagged states and the answer, all that a model writes is its own scratch."""
+    answer = {claim.line for claim in whole.claims if claim.ending == "answer"}
+    kept = [line if at in answer else "" for at, line in enumerate(lines)]
+    tags = {at: tag for at, line in enumerate(lines) if (tag := _TAGGED.search(line))}
+    for at, tag in tags.items():
+        kept[at] = _TAGGED.sub(r"; \g<0>", lines[at][tag.start() :])
+    scan = scanner.scan(kept)
+    truth = Truth(rendering, scan)
+    stating = {claim.line for claim in scan.claims}
+    for at, tag in tags.items():
+        if at not in stating or not 0 < int(tag[1].replace(",", "")) <= truth.end:
+            scan.unread.append(Unread(at, matters=True))
+    return _Check(scan, truth, layout.by_form(scan, truth), []).verdict()
 
 
 def _has_working(scan: Scan) -> bool:
@@ -106,7 +126,6 @@ class _Check:
         unread |= {claim.line for claim in scan.claims if truth.index(claim) is None}
         if own.by == "form":
             unread |= {step.claims[0].line for step in own.steps if not truth.is_given(step)}
-            unread |= {line for line, at in layout.tagged(scan) if not 0 < at <= truth.end}
         self.unread = sorted(unread)
 
     def verdict(self) -> Working:
