@@ -182,6 +182,8 @@ def test_working_in_the_fixed_form_goes_from_run_to_lost_at(db, every, slip, los
         (["STATE@2: a = 1; b = 2;", "STATE@4: a = 2; b = 2;"], "lost track", 4),  # true at 3
         (["STATE@4: a = 2; b = 2;", "**state@4:** a=2, b=7"], "tracked rightly", None),
         (["STATE@2: a = 1; b = 2;"], "right as far as it goes", None),
+        (["It is b = 5, I mean STATE@2: a=1, b=2, STATE@4: a=2, b=7"], "tracked rightly", None),
+        (["STATE@2: as before", "STATE@4: a = 2; b = 7;"], "unsure", None),
         (["STATE@2: a = 1;", "STATE@4: a = 2; b = 9;"], "unsure", None),
         (["STATE@4: a = 2; b = 7;", "STATE@5: a = 2; b = 7;"], "unsure", None),
         (["STATE@4: a = 2; b = 7;", "ANSWER: a ?= 2; b ?= 2;"], "misreported the end", None),
@@ -385,3 +387,20 @@ def test_a_network_that_was_never_wrong_is_on_track_and_one_that_kept_no_record_
     both = dataclasses.replace(lost, rows=pl.concat([lost.rows, earlier]))
     assert both.with_lost_at().rows.equals(lost.rows)
     assert set(shipped.working(both).rows.filter(variant="steps=1200")["working"]) == {"no working"}
+
+
+def test_a_pasted_reply_shows_its_wrong_line_and_a_mistyped_program_its_own():
+    trace = sb.traces(2, 3, 9)["periodic"]
+    wrong = states_with_slip(trace, 8, random.Random(0))
+    lines = [line for _, line in write("echo and change", trace.render("cube-painting"), wrong)]
+    explorer = sb.widgets.WorkingExplorer()
+    explorer.program.value = trace.prompt("cube-painting")
+    explorer.reply.value = "\n".join(["<b>", *lines])
+    assert (explorer.found.first_wrong_line, explorer.step.value) == (9, 8)
+    assert re.search(r'bold">9 │ - `Give', explorer.lines.value)
+    marks = explorer.chart.spec["datasets"]["marks"]
+    assert [mark["x2"] for mark in marks if mark["mark"] == "suspect"] == [8]
+    explorer.reply.value = "<b>"
+    assert "&lt;b&gt;" in explorer.lines.value
+    explorer.program.value = "x < 3;\ny <- 4;"
+    assert "line 1: cannot read" in explorer.notice.value and not explorer.verdict.value

@@ -4,5 +4,13 @@ from statebench_lite.widgets.automata import AutomatonExplorer, Leaderboard
 from statebench_lite.widgets.results import ResultsExplorer
 from statebench_lite.widgets.stories import StoryExplorer
 from statebench_lite.widgets.traces import TraceExplorer
+from statebench_lite.widgets.working import WorkingExplorer
 
-__all__ = ["AutomatonExplorer", "Leaderboard", "ResultsExplorer", "StoryExplorer", "TraceExplorer"]
+__all__ = [
+    "AutomatonExplorer",
+    "Leaderboard",
+    "ResultsExplorer",
+    "StoryExplorer",
+    "TraceExplorer",
+    "WorkingExplorer",
+]

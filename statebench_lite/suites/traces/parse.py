@@ -48,30 +48,31 @@ def parse(text: str, format: str | Format | None = None) -> Trace:
 
         sb.parse('Ann = "red"\\nBo = "blue"\\nAnn, Bo = Bo, Ann')
     """
+    return parse_with_format(text, format)[0]
+
+
+def parse_with_format(text: str, format: str | Format | None = None) -> tuple[Trace, Format]:
+    """The trace that `text` states, and the format that it is written in."""
     text = text.replace("\r\n", "\n").lstrip("\ufeff")
     for loaded in map(load_format, [format] if format else BUILT_IN):
         if not (loaded.built_in and loaded.name.startswith("integer-code")):
-            statements, moduli, rest = _read_sentences(text, loaded, must_fit=bool(format))
+            statements, moduli, asked = _read_sentences(text, loaded, must_fit=bool(format))
             if statements:
-                return _assemble(
-                    statements,
-                    moduli,
-                    loaded if format else _twin(loaded, statements, moduli),
-                    rest,
-                )
+                own = loaded if format else _twin(loaded, statements, moduli)
+                return _assemble(statements, moduli, own, asked), own
     steps, moduli = _read_code(text)
     statements = [statement for step in steps for statement in step]
     code = load_format(format or DEFAULT_FORMAT)
-    is_prompt = not format and code.variants("task_description")[0]["text"] in text
-    code = _twin(code, statements, moduli) if is_prompt else code
+    if not format and code.variants("task_description")[0]["text"] in text:
+        code = _twin(code, statements, moduli)
     trace = _assemble(statements, moduli, code, "")
     if len(steps) < len(statements):
         trace.step_ends = tuple(accumulate(map(len, steps)))
-    return trace
+    return trace, code
 
 
 def _twin(format: Format, statements: list[Statement], moduli: set[int]) -> Format:
-    """A modular format and its plain twin read alike, but only the plain one, which counts from 1, writes 100."""
+    """A modular format reads like its plain twin, but only the twin, counting from 1, has 100."""
     literals = {value for kind, _, value in statements if kind == CONSTANT}
     is_plain = not moduli and "100" in literals and "0" not in literals
     return load_format(format.name.removesuffix("-modular")) if is_plain else format
@@ -139,7 +140,8 @@ def _assignments(targets: list[str], terms: list[str], line: int) -> list[Statem
     """`a, b = b, a` as statements that take effect one after another."""
     if len(targets) != len(terms) or len(set(targets)) < len(targets):
         raise InputError(
-            f"line {line}: each name on the left needs one value on the right, and may stand there once"
+            f"line {line}: each name on the left needs one value on the right, and may stand "
+            "there once"
         )
     literals: list[Statement] = []
     sources = {}
@@ -166,7 +168,7 @@ def _assignments(targets: list[str], terms: list[str], line: int) -> list[Statem
 
 @lru_cache(16)
 def statement_patterns(format: Format) -> tuple[list[tuple[int, Pattern]], list[Pattern], Pattern]:
-    """Patterns for the format's statements, for all else that it writes, and for names and values."""
+    """Patterns for the format's statements, for all else that it writes, and for its words."""
     words = format.spec["vocabulary"]
 
     def one_of(options: list[str]) -> str:
@@ -221,7 +223,7 @@ def _may_be_statement(text: str, word: Pattern) -> bool:
 def _read_sentences(
     text: str, format: Format, must_fit: bool
 ) -> tuple[list[Statement], set[int], str]:
-    """The statements, the moduli that they name, and the question's list of variables, if it has one."""
+    """The statements, the moduli that they name, and any question's list of variables."""
     patterns, skipped, word = statement_patterns(format)
     statements: list[Statement] = []
     moduli, asked = set(), ""
@@ -239,7 +241,8 @@ def _read_sentences(
             argument = fields.get(("value", "source", "delta")[kind])
             if argument is None or "target" not in fields:
                 raise InputError(
-                    f"the format {format.name!r} leaves out part of a statement, so it cannot be read back"
+                    f"the format {format.name!r} leaves out part of a statement, so it cannot be "
+                    "read back"
                 )
             statements.append((kind, fields["target"], argument))
             moduli |= {int(fields["modulus"])} if "modulus" in fields else set()
