@@ -17,7 +17,8 @@ def chat_prompt(item: Item, mode: str) -> str:
             f"{letter}. {text}"
             for letter, text in zip(ascii_uppercase, item.choices or [], strict=False)
         )
-        return f"{item.prompt}\n\nWhich of these is right?\n{options}\n\nReply with its letter and nothing else."
+        question = f"Which of these is right?\n{options}"
+        return f"{item.prompt}\n\n{question}\n\nReply with its letter and nothing else."
     return "\n\n".join(filter(None, (item.prompt, item.instruction)))
 
 
@@ -26,7 +27,8 @@ def answer_template(item: Item) -> list[str]:
     suite = suite_named(item.suite)
     if suite is None or not item.answer:
         raise InputError(
-            f"item {item.item_id} is not of one of our suites, so its answer has no template to prefill"
+            f"item {item.item_id} is not of one of our suites, so its answer has no template to "
+            "prefill"
         )
     return suite.write(item, ["\0"] * len(item.answer)).split("\0")
 
@@ -39,7 +41,8 @@ def can_grade(item: Item, reply: Reply, match: str | None = None) -> bool:
         return False
     if reply.mode == "choice":
         return bool(item.choices) and item.correct_choice_index is not None
-    # Another benchmark knows its own way of reading a reply better than we do, unless the user names one.
+    # Another benchmark knows its own way of reading a reply better than we do, unless the user
+    # names one.
     ours = item.suite in SUITES and bool(item.answer_names or item.recipe)
     return bool(item.answer) and (reply.their_correct is None or ours or match is not None)
 
@@ -52,7 +55,7 @@ def _chance(item: Item, reply: Reply) -> float | None:
 
 
 def _likeliest(reply: Reply) -> int | None:
-    """The choice with the highest log-probability per token. None if the scores cannot rank the choices."""
+    """The choice with the highest log-probability per token. None if the scores rank none."""
     logprobs = reply.logprobs or []
     if (
         any(math.isnan(score) or score == math.inf for score in logprobs)
@@ -142,6 +145,7 @@ def _contains(item: Item, text: str) -> bool:
 
 
 def read_answer(item: Item, text: str) -> Answer | None:
+    """The answer in a reply's plain text, as the item's suite reads it."""
     if not item.answer:
         return None
     if (item.answer_names or item.recipe) and (suite := suite_named(item.suite)):
@@ -172,7 +176,10 @@ def _read(item: Item, text: str, mode: str) -> tuple[int | None, Answer | None]:
 
 
 def _abstains(item: Item, text: str, mode: str) -> bool:
-    """Whether the reply's last word is that it does not know. A marked answer followed by doubt still counts."""
+    """Whether the reply's last word is that it does not know.
+
+    A marked answer followed by doubt still counts.
+    """
     if (end := replies.last_doubt(text)) is None:
         return False
     before = replies.marked_sections(text[:end])[-1:]
@@ -182,6 +189,7 @@ def _abstains(item: Item, text: str, mode: str) -> bool:
 def stored_grade(
     item: Item, reply: Reply, their_name: str = "the file", match: str | None = None
 ) -> Row:
+    """The grade's columns as the store keeps them."""
     graded = vars(grade(item, reply, their_name, match))
     suite = suite_named(item.suite) if graded["prediction"] else None
     if suite and not suite.stores_answers:

@@ -1,4 +1,4 @@
-"""What reading a reply takes in every suite: hidden reasoning, markup, answer markers, letters and abstentions.
+"""What reading takes in every suite: hidden reasoning, markup, markers, letters and abstentions.
 
 Every pattern here runs in time linear in the text: repetitions are bounded or possessive.
 """
@@ -9,8 +9,14 @@ from collections.abc import Callable
 from string import ascii_uppercase
 
 _THOUGHT = "(?:seed:)?(?:think|thinking|thought|reasoning|reflection|scratchpad)"
-_OPENING = rf"(?<=<)(?:{_THOUGHT}>|\|(?:begin_of_thought|START_THINKING)\|>|\|channel\|>analysis)|THINK\]|think▷"
-_CLOSING = rf"(?<=<)(?:/{_THOUGHT}>|\|(?:end_of_thought|END_THINKING)\|>|\|channel\|>final)|/THINK\]|/think▷"
+_OPENING = (
+    rf"(?<=<)(?:{_THOUGHT}>|\|(?:begin_of_thought|START_THINKING)\|>|\|channel\|>analysis)"
+    r"|THINK\]|think▷"
+)
+_CLOSING = (
+    rf"(?<=<)(?:/{_THOUGHT}>|\|(?:end_of_thought|END_THINKING)\|>|\|channel\|>final)"
+    r"|/THINK\]|/think▷"
+)
 _THINK = re.compile(rf"[<\[◁](?:(?P<opens>{_OPENING})|{_CLOSING})", re.I)
 _QUOTES = ("``", '""', "''", "“”")
 _SPECIAL_TOKEN = re.compile(r"<\|[a-z_]{1,24}\|>")
@@ -43,7 +49,8 @@ _LATEX_SIGNS = {
     "mapsto": "→",
     "bmod": " mod ",
 }
-# Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the next candidate.
+# Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the
+# next candidate.
 _MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (
         re.compile(r"~~[^~\n]{1,200}~~|</?(?:strong|em|code|span|[bi])>(?!\d{1,18}</)"),
@@ -66,7 +73,8 @@ _MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"  +"), " "),
 ]
 _MARKER = re.compile(
-    r"(?<!of the )(?<!of the final )\banswer(?: is| would be)? ?(?::|[–—])"  # but "Explanation of the answer:" is none
+    # "Explanation of the answer:" is no marker.
+    r"(?<!of the )(?<!of the final )\banswer(?: is| would be)? ?(?::|[–—])"
     r"|\banswer is\b(?! (?:based|derived|obtained|computed|found|consistent)\b)"
     r"|(?<!of the )\bfinal answer\b(?! is| ?[:–—])|^[# ]{0,8}answer ?$",
     re.I | re.M,
@@ -76,15 +84,18 @@ _HEADING = re.compile(
     re.I | re.M,
 )
 CORRECTION = re.compile(
-    r"\b(?:wait|actually|oops|sorry|correction|corrected|correcting|mistake|slipped|error|wrong|should (?:be|have|read)"
+    r"\b(?:wait|actually|oops|sorry|correction|corrected|correcting|mistake|slipped|error|wrong"
+    r"|should (?:be|have|read)"
     r"|i meant?|redo|rather|scratch that|second thought|no[,.!])(?![a-z])",
     re.I,
 )
 _ABSTENTION = re.compile(
     r"\b(?:(?:do ?n[o'’]?t|do not) know(?! (?:if|whether|why|how|scores)\b)"
     r"|(?:can ?not|can['’]t|unable to|not able to|impossible to) (?:be )?(?:[a-z]{1,16}ly )?"
-    r"(?:determine|tell|say|answer|trace|track|compute|simulate|work out|keep track)d?(?! (?:you )?more\b)"
-    r"|no idea|i abstain|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
+    r"(?:determine|tell|say|answer|trace|track|compute|simulate|work out|keep track)d?"
+    r"(?! (?:you )?more\b)"
+    r"|no idea|i abstain"
+    r"|(?:i am|i['’]m) (?:not sure|unsure)(?! (?:if|whether|why|how|that|this)\b))\b"
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
     re.I | re.M,
 )
@@ -144,7 +155,10 @@ def visible(text: str) -> tuple[str, bool]:
 
 
 def plain(text: str) -> str:
-    """The text without Markdown, LaTeX, JSON punctuation or odd typography. A box or answer tag becomes `answer:`."""
+    """The text without Markdown, LaTeX, JSON punctuation or odd typography.
+
+    A box or answer tag becomes `answer:`.
+    """
     if text.lstrip().startswith(('{"', "{\n", "```json")):  # elsewhere, \n starts a LaTeX command
         text = text.replace("\\n", "\n")
     if not text.isascii():
@@ -155,7 +169,7 @@ def plain(text: str) -> str:
 
 
 def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> list[re.Match[str]]:
-    """Searches only the lines that hold a hint, in any case. That spares nearly all of a long reply."""
+    """Searches only the lines that hold a hint, in any case. That spares most of a long reply."""
     lowered = (
         text.encode("ascii", "replace").lower() + b"\n"
     )  # one byte a character, so that positions carry over
@@ -169,7 +183,10 @@ def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> l
 
 
 def marked_sections(text: str, headings: bool = False) -> list[str]:
-    """What follows each answer marker, up to the next one. With `headings`, the markers are like `Final state:`."""
+    """What follows each answer marker, up to the next one.
+
+    With `headings`, the markers are like `Final state:`.
+    """
     markers = (
         _matches(_HEADING, (b"final", b"result"), text)
         if headings
@@ -188,7 +205,7 @@ def last_doubt(text: str) -> int | None:
 def read_letter(text: str, choices: int, loose: bool) -> int | None:
     """The index of a lettered choice. `loose` also takes the last capital that stands alone.
 
-    A letter that is given as the answer beats one that is merely mentioned, and among equals the last one wins.
+    A letter given as the answer beats one that is merely mentioned. Among equals the last wins.
     """
 
     def last(pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -227,7 +244,7 @@ def _is_hedged(match: re.Match[str]) -> bool:
 
 
 def _is_word(match: re.Match[str]) -> bool:
-    """Whether the capital is the `I` of `I think`, the `A` of `A swap`, or a variable with a value."""
+    """Whether the capital is the `I` of `I think`, the `A` of `A swap`, or a variable's name."""
     after = match.string[match.end() : match.end() + 10]
     is_word = match[1] in ("I", "A") and re.match(
         r" (?!is\b|because\b|since\b|as\b|seems\b)[a-z]", after

@@ -1,4 +1,7 @@
-"""Rules that pass trace items without tracking state. Each scores the five choices, and ties are split evenly."""
+"""Rules that pass trace items without tracking state.
+
+Each scores the five choices, and ties are split evenly.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -27,6 +30,7 @@ class View:
     choices: np.ndarray  # one row a choice, one column a register
 
     def agreement(self, state: np.ndarray) -> np.ndarray:
+        """For each choice, how many variables it gives as `state` does."""
         return (self.choices == state)[:, : self.trace.num_variables].sum(axis=1)
 
     @property
@@ -35,6 +39,7 @@ class View:
 
     @property
     def last_literals(self) -> np.ndarray:
+        """The last constant written to each register."""
         state = np.zeros(self.trace.num_registers, np.int64)
         state[self.literals[:, 1]] = self.literals[:, 2]
         return state
@@ -73,7 +78,10 @@ def parity(view: View) -> np.ndarray:
 
 
 def whole_answer(view: View) -> float:
-    """Reads the last 3n increments as swaps, which gives every value up to one offset. The literals fix the offset."""
+    """Reads the last 3n increments as swaps, which gives every value up to one offset.
+
+    The literals fix the offset.
+    """
     trace, n = view.trace, view.trace.num_variables
     tail, relative = trace.program[-3 * n :], {n: 0}
     at = 0

@@ -1,4 +1,7 @@
-"""Wrong final states for the five-choice question, by upstream's rules. TMP keeps its true value in all."""
+"""Wrong final states for the five-choice question, by upstream's rules.
+
+TMP keeps its true value in all.
+"""
 
 import math
 import random
@@ -16,7 +19,8 @@ from statebench_lite.suites.traces.trace import Trace
 State = tuple[int, ...]
 WRONG_CHOICES = 4
 _TRIES = 200
-_MAX_LISTED = 32  # near misses grow with the cube of the variable count, so wider traces use a sample of positions
+# Near misses grow with the cube of the variable count, so wider traces use a sample of positions.
+_MAX_LISTED = 32
 
 
 def distractors(trace: Trace, seed: int) -> list[State]:
@@ -84,7 +88,7 @@ def _small_moves(n: int) -> np.ndarray:
 
 
 def _near_misses(trace: Trace, rng: random.Random) -> list[State]:
-    """Small rearrangements that two shallow readings of the program score just as they score the truth."""
+    """Small rearrangements that two shallow readings of the program score as high as the truth."""
     n = trace.num_variables
     truth, start = np.array(trace.final_state[:n]), np.array(trace.starting_state())
     last_source = last_sources(trace.program, trace.num_registers)

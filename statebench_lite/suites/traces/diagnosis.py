@@ -8,7 +8,7 @@ from statebench_lite.suites.traces.trace import Trace
 
 
 def intervention_sensitivity(trace: Trace) -> Row:
-    """The share of statements that the answer depends on by structure, and that move it when changed or dropped."""
+    """The shares of statements that matter by structure, if changed, and if dropped."""
     found, structural = outcomes_of(trace), trace.depends_on()
     changed, dropped = (
         np.bincount(found[found[:, KIND] == kind, STATEMENT], minlength=len(trace)) > 0

@@ -28,7 +28,8 @@ def check_filler(format: Format, proportion: float, level: str | None) -> str | 
     level = level or "easy"
     if not format.variants(f"filler_{level}"):
         raise InputError(
-            f"the format {format.name!r} has no {level} filler. Every built-in format has, such as ruler"
+            f"the format {format.name!r} has no {level} filler. Every built-in format has, such "
+            "as ruler"
         )
     return level
 
@@ -41,7 +42,10 @@ def draw_filler(
     corpus_size: int,
     mentions: tuple[int, int] | None,
 ) -> Filler:
-    """`count` lines among `statements`. `mentions` is how many registers and values there are, if lines name them."""
+    """`count` lines among `statements`.
+
+    `mentions` is how many registers and values there are, if lines name them.
+    """
     rng = np.frombuffer(rng_before, np.int64).copy()
     lines = np.zeros((count, 3), np.int64)
     corpus_start = 0

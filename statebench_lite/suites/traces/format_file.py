@@ -178,7 +178,10 @@ def read_text(path: Path, what: str) -> str:
 
 
 def read_spec(path: Path) -> Row:
-    """The file with its defaults filled in, and every template as a list of variants. Item ids are hashes of this."""
+    """The file with its defaults filled in, and every template as a list of variants.
+
+    Item ids are hashes of this.
+    """
     text = read_text(path, "format file")
     try:
         spec = _FormatFile.model_validate(yaml.load(text, _TextLoader)).model_dump(

@@ -36,16 +36,21 @@ class Vocabulary:
     values: tuple[str, ...]
 
     def register(self, name: str) -> int:
+        """The register that has this name. An unknown name is refused."""
         check_choice("variable", name, self.names)
         return self.names.index(name)
 
     def value(self, index: int) -> str:
+        """The word for a value, and nothing for a register that is unset."""
         return self.values[index] if index >= 0 else ""
 
 
 @dataclass(eq=False)
 class Format:
-    """A checked format file. In `spec`, defaults are filled in and every template is a list of variants."""
+    """A checked format file.
+
+    In `spec`, defaults are filled in and every template is a list of variants.
+    """
 
     spec: Row
     built_in: bool = False
@@ -57,20 +62,23 @@ class Format:
 
     @cached_property
     def config_hash(self) -> str:
+        """A hash of the whole spec, so that an edited format gives new item ids."""
         return digest(canonical_json(self.spec), size=20)
 
     @property
     def reference(self) -> str | Row:
-        """What a recipe keeps: a built-in name, or the whole of a user's file, which may not be there later."""
+        """What a recipe keeps: a built-in name, or the whole of a user's file, which may vanish."""
         return self.name if self.built_in else self.spec
 
     @cached_property
     def draws_vocabulary(self) -> bool:
+        """Whether names or values are drawn anew for each trace."""
         words = self.spec["vocabulary"]
         return words["variable_selection"] != "prefix" or words["value_selection"] != "prefix"
 
     @cached_property
     def has_variants(self) -> bool:
+        """Whether any template has several wordings to draw from."""
         return any(len(self.variants(name)) > 1 for name in PLACEHOLDERS)
 
     @cached_property
@@ -82,6 +90,7 @@ class Format:
         return re.split(r"(?<=[.!?]) ", " ".join(read_text(path, "filler corpus").split()))
 
     def variants(self, template: str) -> list[Row]:
+        """A template's wordings with their weights. Empty if the format lacks it."""
         return self.spec["templates"][template] or []
 
     def names(self, count: int) -> list[str]:
@@ -95,6 +104,7 @@ class Format:
         )
 
     def values(self, count: int) -> list[str]:
+        """The first `count` values, continued by counting where the format allows."""
         listed = self.spec["vocabulary"]["values"]
         if self._further_names() and count > len(listed):
             return [str(int(listed[0]) + i) for i in range(count)]
@@ -133,6 +143,7 @@ class Format:
         return None
 
     def require(self, family: str, num_variables: int, num_values: int) -> None:
+        """Refuses a trace that this format cannot write, and names formats that can."""
         if obstacle := self.obstacle(family, num_variables, num_values):
             able = [
                 name
@@ -170,6 +181,6 @@ def _from_recipe(spec: str) -> Format:
 
 
 def _find_corpus(format_file: Path, corpus: str) -> str:
-    """Upstream's files may name their corpus from the top of their repository, so look upwards too."""
+    """Upstream's files may name their corpus from the top of their repository, so look up too."""
     places = [folder / corpus for folder in format_file.resolve().parents]
     return str(next((place for place in places if place.is_file()), places[0]))

@@ -2,9 +2,11 @@
 
 A program is an int32 array with one row a statement: (kind, target, argument).
 
-    g <- 57;  (CONSTANT, 6, 57)      g <- c;  (COPY, 6, 2)      g <- (g + 58) mod 100;  (INCREMENT, 6, 58)
+    g <- 57;  (CONSTANT, 6, 57)      g <- c;  (COPY, 6, 2)
+    g <- (g + 58) mod 100;  (INCREMENT, 6, 58)
 
-The order of the draws is upstream's, including those that cannot change the outcome: they use up random bits.
+The order of the draws is upstream's, including those that cannot change the outcome: they use
+up random bits.
 """
 
 import math
@@ -27,6 +29,7 @@ def _put(program: np.ndarray, at: int, kind: int, target: int, argument: int) ->
 
 @njit(cache=True)
 def draw_resets(rng: np.ndarray, fewest: int, most: int) -> int:
+    """A count of resets from `fewest` to `most`, uniform on a log scale."""
     if fewest == most:
         return most
     low, high = math.log(fewest), math.log(most + 1)
@@ -35,7 +38,10 @@ def draw_resets(rng: np.ndarray, fewest: int, most: int) -> int:
 
 @njit(cache=True)
 def _draw_swaps(rng: np.ndarray, n: int, count: int) -> np.ndarray:
-    """Pairs of least-used variables. Use counts never differ by more than one, so a pool can stand for them."""
+    """Pairs of least-used variables.
+
+    Use counts never differ by more than one, so a pool can stand for them.
+    """
     swaps = np.empty((count, 2), np.int32)
     pool = np.empty(n, np.int32)
     size = 0
@@ -121,7 +127,7 @@ def draw_opening(rng: np.ndarray, program: np.ndarray, n: int, num_values: int) 
 def draw_source(
     rng: np.ndarray, n: int, num_values: int, length: int, fewest: int, most: int
 ) -> np.ndarray:
-    """The general finite program with n variables, `length` extra assignments and `fewest` to `most` resets."""
+    """A general finite program: n variables, `length` assignments, `fewest` to `most` resets."""
     below(rng, 1)  # upstream draws the length even where it is fixed
     resets = min(draw_resets(rng, fewest, most), length - 3)
     swap_count, loads = divmod(length - resets, 3)

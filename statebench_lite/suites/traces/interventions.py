@@ -1,7 +1,8 @@
 """What the final state would be after one change to a program, for every place at once.
 
-Walking backwards, we keep the state and the map from that state to the final one: each final value is a fixed
-number, or one register plus an offset. A change then costs one pass over the registers, not a replay.
+Walking backwards, we keep the state and the map from that state to the final one: each final value
+is a fixed number, or one register plus an offset. A change then costs one pass over the registers,
+not a replay.
 """
 
 import numpy as np
@@ -24,8 +25,8 @@ CHANGES = (
 )
 # As numpy integers: numba would compile `_record` once for each plain constant.
 SKIP, SKIP_SWAP, STOP, ALIAS, NO_TEMPORARY, NO_WRAP, STALE, ALTER = np.arange(len(CHANGES))
-# The columns of `ahead`, which has a row for each output: the register that it comes from, what is added on the way,
-# whether that wraps around, and its true value.
+# The columns of `ahead`, which has a row for each output: the register that it comes from, what is
+# added on the way, whether that wraps around, and its true value.
 _SOURCE, _OFFSET, _WRAPS, _TRUTH = range(4)
 KIND, STATEMENT, FINGERPRINT = range(3)  # the columns that `outcomes` returns
 _FIXED = -1  # as a source: the output no longer depends on any register
@@ -87,7 +88,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 def _aliased(
     program: np.ndarray, old: np.ndarray, copy: int, stop: int, state: np.ndarray, modulus: int
 ) -> None:
-    """Turns the true state after `stop` statements into what it is if a copy's target follows its source till then."""
+    """Changes the state after `stop` statements as if a copy's target had followed its source."""
     for at in range(stop - 1, copy, -1):
         state[program[at, 1]] = old[at]
     alias, source = program[copy, 1], program[copy, 2]
@@ -103,7 +104,7 @@ def _aliased(
 def outcomes(
     program: np.ndarray, n: int, registers: int, modulus: int, query: np.ndarray, stale: np.ndarray
 ) -> np.ndarray:
-    """One row for each change that alters the answer: its kind, its statement, and the answer's hash."""
+    """One row for each change that alters the answer: its kind, statement and answer's hash."""
     total, kinds, targets = len(program), program[:, 0], program[:, 1]
     state, last_write = np.full(registers, UNSET, np.int64), np.full(registers, -1)
     old, previous_write = np.empty(total, np.int64), np.empty(total, np.int64)

@@ -66,6 +66,7 @@ def _source(draw: Draw) -> tuple[dict[str, Trace], StrictSource | None]:
 
 
 def rendering_of(recipe: Row) -> Rendering:
+    """The trace that a recipe describes, in the recipe's format."""
     format = load_format(recipe["format"])
     if "program" in recipe:
         program = np.frombuffer(
@@ -87,7 +88,10 @@ def rendering_of(recipe: Row) -> Rendering:
 
 
 def item_rendering(item: Item) -> Rendering:
-    """The trace behind an item. For an item worded elsewhere, it speaks that item's words where the recipe has them."""
+    """The trace behind an item.
+
+    For an item worded elsewhere, it speaks that item's words where the recipe has them.
+    """
     if not item.recipe:
         raise InputError(f"item {item.item_id} has no recipe, so its program is not known")
     recipe = json.loads(item.recipe)
@@ -103,14 +107,17 @@ def item_id_of(recipe: Row) -> str:
 
 
 def closing_line(names: list[str], values: list[str]) -> str:
+    """The line with which a reply is asked to end."""
     return "ANSWER: " + " ".join(
         f"{name} ?= {value};" for name, value in zip(names, values, strict=True)
     )
 
 
 def instruction_for(names: list[str]) -> str:
+    """What a chat model is told after the prompt."""
     template = closing_line(names, ["<value>"] * len(names))
-    return f"Give every final value. Think first if you like, then close with one line of this form:\n{template}"
+    request = "Think first if you like, then close with one line of this form:"
+    return f"Give every final value. {request}\n{template}"
 
 
 def ask_for_working(item: Item, every: int) -> str:
@@ -133,6 +140,7 @@ def ask_for_working(item: Item, every: int) -> str:
 
 
 def trace_measures(trace: Trace) -> Row:
+    """The columns that describe an item's trace."""
     relevant = trace.depends_on()
     return {
         "instance_id": trace.instance_id,
@@ -150,12 +158,14 @@ def trace_measures(trace: Trace) -> Row:
 def five_choices(
     rendering: Rendering, wrong: list[State], order: list[int] | None = None
 ) -> tuple[list[str], int]:
+    """The right answer and the `wrong` ones as sentences, and the place of the right one."""
     order = order or rendering.choice_order(len(wrong) + 1)
     states = [tuple(rendering.trace.final_state), *wrong]
     return [rendering.completion(states[index]) for index in order], order.index(0)
 
 
 def build(recipe: Row, prompt: bool) -> Item:
+    """The item of a recipe. Without `prompt`, its long text is not written."""
     rendering = rendering_of(recipe)
     trace, family = rendering.trace, recipe["family"]
     source_id = recipe.get("source", trace.instance_id)

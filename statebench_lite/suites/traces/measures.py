@@ -1,4 +1,4 @@
-"""Compiled passes over a program: replay, dependency depth, sensitivity and the statements that matter."""
+"""Compiled passes over a program: replay, depth, sensitivity and the statements that matter."""
 
 import numpy as np
 from numba import njit
@@ -47,6 +47,7 @@ def replay(program: np.ndarray, start: np.ndarray, num_values: int) -> np.ndarra
 
 @njit(cache=True)
 def first_values(program: np.ndarray, registers: int, num_values: int) -> np.ndarray:
+    """The value that each register gets when it is first written."""
     state = np.full(registers, UNSET, np.int64)
     first = state.copy()
     at, unset = 0, registers
@@ -81,6 +82,7 @@ def has_swap_targets(program: np.ndarray, at: int, n: int) -> bool:
 
 @small
 def wired_as_swap(program: np.ndarray, at: int, n: int) -> bool:
+    """Whether the three statements from `at` are copies that swap two variables through TMP."""
     return (
         program[at, 0] == COPY
         and program[at + 1, 0] == COPY
@@ -93,7 +95,10 @@ def wired_as_swap(program: np.ndarray, at: int, n: int) -> bool:
 
 @njit(cache=True)
 def sample_points(program: np.ndarray, n: int, registers: int) -> np.ndarray:
-    """The statements after which upstream samples sensitivity. It does not take three increments for a swap."""
+    """The statements after which upstream samples sensitivity.
+
+    It does not take three increments for a swap.
+    """
     sampled = np.zeros(len(program), np.bool_)
     seen = np.zeros(registers, np.bool_)
     at, unset = 0, registers
@@ -117,7 +122,7 @@ def sample_points(program: np.ndarray, n: int, registers: int) -> np.ndarray:
 def liveness(
     program: np.ndarray, n: int, registers: int, query: np.ndarray
 ) -> tuple[int, int, int, int]:
-    """Sample points, outputs, and the sums over sample points of live variables and of the outputs they feed."""
+    """Sample points, outputs, and summed over the points: live variables, and outputs they feed."""
     sampled = sample_points(program, n, registers)
     feeds = np.zeros(
         n + 1, np.int64

@@ -1,4 +1,7 @@
-"""Which sources a set of traces holds: StateBench's released test set, or any other grid. A plan yields recipes."""
+"""Which sources a set of traces holds: StateBench's released test set, or any other grid.
+
+A plan yields recipes.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -24,7 +27,7 @@ Filler = tuple[float, str | None]
 
 
 def _dealt(kinds: Sequence, count: int, rng: random.Random) -> list:
-    """`count` entries in equal shares, the remainder going to the earlier kinds, in shuffled order."""
+    """`count` entries in equal shares and shuffled order. Earlier kinds get the remainder."""
     share, remainder = divmod(count, len(kinds))
     entries = [kind for index, kind in enumerate(kinds) for _ in range(share + (index < remainder))]
     rng.shuffle(entries)
@@ -55,7 +58,7 @@ def _release_block(condition: int, n: int) -> Iterator[tuple[int | None, Filler]
 
 @cache
 def release_sources() -> list[Row]:
-    """The 4,080 sources of the test set, in upstream's order, as recipes without a family or format."""
+    """The test set's 4,080 sources in upstream's order, as recipes without a family or format."""
     sources = []
     for condition, n in product((0, 1, _CODE_ONLY_CONDITION), RELEASE_VARIABLES):
         for index, (target, (proportion, level)) in enumerate(_release_block(condition, n)):
@@ -94,7 +97,10 @@ def released_examples() -> dict[str, Row]:
 def _versions(
     family: Sequence[str] | None, format: Sequence[str], n: int, num_values: int
 ) -> list[tuple[str, Format]]:
-    """The pairs of family and format. With no family named, each format gets those that it can express."""
+    """The pairs of family and format.
+
+    With no family named, each format gets those that it can express.
+    """
     pairs = []
     for loaded in map(load_format, format):
         able = [name for name in FAMILIES if not loaded.obstacle(name, n, num_values)]
@@ -157,7 +163,7 @@ def plan_grid(
     retire: int = 0,
     ask_temporary: bool = True,
 ) -> Iterator[list[Row]]:
-    """`samples` sources for each count of variables, length and count of resets, in every family, format and filler."""
+    """`samples` sources for each size and count of resets, in every family, format and filler."""
     check_range("samples", samples, 1, MAX_SAMPLES)
     if retire and item_set != "strict":
         raise InputError("only `generate strict` can retire variables")
@@ -231,7 +237,7 @@ def _instance(recipe: Row) -> str:
 
 @cache
 def _released_instances(n: int, length: int) -> frozenset[str]:
-    """Training sources have seeds of their own, but a short trace could still equal a released one by luck."""
+    """Training sources have their own seeds, but a short trace may equal a released one by luck."""
     sources = [
         source for source in release_sources() if (source["n"], source["length"]) == (n, length)
     ]

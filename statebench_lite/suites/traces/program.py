@@ -46,7 +46,7 @@ class Program:
         query: Any,
         has_temporary: bool,
     ) -> Self:
-        """A trace from outside. The compiled loops trust their input, so this is where it is checked."""
+        """A trace from outside, checked here because the compiled loops trust their input."""
         check_range("the number of variables", num_variables, 1, MAX_VARIABLES)
         check_range("the number of values", num_values, 1, MAX_VALUES)
         registers, query = num_variables + has_temporary, np.array(query, np.int64)
@@ -92,6 +92,7 @@ class Program:
 
     @property
     def extra_assignments(self) -> int:
+        """The statements beyond one for each register: what the project calls length."""
         return len(self.program) - self.num_registers
 
     @cached_property
@@ -101,10 +102,12 @@ class Program:
 
     @property
     def final_state(self) -> list[int]:
+        """Every register's value at the end, TMP last."""
         return list(self._outcome[0])
 
     @property
     def final_dependency_lengths(self) -> list[int]:
+        """For each variable, the length of the chain of statements behind its final value."""
         return list(self._outcome[1])
 
     @property
@@ -113,6 +116,7 @@ class Program:
 
     @cached_property
     def instance_id(self) -> str:
+        """Upstream's id: a hash of the family, the sizes, the answer and the program."""
         state, query = self._outcome[0], self.query.tolist()
         temporary = self.num_variables if self.has_temporary else -1
         header = (
@@ -146,6 +150,7 @@ class Program:
 
     @property
     def sensitivity_coverage(self) -> float:
+        """The mean share of variables whose value still matters to the answer."""
         return self.sensitivity["sensitivity_coverage"]
 
     @property
@@ -161,7 +166,10 @@ class Program:
         }
 
     def states(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The registers after `start`, `start` + 1, ... `stop` statements: one row more than those. Unset is -1."""
+        """The registers after `start`, `start` + 1, ...
+
+        `stop` statements: one row more than those. Unset is -1.
+        """
         before, _ = measures.run(self.program[:start], self.num_registers, self.num_values)
         return measures.replay(self.program[start:stop], before, self.num_values)
 
@@ -174,7 +182,7 @@ class Program:
         return measures.sample_points(self.program, self.num_variables, self.num_registers)
 
     def depends_on(self, register: int | None = None) -> np.ndarray:
-        """Marks the statements behind one register's final value or, by default, behind the whole answer."""
+        """Marks the statements behind one register's final value, or else behind the answer."""
         if register is not None:
             check_range("register", register, 0, self.num_registers - 1)
         outputs = self.query if register is None else np.array([register])

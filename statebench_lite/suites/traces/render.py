@@ -27,14 +27,14 @@ def _pattern(marked: str) -> str:
 
 @lru_cache(1024)
 def _compiled(text: str) -> tuple[str, frozenset[str]]:
-    """A `string.Template` as a `str.format` pattern, which is several times faster, and its placeholders."""
+    """A `string.Template` as a `str.format` pattern, which is much faster, and its placeholders."""
     names = frozenset(Template(text).get_identifiers())
     return _pattern(Template(text).substitute({name: f"\0{name}\1" for name in names})), names
 
 
 @njit(cache=True)
 def _join(program: np.ndarray, words: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Concatenates each statement's bytes from a table of padded 8-byte words, letting the padding be overwritten."""
+    """Joins each statement's bytes from a table of padded 8-byte words, overwriting the padding."""
     width = words.shape[3]
     text = np.empty(8 * width * (len(program) + 1), np.uint8)
     end = 0
@@ -57,7 +57,10 @@ P = TypeVar("P", bound=Program)
 
 
 class Rendering(Generic[P]):
-    """One trace in one format. Random draws happen on first use, in upstream's order: words, filler, choices."""
+    """One trace in one format.
+
+    Random draws happen on first use, in upstream's order: words, filler, choices.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,8 @@ class Rendering(Generic[P]):
             if not format.variants(STATEMENT_TEMPLATES[kind]):
                 lacking = ("constant", "copy", "increment")[kind]
                 raise InputError(
-                    f"the format {format.name!r} cannot express this program: it has no {lacking} statement"
+                    f"the format {format.name!r} cannot express this program: it has no "
+                    f"{lacking} statement"
                 )
         self.trace, self.format, self._seed_parts = trace, format, seed_parts
         self.filler_distraction = check_filler(format, filler_proportion, filler_distraction)
@@ -87,7 +91,8 @@ class Rendering(Generic[P]):
             )
             if self.num_filler_lines > MAX_FILLER_LINES:
                 raise InputError(
-                    f"that is {self.num_filler_lines:,} filler lines; the limit is {MAX_FILLER_LINES:,}"
+                    f"that is {self.num_filler_lines:,} filler lines; the limit is "
+                    f"{MAX_FILLER_LINES:,}"
                 )
         self.vocabulary = trace.vocabulary or self._choose_vocabulary()
 
@@ -100,6 +105,7 @@ class Rendering(Generic[P]):
 
     @property
     def actual_filler_proportion(self) -> float:
+        """The share of the prompt's lines that are filler, once their count is rounded."""
         return self.num_filler_lines / (self.num_filler_lines + self._real_lines)
 
     @cached_property
@@ -135,7 +141,10 @@ class Rendering(Generic[P]):
         )
 
     def stale_lines(self) -> np.ndarray:
-        """Filler that pairs a register with a value. A row has the count of statements before it, and those two."""
+        """Filler that pairs a register with a value.
+
+        A row has the count of statements before it, and those two.
+        """
         variants = (
             self.format.variants(f"filler_{self.filler_distraction}")
             if self.num_filler_lines
@@ -145,6 +154,7 @@ class Rendering(Generic[P]):
         return self._filler.lines if shown else self._filler.lines[:0]
 
     def choice_order(self, count: int) -> list[int]:
+        """The order in which the choices are shown, drawn after the filler as upstream does."""
         return twister.shuffled(self._filler.rng_after.copy(), count).tolist()
 
     @cached_property
@@ -210,6 +220,7 @@ class Rendering(Generic[P]):
         )
 
     def statements(self, start: int = 0, stop: int | None = None) -> list[str]:
+        """The text of the statements from `start` to `stop`, without filler."""
         program = self.trace.program[start:stop]
         if self.format.has_variants or len(program) < 256:
             return [self._statement(*row, at) for at, row in enumerate(program.tolist(), start)]  # type: ignore[call-arg]
@@ -220,7 +231,7 @@ class Rendering(Generic[P]):
         ].tolist()
 
     def _table(self, separator: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """Every possible statement as bytes, where it is the same for all traces of this size and they are few."""
+        """Every possible statement as bytes, if they are few and alike for all such traces."""
         registers, num_values, format = self.trace.num_registers, self.trace.num_values, self.format
         if self.trace.vocabulary:
             return None
@@ -311,6 +322,7 @@ class Rendering(Generic[P]):
 
     @property
     def answer_names(self) -> list[str]:
+        """The names that the question asks for, in its order."""
         return [self.vocabulary.names[register] for register in self.trace.query.tolist()]
 
     def answer(self, state: Sequence[int] | None = None) -> list[str]:
@@ -319,6 +331,7 @@ class Rendering(Generic[P]):
         return [self.vocabulary.values[state[register]] for register in self.trace.query.tolist()]
 
     def completion(self, state: Sequence[int] | None = None) -> str:
+        """The format's own sentences for `state`, by default the final one."""
         names = self.answer_names
         clauses = self._fill_many(
             "state_assertion", range(len(names)), {"variable": names, "value": self.answer(state)}

@@ -1,9 +1,10 @@
 """Matched traces that the end of the program, its literals and the choices do not give away.
 
-A source has four stretches: swaps with resets among them; one round of swaps that moves every variable; uniform
-swaps; and a tail of uniform swaps that covers the last 64 statements. A wrong choice is the answer that the same
-source would have had if the second and third stretches had been drawn again. It is a rearrangement of the right
-one, and whoever has not read those stretches cannot tell the two apart, not even by the permutation's parity.
+A source has four stretches: swaps with resets among them; one round of swaps that moves every
+variable; uniform swaps; and a tail of uniform swaps that covers the last 64 statements. A wrong
+choice is the answer that the same source would have had if the second and third stretches had been
+drawn again. It is a rearrangement of the right one, and whoever has not read those stretches cannot
+tell the two apart, not even by the permutation's parity.
 """
 
 import math
@@ -26,7 +27,7 @@ _TRIES = 40
 
 @dataclass
 class _Middle:
-    """The hidden stretches: `mixing` swaps among all variables, then `later` swaps among the `active` ones."""
+    """The hidden stretches: `mixing` swaps of all variables, then `later` swaps of the `active`."""
 
     n: int
     mixing: int
@@ -69,17 +70,18 @@ def check_retired(retired: int, num_variables: int) -> None:
 
 
 def check_room(num_variables: int, length: int, resets: int) -> None:
-    """Refuses a size at which the set promises to have no shortcuts, but has too few swaps before the tail."""
+    """Refuses a size that promises no shortcuts, but has too few swaps before the tail."""
     needed = 3 * (_TAIL_SWAPS + max(_FEWEST_HIDDEN_SWAPS, math.ceil(num_variables / 2)))
     if length >= 256 and num_variables >= 5 and length - resets < needed:
         raise InputError(
-            f"with {num_variables} variables and up to {resets} resets, a strict trace needs a length of "
+            f"with {num_variables} variables and up to {resets} resets, a strict trace needs a "
+            "length of "
             f"{needed + resets:,} or more, not {length:,}. Otherwise its end gives the answer away"
         )
 
 
 class StrictSource:
-    """`retired` variables are left alone from about a third of the way on, so their last write lies far back."""
+    """`retired` variables rest from about a third of the way on, so their last write is old."""
 
     def __init__(
         self, seed: int, n: int, num_values: int, length: int, resets: tuple[int, int], retired: int
@@ -176,7 +178,7 @@ def _scramble_increments(
     middle_start: int,
     rng: np.random.Generator,
 ) -> None:
-    """Makes every increment uniform but one for each register, which keeps the register's final value."""
+    """Makes every increment uniform but one for each register, which keeps its final value."""
     kinds, targets, matched = program[:, 0], program[:, 1], program[:, 2].astype(np.int64)
     increments = kinds == INCREMENT
     program[increments, 2] = rng.integers(num_values, size=increments.sum())

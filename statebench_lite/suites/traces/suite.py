@@ -17,7 +17,8 @@ from statebench_lite.suites.traces.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.program import Program
 from statebench_lite.suites.traces.reading import answers
 
-# Upstream's other formats draw on word lists that are not ours, so an id alone does not tell their answer.
+# Upstream's other formats draw on word lists that are not ours, so an id alone does not tell their
+# answer.
 _SHARED_VOCABULARY = ("integer-code", "spreadsheet-cells")
 
 
@@ -37,7 +38,8 @@ def find(key: str, format: str | None) -> Item | None:
         same_words = format.removesuffix("-modular") in _SHARED_VOCABULARY
         same_words &= recipe["family"] != "solvable" or format.endswith("-modular")
         item = items.build(recipe | {"format": format if same_words else DEFAULT_FORMAT}, False)
-        # The id does not say in which order the choices were shown, so a letter cannot be graded from it.
+        # The id does not say in which order the choices were shown, so a letter cannot be graded
+        # from it.
         item = replace(item, choices=None, correct_choice_index=None)
         if same_words:
             return item
@@ -56,11 +58,13 @@ def find(key: str, format: str | None) -> Item | None:
 
 
 def first_value(item: Item, rng: random.Random) -> list[str]:
+    """Answers as if nothing changed after each variable was first set."""
     rendering = items.item_rendering(item)
     return rendering.answer(rendering.trace.starting_state())
 
 
 def last_literal(item: Item, rng: random.Random) -> list[str]:
+    """Answers with the last constant written to each variable, ignoring copies and increments."""
     rendering = items.item_rendering(item)
     trace = rendering.trace
     literals = trace.program[trace.program[:, 0] == CONSTANT]
@@ -112,6 +116,7 @@ def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
 
 
 def guess(item: Item, rng: random.Random) -> list[str]:
+    """Draws each value at random from the format's."""
     return rng.choices(items.item_rendering(item).vocabulary.values, k=len(item.answer or ()))
 
 

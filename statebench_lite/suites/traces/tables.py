@@ -1,4 +1,4 @@
-"""Traces as tables, ready to draw: a set's measures, the four families side by side, and the braid."""
+"""Traces as tables, ready to draw: a set's measures, the families side by side, and the braid."""
 
 import random
 import re
@@ -26,7 +26,10 @@ _LONGEST_AS_CODE = 2_000
 
 
 def coverage(item_set: str, **options: Any) -> pl.DataFrame:
-    """Every trace's sensitivity coverage. It skips ids and choices, so the whole release takes seconds."""
+    """Every trace's sensitivity coverage.
+
+    It skips ids and choices, so the whole release takes seconds.
+    """
     rows = []
     for source in SUITE.plans[item_set](**options):
         matched = {recipe["family"]: rendering_of(recipe).trace for recipe in source}
@@ -45,7 +48,7 @@ def coverage(item_set: str, **options: Any) -> pl.DataFrame:
 
 
 def histogram(values: pl.DataFrame, bins: int = 16) -> pl.DataFrame:
-    """For each `family`, the share of `coverage` values in each of equal bins from 0 to 1, and their median."""
+    """For each `family`, the share of `coverage` in each equal bin from 0 to 1, and the median."""
     start = (pl.col("coverage") * bins).floor().clip(0, bins - 1) / bins
     binned = values.with_columns(median=pl.col("coverage").median().over("family"), start=start)
     counts = binned.group_by("family", "median", "start").len("n").sort("family", "start")
@@ -55,7 +58,7 @@ def histogram(values: pl.DataFrame, bins: int = 16) -> pl.DataFrame:
 
 
 def quartiles(values: pl.DataFrame, column: str) -> pl.DataFrame:
-    """For each `family` and each `x` of `column`, the median `coverage`, with its middle half as `low` to `high`."""
+    """By `family` and `x` of `column`: the median `coverage`, its middle half `low` to `high`."""
     low, high = (pl.col("coverage").quantile(share, "linear") for share in (0.25, 0.75))
     spread = values.group_by("family", x=column).agg(
         n=pl.len(), coverage=pl.median("coverage"), low=low, high=high
@@ -64,7 +67,10 @@ def quartiles(values: pl.DataFrame, column: str) -> pl.DataFrame:
 
 
 def released(condition: int, num_variables: int, sample: int, family: str) -> Rendering:
-    """One trace of StateBench's test set, by its place in the authors' grid. Its `.trace` is the trace."""
+    """One trace of StateBench's test set, by its place in the authors' grid.
+
+    Its `.trace` is the trace.
+    """
     check_choice("condition", condition, (0, 1, 3))
     check_choice("number of variables", num_variables, plans.RELEASE_VARIABLES)
     block = [
@@ -92,7 +98,7 @@ def choices(trace: Trace, seed: int) -> pl.DataFrame:
 
 
 def interventions(samples: int, num_variables: int, length: int) -> pl.DataFrame:
-    """For each family, the share of statements that matter by structure, if changed, and if dropped."""
+    """Each family's share of statements that matter by structure, if changed, and if dropped."""
     from statebench_lite.suites.traces.diagnosis import intervention_sensitivity
 
     check_range("samples", samples, 1, 100_000)
@@ -128,7 +134,7 @@ def braid(
 ) -> list[Row]:
     """The marks for statements `start` to `stop`, at x = the number of statements done.
 
-    A strand is one value resting in one register. With `lit`, marks from other statements are dimmed.
+    A strand is one value resting in one register. With `lit`, other statements are dimmed.
     The statements among `suspects`, counted from 1, are shaded.
     """
     trace, words = rendering.trace, rendering.vocabulary
@@ -208,7 +214,7 @@ def braid(
 
 
 def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
-    """The braid around the statement at which working goes wrong, and the lines around its first wrong one."""
+    """The braid where the working goes wrong, and the lines around its first wrong one."""
     rendering = item_rendering(item)
     found = check_working(rendering, text)
     if (wrong := found.first_wrong_line) is None:

@@ -17,14 +17,14 @@ _SHOWN_STATEMENTS = 24
 
 
 class Trace(Program):
-    """A program that can write itself in any format. In a notebook it shows as a table of its steps.
+    """A program that can write itself in any format. A notebook shows it as a table of steps.
 
     trace = sb.traces(seed=13)["periodic"]
     trace.prompt("status-lights"), trace.final_state
     """
 
     def depends_on(self, register: int | str | None = None) -> np.ndarray:
-        """Marks the statements behind one variable's final value or, by default, behind the whole answer."""
+        """Marks the statements behind one variable's final value, or else behind the answer."""
         return super().depends_on(
             self.render().vocabulary.register(register) if isinstance(register, str) else register
         )
@@ -35,6 +35,7 @@ class Trace(Program):
         filler_proportion: float = 0.0,
         filler_distraction: str | None = None,
     ) -> Rendering:
+        """The trace in a format, from which come its prompt, statements and answer."""
         loaded = load_format(format)
         seed_parts = (self.seed, "preview", f"{loaded.name}--{self.family}", "surface")
         return Rendering(self, loaded, seed_parts, filler_proportion, filler_distraction)
@@ -49,7 +50,8 @@ class Trace(Program):
         return self.render(format, filler_proportion, filler_distraction).prompt()
 
     def __repr__(self) -> str:
-        return f"<Trace {self.family}: {self.num_variables} variables, {len(self):,} statements, {self.instance_id}>"
+        size = f"{self.num_variables} variables, {len(self):,} statements"
+        return f"<Trace {self.family}: {size}, {self.instance_id}>"
 
     def _repr_html_(self) -> str:
         rendering = self.render()
@@ -79,13 +81,16 @@ class Trace(Program):
             blocks.append("".join(rows))
         gap = f'<tr><td></td><td style="text-align:left">… {len(self) - 2 * half:,} more</td></tr>'
         return (
-            f"<p><b>{FAMILY_LABELS[self.family]}</b> trace {self.instance_id}: {len(self):,} statements, sensitivity "
-            f"coverage {self.sensitivity_coverage:.2f}, longest dependency {self.max_dependency_length:,}</p>"
-            f"<table><tr>{cells(['step', 'statement', *vocabulary.names], 'th')}</tr>{gap.join(blocks)}</table>"
+            f"<p><b>{FAMILY_LABELS[self.family]}</b> trace {self.instance_id}: {len(self):,} "
+            f"statements, sensitivity coverage {self.sensitivity_coverage:.2f}, "
+            f"longest dependency {self.max_dependency_length:,}</p>"
+            f"<table><tr>{cells(['step', 'statement', *vocabulary.names], 'th')}</tr>"
+            f"{gap.join(blocks)}</table>"
         )
 
 
 def check_size(num_variables: int, num_values: int, length: int, resets: tuple[int, int]) -> None:
+    """Refuses a size that no trace can have, naming the number at fault."""
     for name, value, low, high in (
         ("the number of variables", num_variables, 2, MAX_VARIABLES),
         ("the number of values", num_values, 2, MAX_VALUES),

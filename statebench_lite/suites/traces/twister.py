@@ -1,4 +1,4 @@
-"""CPython's `random.Random` (MT19937), compiled, so that a fast loop makes upstream's draws bit for bit."""
+"""CPython's `random.Random` (MT19937), compiled, to make upstream's draws fast and bit for bit."""
 
 import math
 
@@ -7,13 +7,15 @@ from numba import njit
 
 _SIZE = 624
 _LOW32 = 0xFFFFFFFF
-# For helpers of hot loops that allocate nothing: counting references to their arrays would cost more than they do.
+# For helpers of hot loops that allocate nothing: counting references to their arrays would cost
+# more than they do.
 small = njit(cache=True, forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
 def seeded(seed: int) -> np.ndarray:
-    """The state of `random.Random(seed)` for a seed below 2**64: 624 words, then the read position."""
-    # `random.Random(seed).getstate()` as an array takes 88 µs against 8, and a whole short source takes 360.
+    """The state of `random.Random(seed)`, for a seed below 2**64: 624 words and a read position."""
+    # `random.Random(seed).getstate()` as an array takes 88 µs against 8, and a whole short source
+    # takes 360.
     return _init_by_array(seed & _LOW32, seed >> 32)
 
 
@@ -93,7 +95,10 @@ def shuffled(state: np.ndarray, size: int) -> np.ndarray:
 
 @njit(cache=True)
 def sample(state: np.ndarray, population: int, size: int) -> np.ndarray:
-    """`sample(range(population), size)`. CPython picks between two methods, and they draw differently."""
+    """`sample(range(population), size)`.
+
+    CPython picks between two methods, and they draw differently.
+    """
     chosen = np.empty(size, np.int64)
     pool_limit = 21 + (4 ** math.ceil(math.log(size * 3) / math.log(4)) if size > 5 else 0)
     if population <= pool_limit:
