@@ -353,7 +353,7 @@ def test_slips_in_real_replies_are_found_in_their_own_step(reference):
         is_blamed = working.first_wrong_line is not None
         outcomes[row["label"], is_blamed and (move == row["first_wrong_rotation"] or "other")] += 1
     assert outcomes["flawless", False] == 19
-    assert outcomes["slipped", True] >= 0.95 * 171 and outcomes["slipped", "other"] <= 2
+    assert outcomes["slipped", True] >= 165 and outcomes["slipped", "other"] <= 1
 
 
 def test_some_of_davincis_wrong_answers_were_tracked_flawlessly(reference):

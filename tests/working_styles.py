@@ -167,7 +167,7 @@ def laid_out(states, moves, rng, careless):
         rows = [[f"After {at}" if at else "Start", *states[at].values()] for at in shown]
         rows, about = [["Moment", *places], *rows], [None, *shown]
         return [(at, f"| {' | '.join(row)} |") for at, row in zip(about, rows, strict=True)]
-    lines = [(None, "Let me find the final colours step by step.")]
+    lines = [(None, "To answer, I find the final colours step by step.")]
     for at in shown:
         move = moves[at - 1] if at else {}
         fields = {

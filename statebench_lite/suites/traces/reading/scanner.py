@@ -178,7 +178,7 @@ class Scanner:
 
     def scan(self, lines: Sequence[str], is_answer: bool = False) -> Scan:
         """Reads lines of plain text. With `is_answer`, they follow a marker such as `Answer:`."""
-        reader = _Pass(self, "answer" if is_answer else "")
+        reader = _Pass(self, is_answer)
         for number, line in unfolded(lines, self.words):
             for sentence, code in self._rewritings:
                 line = sentence.sub(code, line)
@@ -192,13 +192,9 @@ scanner_for = lru_cache(256)(Scanner)
 class _Pass:
     """One pass over a text, with what carries over from line to line."""
 
-    def __init__(self, scanner: Scanner, ending: str) -> None:
-        self.words, self.asked, self.scan, self.ending = (
-            scanner.words,
-            scanner.asked,
-            Scan(),
-            ending,
-        )
+    def __init__(self, scanner: Scanner, is_answer: bool) -> None:
+        self.words, self.asked, self.scan = scanner.words, scanner.asked, Scan()
+        self.is_answer, self.ending = is_answer, "answer" if is_answer else ""
         self.header: list[int] = []  # the registers that a bare row of values is about
         self.latest: dict[int, str | None] = {}
         self.lead, self.corrects = "", False
@@ -218,7 +214,7 @@ class _Pass:
             events.insert(0, events.pop())  # "a = 7 (a <- b)"
         # A heading such as "Final state:" reaches to the next step, other prose, or its list's end.
         is_step = any(not isinstance(event, Claim) for _, _, event in events)
-        is_under_marker = self.ending == "answer" and not self.scan.claims
+        is_under_marker = self.is_answer and not self.scan.claims
         is_prose = not events and (line.strip() or (self.lead == "\n" and self.scan.claims))
         if (is_step or is_prose) and not is_under_marker:
             self.ending = ""

@@ -283,10 +283,11 @@ def alignments(scan: Scan, truth: Truth) -> list[Alignment]:
 def best(every: list[Alignment], truth: Truth) -> list[Alignment]:
     """The finest alignments that the layout pins, and of those the ones that are right longest."""
 
-    def merit(one: Alignment) -> tuple[int, int, int, bool]:
+    def merit(one: Alignment) -> tuple[int, ...]:
         steps = one.steps if one.is_pinned else []
-        distinct = sum(1 for _ in groupby(values_of(step.claims) for step in steps))
-        return distinct, -len(steps), one.miss, one.is_borne_out
+        distinct = [next(same) for _, same in groupby(steps, lambda step: values_of(step.claims))]
+        whole = sum(truth.is_whole(step.claims) for step in distinct)
+        return len(distinct), whole, -len(steps), one.miss, one.is_borne_out
 
     def mistakes_opening(one: Alignment) -> bool:
         """Whether it takes the opening state for a later one, or the next state for the opening."""

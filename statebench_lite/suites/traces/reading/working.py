@@ -210,11 +210,8 @@ class _Check:
         since = self.last.claims[0] if self.last else start._replace(line=-1, order=-1)
         for block in self.blocks:
             is_list = block[0].form == Form.LISTED and truth.is_whole(block)
-            is_other = block[0].order not in self.placed and values_of(block) != values_of(
-                step.claims
-            )
             is_between = since.order < block[0].order < start.order
-            if is_list and is_other and is_between and truth.wrong(block, self.before):
+            if is_list and is_between and truth.wrong(block, self.before):
                 return True
         doubtful = [] if follows_directly else [*self.unread, *self._false_remarks()]
         return any(since.line <= line < start.line for line in doubtful)
