@@ -6,6 +6,7 @@ Only summaries are written: no row or text of another project's data.
 import argparse
 import json
 import sys
+from bisect import bisect_left
 from pathlib import Path
 
 import polars as pl
@@ -45,6 +46,7 @@ def locodiff_results(clone: Path) -> pl.DataFrame:
 
 
 def locodiff(clone: Path) -> dict[str, pl.DataFrame]:
+    """Each model's accuracy by length, and what else about a case goes with failure."""
     rows = locodiff_results(clone).with_columns(length="prompt_tokens", chance=0.0)
     cases = rows.unique("source_id").sort("source_id")
     quarter = (pl.col("length").rank("ordinal") - 1) * BINS // pl.len()
@@ -70,7 +72,7 @@ def locodiff(clone: Path) -> dict[str, pl.DataFrame]:
 def cruxeval(
     functions: Path, counts: Path, python: str = sys.executable
 ) -> dict[str, pl.DataFrame]:
-    """`counts` has `model`, `id`, `correct` and `n`: each model's right predictions of each function's output."""
+    """`counts` has `model`, `id`, `correct` and `n`: the right predictions of each output."""
     measured = []
     for row in pl.read_ndjson(functions).iter_rows(named=True):
         found = sb.code_sensitivity(row["code"], f"f({row['input']})", python=python, seconds=60)
@@ -95,7 +97,28 @@ def cruxeval(
     }
 
 
+def first_slip(program: str, reply: str) -> dict[str, object]:
+    """The verdict on one reply's working, and the turn of the cube at which it was lost."""
+    trace = sb.parse(program)
+    working = sb.diagnose(trace, reply).working
+    turn_ends = trace.step_ends[trace.num_variables - 1 :]  # the first is that of the opening
+    turn = bisect_left(turn_ends, working.lost_at) if working.lost_at else None
+    return {"verdict": working.verdict, "turn": turn}
+
+
+def cubes(replies: Path) -> dict[str, pl.DataFrame]:
+    """Each model's replies by verdict and turn, on the puzzles whose turns all name their axis."""
+    rows = pl.read_ndjson(replies, infer_schema_length=None).filter(~pl.col("has_ambiguous_move"))
+    found = pl.DataFrame(
+        [first_slip(*row) for row in rows["program", "reply"].rows()],
+        {"verdict": pl.String, "turn": pl.Int64},
+    )
+    counts = found.with_columns(rows["model"]).group_by("model", "verdict", "turn").len("replies")
+    return {"cube_slips": counts.sort("model", "verdict", "turn")}
+
+
 def search(trials: int) -> dict[str, pl.DataFrame]:
+    """What each design of a search for x50 costs, and how often its interval holds the truth."""
     rows = [
         {
             "true_x50": x50,
@@ -116,10 +139,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--python", default=sys.executable, help="for --cruxeval: Python 3.12 or later"
     )
+    parser.add_argument("--cubes", type=Path, metavar="REPLIES.jsonl")
     parser.add_argument("--search", type=int, metavar="TRIALS")
     given = parser.parse_args()
     tables = locodiff(given.locodiff) if given.locodiff else {}
     tables |= cruxeval(*given.cruxeval, given.python) if given.cruxeval else {}
+    tables |= cubes(given.cubes) if given.cubes else {}
     tables |= search(given.search) if given.search else {}
     for name, table in tables.items():
         (Path(__file__).parent / "computed" / f"{name}.csv").write_bytes(csv(table))
