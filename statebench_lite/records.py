@@ -25,7 +25,7 @@ STATUSES = ("ok", "unparsed", "abstained", "refused", "truncated", "too_long", "
 LEFT_OUT = ("too_long", "error")
 CUT_PROMPT = "the server reported far too few input tokens for this prompt"  # a reply's `error`, whatever its status
 OUR_GRADER = "statebench-lite"
-GRADER_VERSION = 2  # raise it whenever some reply would be read otherwise, so that stores say when `regrade` is due
+GRADER_VERSION = 3  # raise it whenever some reply would be read otherwise, so that stores say when `regrade` is due
 ARCHITECTURES = {
     "transformer-rope": "Transformer (RoPE)",
     "transformer-nope": "Transformer (NoPE)",

@@ -242,7 +242,7 @@ class Database(store.Store):
         key = ["run_id", "item_id", "mode", "attempt"]
         query = """select * from results where run_id in (select unnest(?::varchar[]))
             and recipe is not null and trained_on is null
-            and regexp_matches(concat(reasoning, response), '\\n.*\\n|.{200}')"""
+            and regexp_matches(concat(reasoning, response), '\\n|.{200}')"""
         written = self.sql(query, [chosen.rows["run_id"].unique().to_list()]).join(
             chosen.rows.select(key), key, "semi"
         )
@@ -251,7 +251,7 @@ class Database(store.Store):
             followed, {"working": pl.String, "found_at": pl.Int64}, orient="row"
         )
         text = pl.concat_str("reasoning", "response", separator="\n", ignore_nulls=True)
-        rows = chosen.rows.join(
+        rows = chosen.rows.drop("working", strict=False).join(  # a variant may have that key
             written.select(*key, *verdicts, text=text), key, "left", maintain_order="left"
         )
         recorded = (

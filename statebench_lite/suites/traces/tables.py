@@ -26,25 +26,27 @@ _LONGEST_AS_CODE = 2_000
 
 
 def coverage(item_set: str, **options: Any) -> pl.DataFrame:
-    """Every trace's sensitivity coverage.
-
-    It skips ids and choices, so the whole release takes seconds.
-    """
+    """Every trace's `coverage` and size. Without ids and choices, the release takes seconds."""
     rows = []
     for source in SUITE.plans[item_set](**options):
         matched = {recipe["family"]: rendering_of(recipe).trace for recipe in source}
-        copying = matched.get("periodic")
-        resets = (
-            copying
-            and int(np.count_nonzero(copying.program[:, 0] == CONSTANT)) - copying.num_registers
-        )
-        shared = (source[0]["source"], source[0]["length"], source[0]["n"], resets)
-        rows += [(*shared, family, trace.sensitivity_coverage) for family, trace in matched.items()]
-    return pl.DataFrame(
-        rows,
-        ["source_id", "length", "num_variables", "num_resets", "family", "coverage"],
-        orient="row",
-    )
+        copying, recipe = matched.get("periodic"), source[0]
+        constants = copying and int(np.count_nonzero(copying.program[:, 0] == CONSTANT))
+        rows += [
+            {
+                "source_id": recipe["source"],
+                "length": recipe["length"],
+                "num_variables": recipe["n"],
+                "num_resets": constants and constants - trace.num_registers,
+                "family": family,
+                "coverage": trace.sensitivity_coverage,
+                "num_assignments": len(trace),
+                "max_dependency_length": trace.max_dependency_length,
+                "condition": recipe.get("condition"),  # its block of the released set
+            }
+            for family, trace in matched.items()
+        ]
+    return pl.DataFrame(rows)
 
 
 def histogram(values: pl.DataFrame, bins: int = 16) -> pl.DataFrame:
