@@ -40,13 +40,13 @@ def best(work: Callable[[], object], number: int = 1, repeat: int = 5) -> float:
 
 
 def in_turns(*works: Callable[[], object], number: int = 1, repeat: int = 5) -> list[float]:
-    """The best time of each. They take turns, so that a spell of a busy machine slows all of them alike."""
+    """The best time of each. They take turns, so that a busy spell slows all of them alike."""
     rounds = [[best(work, number, 1) for work in works] for _ in range(repeat)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def measured(command: list[object], **options: object) -> tuple[float, float]:
-    """A command's seconds and, where /proc tells, the peak megabytes of it and its children together."""
+    """A command's seconds and, where /proc tells, the peak megabytes of it and its children."""
 
     def resident(pid: str) -> float:
         try:

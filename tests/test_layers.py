@@ -109,7 +109,10 @@ def test_endings_after_a_prompt_read_once_equal_the_whole_text(name, kind):
     network = Architecture.of(name, None, {}).network(task, 0).to(kind)
     prompts, endings = torch.randint(100, (2, 70)), torch.randint(100, (2 * 3, 5))
     with torch.no_grad():
-        whole = network(torch.cat([prompts.repeat_interleave(3, 0), endings], 1))
+        whole = network(text := torch.cat([prompts.repeat_interleave(3, 0), endings], 1))
+        for count in 9, 200:
+            at = torch.randperm(6 * 75)[:count]
+            assert torch.allclose(network(text, at), whole.flatten(0, 1)[at], atol=1e-4)
         past = network.remember(prompts)
         for _ in range(2):
             assert torch.allclose(network(endings, past=past), whole[:, 70:], atol=1e-4)

@@ -279,7 +279,8 @@ def test_a_checkpoint_of_release_0_2_gives_its_results_again(tmp_path):
     db, task = sb.open(data), network.task
     sb.run(network, task.items(Cell("traces", "periodic", 16, 34), 0), name="again", data=data)
     pairs = db.sql("""select old.logprobs as old, new.logprobs as new from results old
-        join results new using (item_id, mode) where new.model = 'again' and old.model <> 'again'""")
+        join results new using (item_id, mode)
+        where new.model = 'again' and old.model <> 'again'""")
     assert pairs.height == 34 and np.allclose(*(x.to_list() for x in pairs), atol=0.005)
 
 

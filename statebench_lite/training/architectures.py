@@ -91,7 +91,7 @@ class Architecture:
         ]
 
     def network(self, task: Task, seed: int) -> Network:
-        """An untrained network. A layer may draw tensors that it does not register, so it is seeded."""
+        """An untrained network. It is seeded, as a layer may draw tensors that it does not save."""
         torch.manual_seed(seed)
         return Network(task, self.mixers(task))
 

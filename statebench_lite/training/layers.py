@@ -20,7 +20,8 @@ class Resumable(nn.Module):
     """A mixer that can read a prompt once, and then any number of endings.
 
     Called with an empty `past`, it fills it. Called with a full one, it takes the batch as an equal
-    number of endings for each prompt in turn, and leaves `past` as it is.
+    number of endings for each prompt in turn, and leaves `past` as it is. With `at`, it
+    gives only those rows of the flattened batch, which spares the last layer most of its work.
     """
 
     def remember(self, x: Tensor, past: Past) -> None:
@@ -31,6 +32,11 @@ class Resumable(nn.Module):
 def for_each_ending(kept: Tensor, endings: Tensor) -> Tensor:
     """A copy of what was kept of each prompt, for each of its endings."""
     return kept.repeat_interleave(len(endings) // len(kept), 0)
+
+
+def rows_at(x: Tensor, at: Tensor | None) -> Tensor:
+    """(B, T, D) as it is or, with `at`, those rows of the flattened batch."""
+    return x if at is None else x.flatten(0, 1).index_select(0, at)
 
 
 def _check_heads(width: int, heads: int) -> None:
@@ -78,7 +84,7 @@ class GatedDeltaNet(Resumable):
         with torch.no_grad():
             self.gates.bias[heads:] = -5.0  # start by forgetting almost nothing
 
-    def forward(self, x: Tensor, past: Past | None = None) -> Tensor:
+    def forward(self, x: Tensor, past: Past | None = None, at: Tensor | None = None) -> Tensor:
         projected, (write, forget) = self.qkv(x), self.gates(x).chunk(2, -1)  # gates: (B, T, H)
         beta = self.max_beta * _stretched_sigmoid(write)
         log_decay = (self.decay_margin - F.softplus(forget)).clamp(max=0)
@@ -92,6 +98,7 @@ class GatedDeltaNet(Resumable):
             past["memory"] = start["memory"] = x.new_zeros(len(x), self.heads, size, size)
             past["projected"] = projected[:, -2:].clone()
         read = self.memory(projected, self.taps, beta, log_decay, **start)[:, -x.shape[1] :]
+        read = rows_at(read, at)
         return self.out(_norm_each_head(read, self.heads) if self.head_norm else read)
 
 
@@ -167,6 +174,17 @@ def _rotate(x: Tensor, earlier: int) -> Tensor:
     return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns).flatten(-2)
 
 
+def _attend_at(q: Tensor, k: Tensor, v: Tensor, at: Tensor) -> Tensor:
+    """Causal attention from a few rows of the flattened batch, as (len(at), D)."""
+    steps = torch.arange(k.shape[2])
+    sequence, step = at // len(steps), at % len(steps)
+    slot = F.one_hot(sequence).cumsum(0)[range(len(at)), sequence] - 1  # within its sequence
+    asking = step.new_zeros(len(k), int(slot.max()) + 1).index_put((sequence, slot), step)
+    asking = asking[:, None, :, None]
+    read = F.scaled_dot_product_attention(q.take_along_dim(asking, 2), k, v, steps <= asking)
+    return read[sequence, :, slot].flatten(1)
+
+
 class Attention(Resumable):
     """Causal softmax attention, with rotary positions or with none."""
 
@@ -184,7 +202,7 @@ class Attention(Resumable):
     def remember(self, x: Tensor, past: Past) -> None:
         _, past["k"], past["v"] = self._project(x, 0)
 
-    def forward(self, x: Tensor, past: Past | None = None) -> Tensor:
+    def forward(self, x: Tensor, past: Past | None = None, at: Tensor | None = None) -> Tensor:
         earlier, mask = past["k"].shape[2] if past else 0, None
         q, k, v = self._project(x, earlier)  # (B, H, T, K)
         if past:
@@ -193,8 +211,10 @@ class Attention(Resumable):
             mask = x.new_ones(x.shape[1], k.shape[2], dtype=torch.bool).tril(earlier)
         elif past is not None:
             past.update(k=k, v=v)
+        if at is not None and not past and x.is_cpu and 0 < 4 * len(at) < x.shape[:2].numel():
+            return self.out(_attend_at(q, k, v, at.long()))
         read = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
-        return self.out(read.transpose(1, 2).flatten(2))
+        return self.out(rows_at(read.transpose(1, 2).flatten(2), at))
 
 
 MIXERS: dict[str, partial[nn.Module]] = {

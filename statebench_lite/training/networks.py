@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from statebench_lite.records import Row
-from statebench_lite.training.layers import Past, Resumable, for_each_ending
+from statebench_lite.training.layers import Past, Resumable, for_each_ending, rows_at
 
 if TYPE_CHECKING:
     from statebench_lite.models import Model, Settings
@@ -33,11 +33,9 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, at: Tensor | None = None, past: Past | None = None) -> Tensor:
         """(B, T, D) or, with `at`, only those M rows of the flattened batch."""
-        rows = (x + self._mix(self.norm(x), past)).flatten(0, 1)
-        if at is None:
-            return (rows + self.mlp(rows)).view_as(x)
-        rows = rows.index_select(0, at)
-        return rows + self.mlp(rows)
+        x = rows_at(x, at) + self._mix(self.norm(x), at, past)
+        rows = x.flatten(0, -2)  # the in-place ReLU is slow on a view
+        return (rows + self.mlp(rows)).view_as(x)
 
     def remember(self, x: Tensor, past: Past) -> None:
         """Fills `past`, where the output is not needed."""
@@ -46,15 +44,15 @@ class Layer(nn.Module):
         else:
             past["prompt"] = self.norm(x)
 
-    def _mix(self, x: Tensor, past: Past | None) -> Tensor:
+    def _mix(self, x: Tensor, at: Tensor | None, past: Past | None) -> Tensor:
         if isinstance(self.mixer, Resumable):
-            return self.mixer(x, past=past)
+            return self.mixer(x, past=past, at=at)
         if past:  # any other mixer has to read the prompt again before each ending
             whole = torch.cat([for_each_ending(past["prompt"], x), x], 1)
-            return self.mixer(whole)[:, -x.shape[1] :]
+            return rows_at(self.mixer(whole)[:, -x.shape[1] :], at)
         if past is not None:
             past["prompt"] = x
-        return self.mixer(x)
+        return rows_at(self.mixer(x), at)
 
 
 class Network(nn.Module):
@@ -84,13 +82,13 @@ class Network(nn.Module):
         return next(self.head.parameters()).device
 
     def tokens(self, item: object) -> Tensor:
-        """What the network reads for an item, as a batch of one. A language model takes text too."""
+        """What it reads for an item, as a batch of one. A language model takes text too."""
         return torch.as_tensor(self.task.tokens(item), device=self.device)[None]
 
     def forward(
         self, tokens: Tensor, at: Tensor | None = None, past: list[Past] | None = None
     ) -> Tensor:
-        """Logits (B, T, outputs) or, with `at`, (M, outputs). `past` has a `Past` for each layer."""
+        """Logits (B, T, outputs) or, with `at`, (M, outputs). `past` comes from `remember`."""
         x = self.embedding(tokens)
         for depth, layer in enumerate(self.layers):
             x = layer(x, at if depth == len(self.layers) - 1 else None, past and past[depth])

@@ -27,7 +27,7 @@ Example = tuple[Trace, np.ndarray]  # a trace, and where its swaps and resets fi
 
 
 class Statements(nn.Module):
-    """A vector for each statement (B, T, 3): one for its target, its operand and the two together."""
+    """Embeds statements (B, T, 3), by their target, their operand and the two together."""
 
     def __init__(self, num_variables: int, num_values: int, width: int) -> None:
         super().__init__()
