@@ -20,10 +20,10 @@ if TYPE_CHECKING:  # what an editor sees
     from statebench_lite.records import FAMILY_LABELS
     from statebench_lite.suites.machines.tasks import machine
     from statebench_lite.suites.traces import algebra, tables
-    from statebench_lite.suites.traces.audit import audit
-    from statebench_lite.suites.traces.parse import parse
+    from statebench_lite.suites.traces.making.trace import Trace, traces
+    from statebench_lite.suites.traces.measuring.audit import audit
     from statebench_lite.suites.traces.reading.diagnosis import diagnose
-    from statebench_lite.suites.traces.trace import Trace, traces
+    from statebench_lite.suites.traces.rendering.parse import parse
     from statebench_lite.training import network as network
     from statebench_lite.training import train as train
 
@@ -52,8 +52,8 @@ __all__ = [
 _NAMES = {
     "FAMILY_LABELS": "records",
     "InputError": "errors",
-    "Trace": "suites.traces.trace",
-    "audit": "suites.traces.audit",
+    "Trace": "suites.traces.making.trace",
+    "audit": "suites.traces.measuring.audit",
     "code_sensitivity": "real_code",
     "diagnose": "suites.traces.reading.diagnosis",
     "find_break": "breaking_point",
@@ -61,10 +61,10 @@ _NAMES = {
     "machine": "suites.machines.tasks",
     "network": "training",
     "open": "database",
-    "parse": "suites.traces.parse",
+    "parse": "suites.traces.rendering.parse",
     "read_items": "readers",
     "run": "evaluate",
-    "traces": "suites.traces.trace",
+    "traces": "suites.traces.making.trace",
     "train": "training",
 }
 _MODULES = {name: name for name in ("charts", "report", "stats", "widgets")}

@@ -13,7 +13,7 @@ from statebench_lite.errors import InputError, check_choice, check_range, unknow
 from statebench_lite.models import AnyModel, Model, Request, Settings, kind_of, load_model
 from statebench_lite.models import batch_file as batches
 from statebench_lite.models.cost import Meter, as_dollars
-from statebench_lite.models.outcome import Estimate, RunReport
+from statebench_lite.models.run_report import Estimate, RunReport
 from statebench_lite.readers import read_items
 from statebench_lite.records import (
     CUT_PROMPT,

@@ -11,7 +11,7 @@ import statebench_lite as sb
 from statebench_lite.records import Reply
 from statebench_lite.suites.grading import grade
 from statebench_lite.suites.traces import items, plans
-from statebench_lite.suites.traces.formatting import BUILT_IN, load_format
+from statebench_lite.suites.traces.rendering.formatting import BUILT_IN, load_format
 
 OWN = """
 schema_version: 1

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import statebench_lite as sb
 from statebench_lite.records import STATUSES, Item, Reply
 from statebench_lite.suites.grading import chat_prompt, grade
-from statebench_lite.suites.traces.formatting import BUILT_IN
+from statebench_lite.suites.traces.rendering.formatting import BUILT_IN
 
 CHOICES = [f"a ?= {a}; b ?= {b}; TMP ?= 3;" for a, b in ((3, 7), (7, 3), (1, 3), (7, 1), (9, 9))]
 ITEM = Item(

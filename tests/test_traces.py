@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from oracles import draw_source, interpret, read_lines
 
 import statebench_lite as sb
-from statebench_lite.suites.traces import algebra, items, plans, tables, twister
-from statebench_lite.suites.traces.trace import matched_traces
+from statebench_lite.suites.traces import algebra, items, plans, tables
+from statebench_lite.suites.traces.making import twister
+from statebench_lite.suites.traces.making.trace import matched_traces
 
 resets = st.sampled_from([(1, 64), (0, 0), (3, 3), (500, 500), (2, 9)])
 sizes = st.tuples(

@@ -5,8 +5,8 @@ from oracles import write_lines
 
 import statebench_lite as sb
 from statebench_lite import widgets
-from statebench_lite.suites.traces.formatting import BUILT_IN
 from statebench_lite.suites.traces.items import item_rendering
+from statebench_lite.suites.traces.rendering.formatting import BUILT_IN
 from statebench_lite.widgets.reply import ReplyView
 
 MARKUP = "<img src=x onerror=alert(1)>"

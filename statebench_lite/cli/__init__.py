@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from statebench_lite.cli import items, loading, notebooks, querying, running, training
+from statebench_lite.cli import generating, loading, notebooks, querying, running, training
 from statebench_lite.errors import InputError
 
 app = typer.Typer(
@@ -17,8 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    items.sample,
-    items.generate,
+    generating.sample,
+    generating.generate,
     running.run,
     loading.load,
     loading.remove,
@@ -26,7 +26,7 @@ for command in (
     querying.summary,
     querying.regrade,
     notebooks.figures,
-    items.audit,
+    generating.audit,
     training.train,
     notebooks.init,
 ):

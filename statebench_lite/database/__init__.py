@@ -20,7 +20,7 @@ from statebench_lite.stats.groups import Names, as_list
 from statebench_lite.suites import completed, grading, suite_named
 
 if TYPE_CHECKING:
-    from statebench_lite.loading.outcome import LoadReport
+    from statebench_lite.loading.load_report import LoadReport
 
 
 class Database(store.Store):

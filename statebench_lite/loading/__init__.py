@@ -12,14 +12,14 @@ from statebench_lite import files, store
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.loading import inputs
 from statebench_lite.loading.batching import READING_CHOICES, typed_values
-from statebench_lite.loading.matching import Catalogue
-from statebench_lite.loading.outcome import (
+from statebench_lite.loading.load_report import (
     SHOWN_FILES,
     FileReport,
     LoadReport,
     counted_rows,
     tell_of_overlaps,
 )
+from statebench_lite.loading.matching import Catalogue
 from statebench_lite.loading.staging import NoModelError, StagedFile
 from statebench_lite.readers import read_items
 from statebench_lite.readers.headers import known_columns

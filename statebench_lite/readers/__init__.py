@@ -11,7 +11,7 @@ from statebench_lite.records import Item
 
 # Tried in this order. Plain tables come last, because they recognise the most.
 _LOGS = ("inspect_log", "lm_eval", "olmo_eval", "authors_api", "batches")
-READERS = (*_LOGS, "items", "upstream_items", "plain_table")
+READERS = (*_LOGS, "own_items", "upstream_items", "plain_table")
 
 
 class Reader(Protocol):

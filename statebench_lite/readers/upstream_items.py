@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from statebench_lite.errors import InputError
-from statebench_lite.readers import items as our_items
+from statebench_lite.readers import own_items
 from statebench_lite.readers.source import Entry, Source
 from statebench_lite.records import Item, Row, canonical_json, digest, trace_family
 from statebench_lite.suites import OWN_PROMPT, measure_columns
@@ -23,7 +23,7 @@ def _shape(row: Row) -> str | None:
 
 def recognises(source: Source) -> bool:
     """By an item's fields without a reply's."""
-    return bool(_shape(source.first)) and not our_items.REPLY_FIELDS & source.first.keys()
+    return bool(_shape(source.first)) and not own_items.REPLY_FIELDS & source.first.keys()
 
 
 def read(source: Source) -> Iterator[Entry]:
@@ -51,7 +51,7 @@ def read(source: Source) -> Iterator[Entry]:
 
 def item_of(row: Row) -> Item | None:
     """The item that a row spells out, in upstream's shapes or in ours, if it does."""
-    if item := our_items.item_of(row):
+    if item := own_items.item_of(row):
         return item
     match _shape(row):
         case "preview":
@@ -76,8 +76,8 @@ def _released(row: Row) -> Row | None:
 
 def _program(row: Row, family: str | None = None) -> Row:
     from statebench_lite.suites.traces.items import program_recipe
-    from statebench_lite.suites.traces.program import OPERATIONS
-    from statebench_lite.suites.traces.trace import Trace
+    from statebench_lite.suites.traces.making.program import OPERATIONS
+    from statebench_lite.suites.traces.making.trace import Trace
 
     kinds = {name: (kind, argument) for kind, (name, argument) in enumerate(OPERATIONS)}
     program = [
@@ -91,7 +91,7 @@ def _program(row: Row, family: str | None = None) -> Row:
     if row.get("final_state") not in (None, trace.final_state):
         raise InputError("column 'final_state' is not what the operations give")
     if family == "solvable":
-        from statebench_lite.suites.traces.generator import derive_families
+        from statebench_lite.suites.traces.making.generator import derive_families
 
         trace = replace(
             trace,
@@ -130,7 +130,7 @@ def stated_values(completion: str) -> Row:
 def _parsed(row: Row) -> Row | None:
     """A recipe from the prompt's own text, which works for the code formats."""
     from statebench_lite.suites.traces.items import program_recipe
-    from statebench_lite.suites.traces.parse import parse
+    from statebench_lite.suites.traces.rendering.parse import parse
 
     try:
         trace = parse(
@@ -177,6 +177,6 @@ def _rendered(row: Row) -> Item:
         "correct_choice_index": row.get("correct_choice_index"),
         "recipe": canonical_json(recipe | {OWN_PROMPT: True}) if recipe else None,
     }
-    return our_items.checked(
+    return own_items.checked(
         item.row() | {name: row[name] for name in measure_columns() if name in row} | stated | own
     )

@@ -11,7 +11,7 @@ from statebench_lite import charts
 from statebench_lite.charts.theme import spec_of, unchecked
 from statebench_lite.records import FAMILY_LABELS, Row
 from statebench_lite.suites.traces import tables
-from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.rendering.render import Rendering
 from statebench_lite.widgets.base import LiveChart, narrow
 
 _ROWS_HEIGHT, _WIDTH = 265, 520  # pixels

@@ -11,11 +11,11 @@ from statebench_lite.database.estimates import Estimates
 from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range
 from statebench_lite.records import FAMILY_LABELS, short_name, trace_family
 from statebench_lite.suites.traces import tables
-from statebench_lite.suites.traces.format_file import FILLER_LEVELS
-from statebench_lite.suites.traces.formatting import BUILT_IN, DEFAULT_FORMAT, load_format
+from statebench_lite.suites.traces.making.trace import Trace, traces
 from statebench_lite.suites.traces.plans import RELEASE_LENGTHS
-from statebench_lite.suites.traces.render import Rendering
-from statebench_lite.suites.traces.trace import Trace, traces
+from statebench_lite.suites.traces.rendering.format_file import FILLER_LEVELS
+from statebench_lite.suites.traces.rendering.formatting import BUILT_IN, DEFAULT_FORMAT, load_format
+from statebench_lite.suites.traces.rendering.render import Rendering
 from statebench_lite.widgets.base import (
     Explorer,
     beside,

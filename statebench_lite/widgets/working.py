@@ -2,8 +2,8 @@
 
 import ipywidgets as w
 
-from statebench_lite.suites.traces.parse import parse_with_format
 from statebench_lite.suites.traces.reading.diagnosis import diagnose
+from statebench_lite.suites.traces.rendering.parse import parse_with_format
 from statebench_lite.widgets.base import MARKED, Explorer, beside, stepper, text
 from statebench_lite.widgets.braid import clickable_braid, draw_braid
 

@@ -1,4 +1,9 @@
-"""StateBench: programs of assignments in four matched families."""
+"""StateBench: programs of assignments in four matched families.
+
+`plans` lists a set's recipes, `items` and `choices` build a question from each, and `suite` offers
+them to shared code. `tables` and `algebra` serve the notebooks. The work is done in the subpackages
+`making`, `rendering`, `measuring` and `reading`.
+"""
 
 from statebench_lite.records import FAMILIES
 from statebench_lite.suites import Declaration

@@ -12,9 +12,9 @@ from itertools import combinations
 
 import numpy as np
 
-from statebench_lite.suites.traces.generator import CONSTANT, INCREMENT
-from statebench_lite.suites.traces.measures import last_sources
-from statebench_lite.suites.traces.trace import Trace
+from statebench_lite.suites.traces.making.generator import CONSTANT, INCREMENT
+from statebench_lite.suites.traces.making.trace import Trace
+from statebench_lite.suites.traces.measuring.measures import last_sources
 
 State = tuple[int, ...]
 WRONG_CHOICES = 4

@@ -12,11 +12,11 @@ from statebench_lite.errors import MAX_LENGTH, InputError, check_range
 from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
 from statebench_lite.suites import OWN_PROMPT
 from statebench_lite.suites.traces.choices import State, distractors
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, load_format
-from statebench_lite.suites.traces.generator import CONSTANT
-from statebench_lite.suites.traces.render import Rendering
-from statebench_lite.suites.traces.strict import StrictSource
-from statebench_lite.suites.traces.trace import Trace, matched_traces
+from statebench_lite.suites.traces.making.generator import CONSTANT
+from statebench_lite.suites.traces.making.strict import StrictSource
+from statebench_lite.suites.traces.making.trace import Trace, matched_traces
+from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT, load_format
+from statebench_lite.suites.traces.rendering.render import Rendering
 
 STATE_TAG = "STATE@"  # begins a line of working in the fixed form
 

@@ -10,12 +10,12 @@ from itertools import product
 
 from statebench_lite.errors import MAX_SAMPLES, InputError, check_range
 from statebench_lite.records import FAMILIES, Row, derive_seed, digest, trace_family
-from statebench_lite.suites.traces.filler import check_filler
-from statebench_lite.suites.traces.format_file import FILLER_LEVELS
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, Format, load_format
 from statebench_lite.suites.traces.items import rendering_of
-from statebench_lite.suites.traces.strict import check_retired, check_room
-from statebench_lite.suites.traces.trace import RESETS, check_size
+from statebench_lite.suites.traces.making.strict import check_retired, check_room
+from statebench_lite.suites.traces.making.trace import RESETS, check_size
+from statebench_lite.suites.traces.rendering.filler import check_filler
+from statebench_lite.suites.traces.rendering.format_file import FILLER_LEVELS
+from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT, Format, load_format
 
 RELEASE_SEED = 13
 RELEASE_VARIABLES = (2, 4, 8, 16)

@@ -11,11 +11,12 @@ import numpy as np
 
 from statebench_lite.records import Item, Row
 from statebench_lite.suites import Answer, Inspection, Suite
-from statebench_lite.suites.traces import items, measures, plans
-from statebench_lite.suites.traces.formatting import BUILT_IN, DEFAULT_FORMAT
-from statebench_lite.suites.traces.generator import CONSTANT, COPY
-from statebench_lite.suites.traces.program import Program
+from statebench_lite.suites.traces import items, plans
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY
+from statebench_lite.suites.traces.making.program import Program
+from statebench_lite.suites.traces.measuring import measures
 from statebench_lite.suites.traces.reading import answers
+from statebench_lite.suites.traces.rendering.formatting import BUILT_IN, DEFAULT_FORMAT
 
 # Upstream's other formats draw on word lists that are not ours, so an id alone does not tell their
 # answer.

@@ -12,14 +12,14 @@ from statebench_lite.errors import InputError, check_choice, check_range
 from statebench_lite.records import Item, Row, trace_family
 from statebench_lite.suites.traces import plans
 from statebench_lite.suites.traces.choices import distractors
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
-from statebench_lite.suites.traces.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.items import item_rendering, rendering_of
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY
+from statebench_lite.suites.traces.making.trace import Trace
+from statebench_lite.suites.traces.making.trace import traces as draw_traces
 from statebench_lite.suites.traces.reading.working import check_working
-from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT
+from statebench_lite.suites.traces.rendering.render import Rendering
 from statebench_lite.suites.traces.suite import SUITE
-from statebench_lite.suites.traces.trace import Trace
-from statebench_lite.suites.traces.trace import traces as draw_traces
 
 _OVERVIEW_BINS = 120
 _LONGEST_AS_CODE = 2_000
@@ -101,7 +101,7 @@ def choices(trace: Trace, seed: int) -> pl.DataFrame:
 
 def interventions(samples: int, num_variables: int, length: int) -> pl.DataFrame:
     """Each family's share of statements that matter by structure, if changed, and if dropped."""
-    from statebench_lite.suites.traces.diagnosis import intervention_sensitivity
+    from statebench_lite.suites.traces.measuring.interventions import intervention_sensitivity
 
     check_range("samples", samples, 1, 100_000)
     drawn = (

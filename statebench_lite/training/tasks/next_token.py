@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import Item, Row, derive_seed
 from statebench_lite.suites import completed
-from statebench_lite.suites.traces.generator import COPY, INCREMENT
 from statebench_lite.suites.traces.items import closing_line
+from statebench_lite.suites.traces.making.generator import COPY, INCREMENT
+from statebench_lite.suites.traces.making.trace import RESETS, Trace, check_size
 from statebench_lite.suites.traces.plans import RELEASE_VARIABLES
-from statebench_lite.suites.traces.trace import RESETS, Trace, check_size
 from statebench_lite.training.networks import Network
 from statebench_lite.training.tasks import LONGEST_WITH_ATTENTION, Batch, Cell
 from statebench_lite.training.tasks.traces import TraceTask, cell_items

@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import FAMILIES, Item, Row
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT
 from statebench_lite.suites.traces.items import closing_line, rendering_of
-from statebench_lite.suites.traces.trace import RESETS, Trace, check_size
+from statebench_lite.suites.traces.making.trace import RESETS, Trace, check_size
+from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT
 from statebench_lite.training.networks import Network
 from statebench_lite.training.tasks import LONGEST_WITH_ATTENTION, Batch, Cell
 from statebench_lite.training.tasks.traces import CURRICULUM, STRICT, TraceTask, cell_items

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from statebench_lite.records import FAMILIES, Item, derive_seed
-from statebench_lite.suites.traces.strict import StrictSource
+from statebench_lite.suites.traces.making.strict import StrictSource
+from statebench_lite.suites.traces.making.trace import RESETS, Trace, matched_traces
 from statebench_lite.suites.traces.suite import SUITE
-from statebench_lite.suites.traces.trace import RESETS, Trace, matched_traces
 from statebench_lite.training.tasks import Cell, Task
 
 CURRICULUM = "periodic-curriculum"

@@ -8,9 +8,9 @@ import re
 
 from statebench_lite.records import Item, Row
 from statebench_lite.suites import OWN_PROMPT, Answer, replies
-from statebench_lite.suites.traces.formatting import load_format
 from statebench_lite.suites.traces.items import item_rendering
 from statebench_lite.suites.traces.reading.scanner import Claim, Form, Scan, Scanner, scanner_for
+from statebench_lite.suites.traces.rendering.formatting import load_format
 
 _AMENDMENT = re.compile(r"\b(?:correction|oops|i meant?|second thought)\W{0,4}$", re.I)
 _FILLER = re.compile(

@@ -8,8 +8,8 @@ import numpy as np
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import Item, canonical_json
 from statebench_lite.suites import OWN_PROMPT, Answer, replies
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, Format
-from statebench_lite.suites.traces.interventions import (
+from statebench_lite.suites.traces.making.trace import Trace
+from statebench_lite.suites.traces.measuring.interventions import (
     ALTER,
     CHANGES,
     FINGERPRINT,
@@ -20,8 +20,8 @@ from statebench_lite.suites.traces.interventions import (
 )
 from statebench_lite.suites.traces.reading import answers
 from statebench_lite.suites.traces.reading.working import NO_WORKING, Working, check_working
-from statebench_lite.suites.traces.render import Rendering
-from statebench_lite.suites.traces.trace import Trace
+from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT, Format
+from statebench_lite.suites.traces.rendering.render import Rendering
 
 _RANDOM_ANSWERS = 400
 _NOT_A_VALUE = -2

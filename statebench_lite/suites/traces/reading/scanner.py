@@ -14,9 +14,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from statebench_lite.suites import replies
-from statebench_lite.suites.traces.formatting import STATEMENT_TEMPLATES, Format
 from statebench_lite.suites.traces.reading.grids import unfolded
 from statebench_lite.suites.traces.reading.words import Words
+from statebench_lite.suites.traces.rendering.formatting import STATEMENT_TEMPLATES, Format
 
 _BRACKETS = r"\((?:[^()]|\([^()]{0,40}+\)){0,80}+\)"
 _REMARK = rf"(?:{_BRACKETS})?"

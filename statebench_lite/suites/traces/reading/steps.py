@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise, product
 from typing import NamedTuple
 
-from statebench_lite.suites.traces.generator import COPY
 from statebench_lite.suites.traces.items import STATE_TAG
+from statebench_lite.suites.traces.making.generator import COPY
 from statebench_lite.suites.traces.reading.scanner import Claim, Echo, Form, Label, Scan
 from statebench_lite.suites.traces.reading.truth import Block, Step, Truth
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY, INCREMENT
 from statebench_lite.suites.traces.reading.scanner import Claim, Scan
-from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.rendering.render import Rendering
 
 Block = list[Claim]  # claims that stand together, such as a list of all variables
 NO_VALUE = -2  # a number that is none of the trace's values

@@ -21,7 +21,7 @@ from statebench_lite.suites.traces.reading.scanner import (
 )
 from statebench_lite.suites.traces.reading.steps import Alignment, values_of
 from statebench_lite.suites.traces.reading.truth import Block, Step, Truth
-from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.rendering.render import Rendering
 
 LOST = "lost track"
 MISREPORTED = "misreported the end"

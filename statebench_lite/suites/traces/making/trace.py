@@ -7,10 +7,10 @@ import numpy as np
 
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, MAX_VARIABLES, InputError, check_range
 from statebench_lite.records import FAMILIES, FAMILY_LABELS, derive_seed
-from statebench_lite.suites.traces import generator, twister
-from statebench_lite.suites.traces.formatting import DEFAULT_FORMAT, Format, load_format
-from statebench_lite.suites.traces.program import Program
-from statebench_lite.suites.traces.render import Rendering
+from statebench_lite.suites.traces.making import generator, twister
+from statebench_lite.suites.traces.making.program import Program
+from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT, Format, load_format
+from statebench_lite.suites.traces.rendering.render import Rendering
 
 RESETS = (1, 64)
 _SHOWN_STATEMENTS = 24

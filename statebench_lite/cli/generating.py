@@ -37,7 +37,9 @@ def sample(
 ) -> None:
     """Print one trace and its answer."""
     from statebench_lite.records import trace_family
-    from statebench_lite.suites.traces import formatting, items, trace
+    from statebench_lite.suites.traces import items
+    from statebench_lite.suites.traces.making import trace
+    from statebench_lite.suites.traces.rendering import formatting
 
     named_format, _, family = config.rpartition("--")
     loaded = formatting.load_format(format or named_format or formatting.DEFAULT_FORMAT)
@@ -143,7 +145,7 @@ def audit(
     """Score rules that pass trace items without tracking state."""
     from statebench_lite.readers import read_items
     from statebench_lite.stats import audit_table
-    from statebench_lite.suites.traces.audit import audit as score
+    from statebench_lite.suites.traces.measuring.audit import audit as score
 
     long_enough = (item for item in read_items(items) if (item.length or 0) >= min_length)
     print_table(audit_table(score(long_enough), split(by) or []))

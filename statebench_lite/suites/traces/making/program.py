@@ -11,8 +11,9 @@ import numpy as np
 
 from statebench_lite.errors import MAX_VALUES, MAX_VARIABLES, InputError, check_range
 from statebench_lite.records import Row
-from statebench_lite.suites.traces import generator, measures
-from statebench_lite.suites.traces.formatting import Vocabulary
+from statebench_lite.suites.traces.making import generator
+from statebench_lite.suites.traces.measuring import measures
+from statebench_lite.suites.traces.rendering.formatting import Vocabulary
 
 OPERATIONS = (
     ("constant", "value"),

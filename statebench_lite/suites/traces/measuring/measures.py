@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from statebench_lite.suites.traces.generator import CONSTANT, COPY, UNSET
-from statebench_lite.suites.traces.twister import small
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY, UNSET
+from statebench_lite.suites.traces.making.twister import small
 
 
 @small

@@ -7,8 +7,10 @@ from itertools import accumulate, takewhile
 from string import Template
 
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, InputError, check_range
-from statebench_lite.suites.traces.format_file import FILLER_LEVELS
-from statebench_lite.suites.traces.formatting import (
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY, INCREMENT
+from statebench_lite.suites.traces.making.trace import Trace
+from statebench_lite.suites.traces.rendering.format_file import FILLER_LEVELS
+from statebench_lite.suites.traces.rendering.formatting import (
     BUILT_IN,
     DEFAULT_FORMAT,
     STATEMENT_TEMPLATES,
@@ -16,8 +18,6 @@ from statebench_lite.suites.traces.formatting import (
     Vocabulary,
     load_format,
 )
-from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
-from statebench_lite.suites.traces.trace import Trace
 
 Statement = tuple[int, str, str]  # kind, target, and the value, source or delta
 Pattern = re.Pattern[str]

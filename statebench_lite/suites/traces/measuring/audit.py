@@ -13,11 +13,11 @@ import polars as pl
 from statebench_lite.errors import InputError
 from statebench_lite.records import Item
 from statebench_lite.suites import completed, replies
-from statebench_lite.suites.traces import measures
-from statebench_lite.suites.traces.generator import CONSTANT, INCREMENT
 from statebench_lite.suites.traces.items import item_rendering
+from statebench_lite.suites.traces.making.generator import CONSTANT, INCREMENT
+from statebench_lite.suites.traces.making.trace import Trace
+from statebench_lite.suites.traces.measuring import measures
 from statebench_lite.suites.traces.reading import answers
-from statebench_lite.suites.traces.trace import Trace
 
 TAIL = 64
 WHOLE_ANSWER = "D: whole answer from the tail"

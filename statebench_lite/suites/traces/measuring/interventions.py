@@ -8,10 +8,16 @@ not a replay.
 import numpy as np
 from numba import njit
 
-from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT, UNSET
-from statebench_lite.suites.traces.measures import has_swap_targets, wired_as_swap, written
-from statebench_lite.suites.traces.program import Program
-from statebench_lite.suites.traces.twister import small
+from statebench_lite.records import Row
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY, INCREMENT, UNSET
+from statebench_lite.suites.traces.making.program import Program
+from statebench_lite.suites.traces.making.trace import Trace
+from statebench_lite.suites.traces.making.twister import small
+from statebench_lite.suites.traces.measuring.measures import (
+    has_swap_targets,
+    wired_as_swap,
+    written,
+)
 
 CHANGES = (
     "skipped statement",
@@ -188,3 +194,19 @@ def outcomes_of(trace: Program, stale: np.ndarray | None = None) -> np.ndarray:
         trace.query,
         stale,
     )
+
+
+def intervention_sensitivity(trace: Trace) -> Row:
+    """The shares of statements that matter by structure, if changed, and if dropped."""
+    found, structural = outcomes_of(trace), trace.depends_on()
+    changed, dropped = (
+        np.bincount(found[found[:, KIND] == kind, STATEMENT], minlength=len(trace)) > 0
+        for kind in (ALTER, SKIP)
+    )
+    return {
+        "structural": structural.mean(),
+        "changed": changed.mean(),
+        "dropped": dropped.mean(),
+        "changed_agrees": (changed == structural).mean(),
+        "dropped_agrees": (dropped == structural).mean(),
+    }

@@ -15,10 +15,10 @@ import numpy as np
 
 from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import FAMILIES
-from statebench_lite.suites.traces import generator, twister
 from statebench_lite.suites.traces.choices import WRONG_CHOICES, State, shuffled
-from statebench_lite.suites.traces.generator import CONSTANT, COPY, INCREMENT
-from statebench_lite.suites.traces.trace import Trace, check_size
+from statebench_lite.suites.traces.making import generator, twister
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY, INCREMENT
+from statebench_lite.suites.traces.making.trace import Trace, check_size
 
 _TAIL_SWAPS = 22
 _FEWEST_HIDDEN_SWAPS = 20

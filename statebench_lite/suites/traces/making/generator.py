@@ -14,7 +14,7 @@ import math
 import numpy as np
 from numba import njit
 
-from statebench_lite.suites.traces.twister import below, sample, shuffled, small, uniform
+from statebench_lite.suites.traces.making.twister import below, sample, shuffled, small, uniform
 
 CONSTANT, COPY, INCREMENT = 0, 1, 2
 UNSET = -1

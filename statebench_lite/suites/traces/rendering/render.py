@@ -11,11 +11,15 @@ from numba import njit
 
 from statebench_lite.errors import MAX_FILLER_LINES, InputError
 from statebench_lite.records import Row, derive_seed
-from statebench_lite.suites.traces import twister
-from statebench_lite.suites.traces.filler import Filler, check_filler, draw_filler
-from statebench_lite.suites.traces.formatting import STATEMENT_TEMPLATES, Format, Vocabulary
-from statebench_lite.suites.traces.generator import CONSTANT, COPY
-from statebench_lite.suites.traces.program import Program
+from statebench_lite.suites.traces.making import twister
+from statebench_lite.suites.traces.making.generator import CONSTANT, COPY
+from statebench_lite.suites.traces.making.program import Program
+from statebench_lite.suites.traces.rendering.filler import Filler, check_filler, draw_filler
+from statebench_lite.suites.traces.rendering.formatting import (
+    STATEMENT_TEMPLATES,
+    Format,
+    Vocabulary,
+)
 
 _MAX_TABLE = 30_000  # statements worth writing out in advance
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
 from statebench_lite.records import Row, canonical_json, digest
-from statebench_lite.suites.traces.format_file import PLACEHOLDERS, read_spec, read_text
+from statebench_lite.suites.traces.rendering.format_file import PLACEHOLDERS, read_spec, read_text
 
 DEFAULT_FORMAT = "integer-code-modular"
 BUILT_IN = (
@@ -23,7 +23,7 @@ BUILT_IN = (
     "ruler",
 )
 STATEMENT_TEMPLATES = ("assign_constant", "assign_reference", "assign_increment")  # by kind
-_FOLDER = Path(__file__).parent / "formats"
+_FOLDER = Path(__file__).parent.parent / "formats"
 # The numeric built-in formats go on past their lists, so that any size of trace has a format.
 _FURTHER_NAMES = {"integer-code": "v{}", "spreadsheet-cells": "cell A{}"}
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from statebench_lite.errors import InputError, check_choice
-from statebench_lite.suites.traces import twister
-from statebench_lite.suites.traces.format_file import FILLER_LEVELS
-from statebench_lite.suites.traces.formatting import Format
+from statebench_lite.suites.traces.making import twister
+from statebench_lite.suites.traces.rendering.format_file import FILLER_LEVELS
+from statebench_lite.suites.traces.rendering.formatting import Format
 
 
 class Filler(NamedTuple):

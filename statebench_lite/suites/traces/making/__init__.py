@@ -1,0 +1,1 @@
+"""Draws programs: upstream's generator bit for bit, and the strict set."""
