@@ -233,7 +233,7 @@ def query(folder: Path) -> None:
 
 
 def loading(folder: Path) -> None:
-    """Made-up verdicts of 2 and 20 models on the whole released set. The first load regenerates the set."""
+    """Made-up verdicts of 2 and 20 models on the released set, which the first load regenerates."""
     import duckdb
 
     db, ids = sb.open(folder / "data"), pl.DataFrame({"example_id": list(released_examples())})
