@@ -1,0 +1,141 @@
+"""The report's notebook and the machines', on planted results; and the networks that ship."""
+
+from functools import cache
+from itertools import product
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import ROOT
+from running import run_cells
+
+import statebench_lite as sb
+from statebench_lite import report
+from statebench_lite.records import ARCHITECTURES
+
+LENGTHS = (64, 1024, 16_384)
+
+
+def as_the_report_says(architecture, family, length):
+    """Whether a network is right, by findings 1 to 9."""
+    if architecture.startswith("Transformer"):
+        reach = 2560 if "RoPE" in architecture else 256
+        return family in ("r-trivial", "aperiodic") and length <= reach
+    return family != "periodic" or length <= (2560 if "±" in architecture else 256)
+
+
+def planted_networks(is_right):
+    conditions = [*sb.FAMILY_LABELS, "periodic-curriculum"]
+    for name, condition, length in product(ARCHITECTURES.values(), conditions, LENGTHS):
+        family = condition.removesuffix("-curriculum")
+        cell = {"model": f"{name} [{condition}]", "architecture": name, "trained_on": condition}
+        cell |= {"family": family, "length": length, "correct": is_right(name, family, length)}
+        for source in (f"{length}-{i}" for i in range(40)):
+            yield cell | {"source_id": source, "item_id": f"{source}-{family}"}
+
+
+@pytest.mark.parametrize(
+    ("is_right", "verdicts"),
+    [
+        (as_the_report_says, ["agrees"] * 10),
+        (lambda *cell: not as_the_report_says(*cell), ["disagrees"] * 8 + ["agrees"] * 2),
+    ],
+)
+def test_the_verdicts_follow_the_results(is_right, verdicts, db, tmp_path, monkeypatch):
+    db.load(pl.DataFrame(planted_networks(is_right)), mode="choice")
+    monkeypatch.setattr(report, "wanted", lambda *names: "findings" in names)
+    found = run_cells(ROOT / "notebooks/22-report.ipynb", db.path, tmp_path / "out", monkeypatch)
+    findings = found.numbers("findings")
+    assert findings["finding"].to_list() == list(range(1, 20))
+    assert (
+        findings.filter(pl.col("finding").is_in([*range(1, 10), 11]))["verdict"].to_list()
+        == verdicts
+    )
+    assert set(findings.filter(pl.col("finding") >= 14)["verdict"]) == {"cannot tell"}
+
+
+def test_table_1_is_the_published_one_as_it_was_rounded():
+    table = pl.read_csv(ROOT / "figures/table-1.csv").filter(pl.col("quantity") != "Prompt tokens")
+    assert table.height == 16
+    for row, column in product(table.to_dicts(), ("median", "low", "high")):
+        if (published := row[f"published_{column}"]) is not None:
+            assert row[column] == pytest.approx(published, abs=50 if published > 1000 else 0.0051)
+
+
+def test_the_machines_table_takes_the_seed_as_its_unit(db, tmp_path, monkeypatch):
+    right = {"LSTM": [4, 4, 4], "GDN±": [20, 30, 40], "GDN+": [20, 21, 19]}
+    db.load(
+        pl.DataFrame(
+            {"model": f"{name} [parity]", "architecture": name, "sample": seed, "length": length}
+            | {"item_id": f"{seed}-{length}-{i}", "source_id": f"{seed}-{length}-{i}"}
+            | {"correct": i < counts[seed], "trained_on": "parity", "family": "parity"}
+            for name, counts in right.items()
+            for seed, length, i in product(range(3), (40, 128), range(40))
+        ),
+        suite="machines",
+        mode="generate",
+    )
+    ran = run_cells(ROOT / "notebooks/23-machines.ipynb", db.path, tmp_path / "out", monkeypatch)
+    assert "parity: the control did not clearly learn it" in ran.printed
+    assert "90% or more for no layer" in ran.printed
+    seeds = ran.numbers("machines-seeds").filter(who="GDN± [parity]")
+    assert seeds["seeds", "mean", "sd", "control_passed"].row() == (3, 0.75, 0.25, False)
+    (paired,) = ran.numbers("machines-paired").to_dicts()
+    assert paired["difference"] == 0.25 and paired["p_value"] == pytest.approx(0.240, abs=0.001)
+
+
+@cache
+def shipped():
+    return sb.open(ROOT / "data")
+
+
+@pytest.mark.parametrize("model", [f"GDN{x} [{y}]" for x in "+±" for y in ("solvable", "periodic")])
+def test_a_shipped_network_gives_its_stored_results_again(model, db):
+    pytest.importorskip("torch")
+    network = sb.network(model, objective="next-token", data=db.path)
+    family = network.task.family
+    format = "integer-code-modular" if family == "solvable" else "integer-code"
+    items = sb.items("release", family=family, format=format, lengths=[64, 1024], samples=2)
+    for mode in "choice", "generate":
+        sb.run(network, items, name="again", mode=mode, data=db.path, progress=False)
+    query = """select item_id, mode, response, logprobs, correct from results
+        where variant like '%next-token%' and model = ? and (sample = 0 or model = 'again')"""
+    both = db.sql(query, ["again"]).join(shipped().sql(query, [model]), ["item_id", "mode"])
+    assert both.height == 32 and both["correct"].equals(both["correct_right"])
+    assert both["response"].equals(both["response_right"])
+    again, stored = (both[name].drop_nulls().explode() for name in ("logprobs", "logprobs_right"))
+    assert np.allclose(again, stored, atol=0.02)
+    assert network.losses["step"][-1] == 4000
+
+
+def test_a_hook_or_an_edit_makes_another_variant_and_a_vague_name_lists_the_networks(db):
+    pytest.importorskip("torch")
+    with pytest.raises(sb.InputError, match=r"(?s)several.*objective=next-token.*steps=4800"):
+        sb.network("GDN± [periodic]", data=ROOT / "data")
+    with pytest.raises(sb.InputError, match=r"(?s)not among.*GDN\+ \[solvable\], seed 0"):
+        sb.network("GDN", data=ROOT / "data")
+    network = sb.network("GDN± [periodic]", objective="next-token", data=ROOT / "data")
+    items = sb.items("traces", family="periodic", format="integer-code", lengths=32, samples=6)
+
+    def right():
+        done = sb.run(network, items, mode="generate", data=db.path, progress=False)
+        return done.requests, done.correct
+
+    assert [right(), right()] == [(6, 6), (0, 0)]
+    hook = network.layers[1].mixer.register_forward_hook(lambda _, __, read: 0 * read)
+    assert right() == (6, 0)
+    hook.remove()
+    network.layers[1].mixer.out.weight.data.zero_()
+    assert right() == (6, 0)
+    with pytest.raises(sb.InputError, match="no token for"):
+        sb.run(network, sb.items("traces", format="ruler", samples=1), data=db.path)
+
+
+def test_the_analysis_of_a_network_runs_with_other_parameters(db, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    small = {"compute": True, "lengths": [64, 2048], "samples": 2, "variables": 4}
+    path = ROOT / "notebooks/24-inside-a-network.ipynb"
+    ran = run_cells(path, db.path, tmp_path / "out", monkeypatch, **small)
+    far = dict(ran.numbers("inside-corrections").filter(x=2048)["change", "accuracy"].rows())
+    assert far["One exact reflection"] == 1 > far["Control"]
+    assert len(list(db.path.glob("computed/inside_*.csv"))) == 6
