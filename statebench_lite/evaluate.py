@@ -134,12 +134,9 @@ def run(
         batches.check(model, Path(batch_file))
     questions = _Questions(items, shard)
     must_write = settings.get("prefill") or settings.get("working") is not None
-    chosen = Settings(
-        questions.mode(mode, prefers_choice=kind in _PREFER_CHOICE and not must_write),
-        questions.usual_max_tokens() if max_tokens is None else max_tokens,
-        meter=Meter(price, budget),
-        **settings,
-    )
+    chosen_mode = questions.mode(mode, prefers_choice=kind in _PREFER_CHOICE and not must_write)
+    limit = questions.usual_max_tokens() if max_tokens is None else max_tokens
+    chosen = Settings(chosen_mode, limit, meter=Meter(price, budget), **settings)
     if chosen.working:  # so that a refusal comes before anything is sent
         for item in questions:
             _with_working(completed(item, prompt=False), chosen.working)

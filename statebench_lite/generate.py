@@ -65,9 +65,8 @@ def _recipes(item_set: str, shard: tuple[int, int], options: Row) -> Iterator[Ro
     targets, tokenizer = given.pop("tokens", None), given.pop("tokenizer", None)
     if targets or tokenizer:
         sources = sized_sources(_suite(item_set), item_set, given, targets, tokenizer)
-        return chain.from_iterable(
-            recipes() for recipes in islice(sources, shard[0], None, shard[1])
-        )
+        own = islice(sources, shard[0], None, shard[1])
+        return chain.from_iterable(recipes() for recipes in own)
     return chain.from_iterable(islice(plan(**given), shard[0], None, shard[1]))
 
 
@@ -140,9 +139,8 @@ def write(
         first = list(islice(chunks, _CHUNKS_WORTH_A_POOL))
         processes = jobs if len(first) == _CHUNKS_WORTH_A_POOL else 1
         with tqdm(unit=" items", disable=None, leave=False) as progress:
-            for count, piece in parallel.in_order(
-                build, chain(first, chunks), processes, ahead=2 * jobs
-            ):
+            built = parallel.in_order(build, chain(first, chunks), processes, ahead=2 * jobs)
+            for count, piece in built:
                 total += count
                 progress.update(count)
                 yield piece
@@ -152,9 +150,8 @@ def write(
             columns = (
                 _TRAINING_COLUMNS if item_set == TRAINING_TEXT else CORE_COLUMNS | measure_columns()
             )
-            files.write_parquet(
-                temporary, (files.arrow_table(rows, columns) for rows in pieces()), columns
-            )
+            tables = (files.arrow_table(rows, columns) for rows in pieces())
+            files.write_parquet(temporary, tables, columns)
         else:
             with temporary.open("wb") as file:
                 file.writelines(pieces())

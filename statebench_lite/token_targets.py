@@ -35,11 +35,8 @@ def sized_sources(
     plan = partial(suite.plans[item_set], lengths=[_FIRST_LENGTH], **options)
     if any(len(recipes) > 1 for recipes in islice(plan(), 1)):
         warn(_UNMATCHED)
-    return (
-        partial(search.all_at, recipes, target)
-        for target in dict.fromkeys(targets)
-        for recipes in plan()
-    )
+    distinct = dict.fromkeys(targets)
+    return (partial(search.all_at, recipes, target) for target in distinct for recipes in plan())
 
 
 class _Search:
@@ -66,10 +63,8 @@ class _Search:
             if abs(tokens - target) <= _GOOD_ENOUGH * target:
                 break
             wanted = max(3, round(length * target / tokens))
-            length = min(
-                (x for x in range(max(3, wanted - _TRIES), wanted + _TRIES) if x not in tried),
-                key=lambda x: abs(x - wanted),
-            )
+            near = range(max(3, wanted - _TRIES), wanted + _TRIES)
+            length = min((x for x in near if x not in tried), key=lambda x: abs(x - wanted))
         best = min(tried.values(), key=lambda found: abs(found["token_length"] - target))
         if abs(best["token_length"] - target) > _PROMISED * target:
             raise InputError(

@@ -41,7 +41,6 @@ def counter(tokenizer: str) -> Callable[[str], int]:
 
 def shared_prefix(*sequences: list[int]) -> int:
     """How many tokens the sequences begin with alike."""
-    differing = (
-        at for at, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1
-    )
+    columns = enumerate(zip(*sequences, strict=False))
+    differing = (at for at, tokens in columns if len(set(tokens)) > 1)
     return next(differing, min(map(len, sequences)))

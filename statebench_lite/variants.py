@@ -110,7 +110,6 @@ def run_variant(settings: Row, revision: str | None) -> str | None:
     if settings.get("prefill"):
         facts.pop("max_tokens", None)  # the template bounds the reply
     if settings.get("mode") == "choice":
-        facts["scoring"] = settings.get("scoring") or (
-            "letter" if "max_tokens" in settings else "likelihood"
-        )
+        implied = "letter" if "max_tokens" in settings else "likelihood"
+        facts["scoring"] = settings.get("scoring") or implied
     return variant_text(**facts, revision=revision)

@@ -106,10 +106,8 @@ def _text(content: Any) -> str:
 def message_reply(message: Row, stop: object = None, usage: Row | None = None) -> Reply:
     """One message, whose content is text or a list of parts."""
     content = _first(message, "content", "parts")
-    parts: list[Row] = [
-        x if isinstance(x, dict) else {"text": x}
-        for x in (content if isinstance(content, list) else [content])
-    ]
+    listed = content if isinstance(content, list) else [content]
+    parts: list[Row] = [x if isinstance(x, dict) else {"text": x} for x in listed]
     thoughts = [part for part in parts if part.get("type") in _THINKING or part.get("thought")]
     refusals = [x["refusal"] for x in (*parts, message) if x.get("refusal")]
     said = _text([part for part in parts if part not in thoughts]) or _text(refusals)

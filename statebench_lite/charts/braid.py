@@ -32,11 +32,8 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
     coloured = {"color": alt.Color("colour:N", scale=None), **faded}
 
     def only(*kinds: str) -> alt.Chart:
-        return (
-            alt.Chart()
-            .transform_filter(alt.FieldOneOfPredicate(field="mark", oneOf=list(kinds)))
-            .encode(x)
-        )
+        is_kind = alt.FieldOneOfPredicate(field="mark", oneOf=list(kinds))
+        return alt.Chart().transform_filter(is_kind).encode(x)
 
     def on_row(*kinds: str) -> alt.Chart:
         return only(*kinds).encode(y=y)
@@ -45,16 +42,10 @@ def braid(marks: Any, width: int = 720, row_height: int = 27, value_letters: int
     pitch = f"(datum.row_height || {row_height})"
     tips = ["step:Q", "register:N", "value:N"]
     crossing = on_row("copy").encode(detail="step:N", order="position:Q")
-    shapes = alt.Shape(
-        "mark:N",
-        scale=alt.Scale(domain=["literal", "increment"], range=["square", "diamond"]),
-        legend=None,
-    )
-    shade = alt.Fill(
-        "mark:N",
-        scale=alt.Scale(domain=["cursor", "suspect"], range=["#DDE6F0", "#FBD9C4"]),
-        legend=None,
-    )
+    outlines = alt.Scale(domain=["literal", "increment"], range=["square", "diamond"])
+    shapes = alt.Shape("mark:N", scale=outlines, legend=None)
+    tints = alt.Scale(domain=["cursor", "suspect"], range=["#DDE6F0", "#FBD9C4"])
+    shade = alt.Fill("mark:N", scale=tints, legend=None)
     layers = [
         only("cursor", "suspect").mark_rect().encode(x2="x2:Q", fill=shade),
         on_row("track").mark_rule(color="#bbb", strokeDash=[1, 3]).encode(x2="x2:Q"),
@@ -97,23 +88,16 @@ def braid_with_overview(
     marks: Any, stretches: Any, width: int = 720, **look: int
 ) -> alt.VConcatChart:
     """The braid of a window, over the share of lit statements in each stretch of the trace."""
-    base = alt.Chart(stretches).encode(
-        alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False)),
-        x2="x2:Q",
-    )
+    along = alt.X("x:Q", title="The whole trace (click to go there)", scale=alt.Scale(nice=False))
+    base = alt.Chart(stretches).encode(along, x2="x2:Q")
     bars = base.transform_filter("datum.mark == 'bar'")
-    share = alt.Y(
-        "share:Q",
-        title="Needed",
-        scale=alt.Scale(domain=[0, 1]),
-        axis=alt.Axis(format="%", values=[0, 1]),
-    )
+    percent = alt.Axis(format="%", values=[0, 1])
+    share = alt.Y("share:Q", title="Needed", scale=alt.Scale(domain=[0, 1]), axis=percent)
+    window = base.transform_filter("datum.mark == 'window'")
     whole = alt.layer(
         bars.mark_rect(color="#f4f4f4"),
         bars.mark_rect(color=PALETTE[0]).encode(share, y2=alt.datum(0)),
-        base.transform_filter("datum.mark == 'window'").mark_rect(
-            filled=False, stroke=PALETTE[5], strokeWidth=2
-        ),
+        window.mark_rect(filled=False, stroke=PALETTE[5], strokeWidth=2),
     )
     return alt.vconcat(
         braid(marks, width, **look), whole.properties(width=width, height=20), spacing=2

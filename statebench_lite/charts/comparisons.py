@@ -33,11 +33,8 @@ def intervals(
     style: dict[str, Any] = {}
     marks: dict[str, Any] = {}
     if series:
-        table = with_series(
-            table.with_columns(pl.col(series).cast(pl.String).fill_null("not stated")),
-            series,
-            [x for x in APART if x not in (column, row, label)],
-        )
+        named = table.with_columns(pl.col(series).cast(pl.String).fill_null("not stated"))
+        table = with_series(named, series, [x for x in APART if x not in (column, row, label)])
         look = looks(table, series)
         style = {"color": look.colour, "yOffset": alt.YOffset("series:N", sort=look.labels)}
         marks = {"shape": look.shape}
@@ -51,17 +48,12 @@ def intervals(
     order = (
         table[label].unique(maintain_order=True).to_list() if keep_order else ordered(table[label])
     )
-    base = alt.Chart().encode(
-        y=alt.Y(f"{label}:N", sort=order, title=None, axis=alt.Axis(labelLimit=320, grid=True)),
-        **style,
-    )
+    y = alt.Y(f"{label}:N", sort=order, title=None, axis=alt.Axis(labelLimit=320, grid=True))
+    base = alt.Chart().encode(y=y, **style)
     tips = [f"{name}:{'Q' if kind.is_numeric() else 'N'}" for name, kind in table.schema.items()]
-    layers = [
-        base.mark_rule(color=PALETTE[0]).encode(alt.X("low:Q", **x), x2="high:Q"),
-        base.mark_point(filled=True, size=42, opacity=1, color=PALETTE[0]).encode(
-            alt.X(f"{value}:Q", **x), tooltip=tips, **marks
-        ),
-    ]
+    whiskers = base.mark_rule(color=PALETTE[0]).encode(alt.X("low:Q", **x), x2="high:Q")
+    points = base.mark_point(filled=True, size=42, opacity=1, color=PALETTE[0])
+    layers = [whiskers, points.encode(alt.X(f"{value}:Q", **x), tooltip=tips, **marks)]
     if reference is not None:
         at = (
             alt.X(f"max({reference}):Q", **x)
@@ -70,9 +62,8 @@ def intervals(
         )
         layers.insert(0, alt.Chart().mark_rule(strokeDash=[4, 4], color="#777").encode(x=at))
     height = len(order) * (9 + 7 * (table["series"].n_unique() if series else 1))
-    chart = alt.layer(*layers).properties(
-        width=min(380, 620 // panels_across(table, column, row)), height=max(height, 60)
-    )
+    width = min(380, 620 // panels_across(table, column, row))
+    chart = alt.layer(*layers).properties(width=width, height=max(height, 60))
     return faceted(chart, table, column, row)
 
 
@@ -89,29 +80,23 @@ def stacked(
     """The `share` of each kind of `part` at each `x`. The last of `kinds` is the grey rest."""
     if table.is_empty():
         return message("Nothing to draw: no wrong answers match.")
-    table = labelled(table).with_columns(
-        order=pl.col(part).replace_strict(list(kinds), range(len(kinds)))
-    )
+    order = pl.col(part).replace_strict(list(kinds), range(len(kinds)))
+    table = labelled(table).with_columns(order=order)
     colours = dict(zip(kinds, [*PALETTE[: len(kinds) - 1], "#cccccc"], strict=True))
     present = [kind for kind in kinds if kind in table[part]]
-    bars = alt.Chart(
-        width=min(260, 740 // panels_across(table, column, row)), height=145 if row else 130
-    )
+    width = min(260, 740 // panels_across(table, column, row))
+    bars = alt.Chart(width=width, height=145 if row else 130)
+    ticks = alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)
+    scale = alt.Scale(domain=present, range=[colours[x] for x in present])
     chart = bars.mark_bar(stroke="white", strokeWidth=0.4).encode(
-        alt.X(
-            "x:O", title=x_title, axis=alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)
-        ),
+        alt.X("x:O", title=x_title, axis=ticks),
         alt.Y(
             "share:Q",
             title="Share of wrong answers",
             axis=alt.Axis(format="%", tickCount=4),
             scale=alt.Scale(domain=[0, 1]),
         ),
-        alt.Color(
-            f"{part}:N",
-            scale=alt.Scale(domain=present, range=[colours[x] for x in present]),
-            legend=alt.Legend(title=None, columns=4),
-        ),
+        alt.Color(f"{part}:N", scale=scale, legend=alt.Legend(title=None, columns=4)),
         order="order:Q",
         tooltip=[f"{part}:N", "x:O", alt.Tooltip("share:Q", format=".0%")],
     )
@@ -136,19 +121,12 @@ def bars(
     table = labelled(table)
     colour = alt.Color("origin:N", title=None)
     if "family" in table:
-        colour = alt.Color(
-            "family:N",
-            scale=alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values())),
-            legend=None,
-        )
+        scale = alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values()))
+        colour = alt.Color("family:N", scale=scale, legend=None)
     chart = alt.Chart(width=width, height=alt.Step(16)).mark_bar()
     x = alt.X(f"{value}:Q", title=title, axis=alt.Axis(format="%" if percent else ",", tickCount=4))
-    y = alt.Y(
-        f"{label}:N",
-        title=None,
-        sort=table[label].unique(maintain_order=True).to_list(),
-        axis=alt.Axis(labelLimit=320, labels=labels),
-    )
+    order = table[label].unique(maintain_order=True).to_list()
+    y = alt.Y(f"{label}:N", title=None, sort=order, axis=alt.Axis(labelLimit=320, labels=labels))
     return faceted(chart.encode(x, y, colour), table, column, None)
 
 
@@ -157,22 +135,12 @@ def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
     """For each `family`, its `share` from `start` to `end`, cut at `cap`, and a dashed `median`."""
     bins = labelled(bins)
     names = ordered(bins["family"])
-    colour = alt.Color(
-        "family:N",
-        scale=alt.Scale(domain=names, range=[FAMILY_COLOURS.get(x, "#4C72B0") for x in names]),
-        legend=None,
-    )
-    x: dict[str, Any] = {
-        "title": x_title,
-        "scale": alt.Scale(domain=[0, 1]),
-        "axis": alt.Axis(values=[0, 0.5, 1], grid=False, format="~g"),
-    }
-    y = alt.Y(
-        "shown:Q",
-        title="Share",
-        scale=alt.Scale(domain=[0, cap]),
-        axis=alt.Axis(format="%", tickCount=4),
-    )
+    colours = [FAMILY_COLOURS.get(x, "#4C72B0") for x in names]
+    colour = alt.Color("family:N", scale=alt.Scale(domain=names, range=colours), legend=None)
+    halves = alt.Axis(values=[0, 0.5, 1], grid=False, format="~g")
+    x: dict[str, Any] = {"title": x_title, "scale": alt.Scale(domain=[0, 1]), "axis": halves}
+    percent = alt.Axis(format="%", tickCount=4)
+    y = alt.Y("shown:Q", title="Share", scale=alt.Scale(domain=[0, cap]), axis=percent)
     cut = alt.Chart().transform_calculate(shown=f"min(datum.share, {cap})")
     tall = cut.transform_filter(f"datum.share > {cap}").encode(alt.X("start:Q", **x), y)
     middle = alt.Chart().encode(alt.X("max(median):Q", **x))

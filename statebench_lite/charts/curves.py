@@ -42,10 +42,8 @@ def _with_ties(
 ) -> pl.DataFrame:
     """Where series coincide, their marks nest. Nothing is moved from its value."""
     point = [*panel, "x"]
-    table = table.with_columns(
-        order=pl.col("series").replace_strict(labels, range(len(labels)), default=0),
-        place=pl.int_range(pl.len()),
-    )
+    order = pl.col("series").replace_strict(labels, range(len(labels)), default=0)
+    table = table.with_columns(order=order, place=pl.int_range(pl.len()))
     apart = (pl.col(value).diff().over(point) > _SAME * span).fill_null(True)
     table = table.sort(*point, value).with_columns(tie=apart.cum_sum())
     size = pl.len().over("tie")
@@ -124,23 +122,17 @@ def _squares(
     order = means.sort(value, "series", descending=[True, False])["series"].to_list()
     names = alt.Axis(labelLimit=330, ticks=False, domain=False)
     y = alt.Y("series:N", sort=look.labels if look.title else order, title=look.title, axis=names)
-    shade = alt.Color(
-        f"{value}:Q",
-        title=title,
-        scale=alt.Scale(scheme="blues", domain=list(limits)),
-        legend=alt.Legend(format=".0%"),
-    )
+    blues = alt.Scale(scheme="blues", domain=list(limits))
+    shade = alt.Color(f"{value}:Q", title=title, scale=blues, legend=alt.Legend(format=".0%"))
     base = alt.Chart().encode(x=x, y=y)
     numbers = base.transform_calculate(
         percent=f"round(100 * datum['{value}'])", ink=f"datum['{value}'] > 0.55 ? 'white' : '#222'"
     )
     squares = base.mark_point(shape="M-1.3,-0.75H1.3V0.75H-1.3Z", size=280, filled=True, opacity=1)
-    return [
-        squares.encode(shade, tooltip=_tooltips(table, value)),
-        numbers.mark_text(fontSize=9.5).encode(
-            text="percent:Q", fill=alt.Fill("ink:N", scale=None)
-        ),
-    ]
+    text = numbers.mark_text(fontSize=9.5).encode(
+        text="percent:Q", fill=alt.Fill("ink:N", scale=None)
+    )
+    return [squares.encode(shade, tooltip=_tooltips(table, value)), text]
 
 
 @unchecked()
@@ -184,16 +176,12 @@ def curves(
     look = looks(points, series)
     x = horizontal(axis, points["x"].drop_nulls().to_list(), x_title, words)
     across = panels_across(points, column, row)
-    size: dict[str, Any] = {
-        "width": min(380, max(110, width // min(across, 5))),
-        "height": 120 if row else 160,
-    }
+    panel_width = min(380, max(110, width // min(across, 5)))
+    size: dict[str, Any] = {"width": panel_width, "height": 120 if row else 160}
     if len(look.labels) > _MOST_LINES:
         layers = _squares(points, look, x, value, y_title, (y_range[0], min(1, y_range[1])))
-        size = {
-            "width": max(size["width"] - 200 // across, min(420, 27 * points["x"].n_unique())),
-            "height": alt.Step(15),
-        }
+        room = max(size["width"] - 200 // across, min(420, 27 * points["x"].n_unique()))
+        size = {"width": room, "height": alt.Step(15)}
     else:
         span = y_range[1] - y_range[0]
         panel = [name for name in (column, row) if name and name in points]

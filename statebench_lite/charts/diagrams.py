@@ -25,18 +25,15 @@ _TINTS = ("#FFF6EC", "#FDE5CB", "#FAD0A5", "#F6B77C")
 @unchecked()
 def statements(steps: pl.DataFrame) -> Any:
     """The four families from `tables.side_by_side`, shaded by what each statement reads."""
-    kinds = alt.Scale(
-        domain=["nothing", "its own value", "another register"],
-        range=["#f4f4f4", "#F8D9A0", "#B9DCF2"],
-    )
+    reads = ["nothing", "its own value", "another register"]
+    kinds = alt.Scale(domain=reads, range=["#f4f4f4", "#F8D9A0", "#B9DCF2"])
     top = alt.Axis(orient="top", labelAngle=0, labelFontSize=12)
     cells = alt.Chart(labelled(steps), width=680, height=alt.Step(19)).encode(
         alt.X("family:N", sort=list(FAMILY_LABELS.values()), title=None, axis=top),
         alt.Y("step:O", title="Statement"),
     )
-    shaded = cells.mark_rect(stroke="white").encode(
-        alt.Color("reads:N", scale=kinds, title="The statement reads")
-    )
+    colour = alt.Color("reads:N", scale=kinds, title="The statement reads")
+    shaded = cells.mark_rect(stroke="white").encode(colour)
     return shaded + cells.mark_text().encode(text="statement:N")
 
 
@@ -45,37 +42,27 @@ def with_choices(strands: Any, options: pl.DataFrame) -> Any:
     """A braid beside the choices of `tables.choices`, each value in its strand's colour."""
     right = options.filter(pl.col("text").str.contains("★"))
     survivors = right["value"].unique(maintain_order=True).to_list()
-    colours = alt.Scale(
-        domain=survivors, range=[PALETTE[at % len(PALETTE)] for at in range(len(survivors))]
-    )
+    hues = [PALETTE[at % len(PALETTE)] for at in range(len(survivors))]
+    colours = alt.Scale(domain=survivors, range=hues)
     bare = alt.Axis(labelAngle=0, ticks=False, domain=False, labelFontSize=12)
     panel = alt.Chart(options, width=alt.Step(32), height=alt.Step(27)).mark_text(
         fontWeight="bold", fontSize=12
     )
-    panel = panel.encode(
-        alt.X("text:N", title="Choices (the star is right)", axis=bare),
-        alt.Y("row:O", axis=None),
-        alt.Color("value:N", scale=colours, legend=None),
-        text="value:N",
-    )
+    x = alt.X("text:N", title="Choices (the star is right)", axis=bare)
+    colour = alt.Color("value:N", scale=colours, legend=None)
+    panel = panel.encode(x, alt.Y("row:O", axis=None), colour, text="value:N")
     return alt.hconcat(strands, panel).resolve_scale(color="independent")
 
 
 @unchecked()
 def wrong_line(marks: Any, lines: pl.DataFrame) -> Any:
     """A stretch of braid beside a reply's lines, from `tables.wrong_line`, which shades one."""
-    rows = alt.Chart(lines, width=330, height=alt.Step(20)).encode(
-        alt.Y(
-            "line:O",
-            title="Line of the reply",
-            axis=alt.Axis(minExtent=32, ticks=False, domain=False),
-        )
-    )
+    frame = alt.Chart(lines, width=330, height=alt.Step(20))
+    bare = alt.Axis(minExtent=32, ticks=False, domain=False)
+    rows = frame.encode(alt.Y("line:O", title="Line of the reply", axis=bare))
     shade = rows.transform_filter("datum.wrong").mark_rect(color="#FBD9C4")
-    return alt.hconcat(
-        braid(marks, width=360),
-        shade + rows.mark_text(align="left", x=4, limit=325).encode(text="text:N"),
-    )
+    texts = rows.mark_text(align="left", x=4, limit=325).encode(text="text:N")
+    return alt.hconcat(braid(marks, width=360), shade + texts)
 
 
 def _in_lines(text: str, width: float) -> list[str]:

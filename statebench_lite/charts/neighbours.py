@@ -16,12 +16,10 @@ SORTS = ("score", "task mean", "rows_per_1000_tokens", "median_tokens", "truncat
 @unchecked()
 def board(cells: Any) -> alt.LayerChart:
     """`cells` have `row`, `column`, `live`, and `wrong` where a reply differs."""
-    base = alt.Chart(cells).encode(
-        alt.X("column:O", title=None, axis=alt.Axis(labelAngle=0)), alt.Y("row:O", title=None)
-    )
-    live = alt.Color(
-        "live:N", scale=alt.Scale(domain=[0, 1], range=["#f2f2f2", "#223344"]), legend=None
-    )
+    x = alt.X("column:O", title=None, axis=alt.Axis(labelAngle=0))
+    base = alt.Chart(cells).encode(x, alt.Y("row:O", title=None))
+    shades = alt.Scale(domain=[0, 1], range=["#f2f2f2", "#223344"])
+    live = alt.Color("live:N", scale=shades, legend=None)
     wrong = base.transform_filter("datum.wrong").mark_point(
         shape="cross", angle=45, size=130, filled=True, opacity=1, color=PALETTE[1]
     )
@@ -42,13 +40,10 @@ def timeline(beliefs: Any, places: Sequence[str] = ()) -> alt.LayerChart:
         else alt.Scale()
     )
     who = alt.Y("who:N", sort=alt.EncodingSortField("row", op="min"), title=None)
-    base = alt.Chart(beliefs).encode(
-        alt.X("event:O", title="Events read", axis=alt.Axis(labelAngle=0, labelOverlap=True)), who
-    )
-    cells = base.mark_rect().encode(
-        alt.Color("value:N", title="A dot marks a false belief", scale=scale),
-        tooltip=["event:O", "who:N", "value:N"],
-    )
+    ticks = alt.Axis(labelAngle=0, labelOverlap=True)
+    base = alt.Chart(beliefs).encode(alt.X("event:O", title="Events read", axis=ticks), who)
+    colour = alt.Color("value:N", title="A dot marks a false belief", scale=scale)
+    cells = base.mark_rect().encode(colour, tooltip=["event:O", "who:N", "value:N"])
     false = base.transform_filter("datum['false']").mark_circle(color="white", size=18, opacity=1)
     return (cells + false).properties(width=680, height=alt.Step(22))
 
@@ -62,24 +57,16 @@ def leaderboard(
     check_choice("order", sort, SORTS)
     key = {"score": metric, "task mean": f"{metric}_task_mean"}.get(sort, sort)
     cut = pl.when(pl.col("truncated") > 0).then(pl.format("†{}", "truncated")).otherwise(pl.lit(""))
-    table = table.sort(
-        key, "model", descending=[(key != "model") != reverse, False], nulls_last=True
-    ).with_columns(
-        cut=cut,
-        name=pl.when(pl.len().over("model") > 1)
-        .then(pl.format("{} ({})", "model", "origin"))
-        .otherwise("model"),
-    )
+    descending = [(key != "model") != reverse, False]
+    table = table.sort(key, "model", descending=descending, nulls_last=True)
+    with_origin = pl.format("{} ({})", "model", "origin")
+    full_name = pl.when(pl.len().over("model") > 1).then(with_origin).otherwise("model")
+    table = table.with_columns(cut=cut, name=full_name)
     partial = pl.format("{} (only {} of {} boards)", "name", "asked", pl.col("asked").max())
-    table = table.with_columns(
-        name=pl.when(pl.col("asked") < pl.col("asked").max()).then(partial).otherwise("name")
-    )
-    y = alt.Y(
-        "name:N",
-        sort=table["name"].to_list(),
-        title=None,
-        axis=alt.Axis(labelLimit=360, ticks=False),
-    )
+    is_partial = pl.col("asked") < pl.col("asked").max()
+    table = table.with_columns(name=pl.when(is_partial).then(partial).otherwise("name"))
+    names = alt.Axis(labelLimit=360, ticks=False)
+    y = alt.Y("name:N", sort=table["name"].to_list(), title=None, axis=names)
     x: dict[str, Any] = {
         "title": f"{METRICS[metric]} (bar: pooled; tick: mean over tasks)",
         "scale": alt.Scale(domain=[0, 1]),
@@ -93,9 +80,8 @@ def leaderboard(
     }
     origins = {name: colour for name, colour in origins.items() if name in table["origin"]}
     base = alt.Chart(table, height=alt.Step(16)).encode(y)
-    colour = alt.Color(
-        "origin:N", scale=alt.Scale(domain=list(origins), range=list(origins.values())), title=None
-    )
+    scale = alt.Scale(domain=list(origins), range=list(origins.values()))
+    colour = alt.Color("origin:N", scale=scale, title=None)
     scores = alt.layer(
         base.mark_bar(height=11).encode(alt.X(f"{metric}:Q", **x), colour),
         base.mark_rule(color="#222").encode(alt.X(f"{metric}_low:Q", **x), x2=f"{metric}_high:Q"),
@@ -106,13 +92,11 @@ def leaderboard(
 
     def column(field: str, heading: str, format: str = "") -> alt.Chart:
         text = alt.Text(field, format=format) if format else alt.Text(field)
-        filled = base.transform_calculate(shown=f"isValid(datum.{field[:-2]}) ? 1 : 0").mark_text(
-            fontSize=10.5
-        )
+        filled = base.transform_calculate(shown=f"isValid(datum.{field[:-2]}) ? 1 : 0")
+        filled = filled.mark_text(fontSize=10.5)
         cells = filled.encode(y.axis(None), text=text, opacity=alt.Opacity("shown:Q", scale=None))
-        return cells.properties(
-            width=50, title=alt.Title(heading.split("\n"), fontSize=10.5, anchor="middle", offset=2)
-        )
+        title = alt.Title(heading.split("\n"), fontSize=10.5, anchor="middle", offset=2)
+        return cells.properties(width=50, title=title)
 
     columns = [
         column("per_row:Q", "Per row", ".1%"),

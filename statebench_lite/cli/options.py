@@ -69,9 +69,8 @@ def print_table(frame: "pl.DataFrame") -> None:
     if not sys.stdout.isatty():
         sys.stdout.write(csv_text(frame))
         return
-    readable = frame.with_columns(
-        pl.col(pl.String).str.replace_all(r"\p{Cc}", " ")
-    )  # no terminal escapes
+    # No terminal escapes.
+    readable = frame.with_columns(pl.col(pl.String).str.replace_all(r"\p{Cc}", " "))
     style: Any = {
         "tbl_hide_column_data_types": True,
         "tbl_hide_dataframe_shape": True,

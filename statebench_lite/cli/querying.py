@@ -41,10 +41,8 @@ def summary(
         no_match = (
             "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
         )
-        print(
-            no_match if where or variant else "The store has no results. Use `run` or `load`.",
-            file=sys.stderr,
-        )
+        why = no_match if where or variant else "The store has no results. Use `run` or `load`."
+        print(why, file=sys.stderr)
 
 
 def regrade(data: Data = None) -> None:

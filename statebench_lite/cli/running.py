@@ -77,10 +77,8 @@ def run(
     data: Data = None,
 ) -> None:
     """Ask a model every item that the store has no answer to yet."""
-    arguments: dict[str, Any] = dict(locals()) | {
-        "shard": shard_of(shard),
-        "price": split(price, "price", float),
-    }
+    arguments: dict[str, Any] = dict(locals())
+    arguments |= {"shard": shard_of(shard), "price": split(price, "price", float)}
     from statebench_lite import evaluate
 
     report = evaluate.run(**arguments)

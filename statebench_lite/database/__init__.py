@@ -54,15 +54,12 @@ class Database(store.Store):
         if replace and keep_both:
             raise InputError("--replace and --keep-both say opposite things. Give one of them")
         named = {"model": model, "format": format, "mode": mode, "suite": suite}
-        values = {
-            name: str(value)
-            for name, value in ({**(set or {})} | {k: v for k, v in named.items() if v}).items()
-        }
+        given = {**(set or {})} | {name: value for name, value in named.items() if value}
+        values = {name: str(value) for name, value in given.items()}
         self.refresh()
         settle = "replace" if replace else "keep-both" if keep_both else None
-        report = load(
-            self, paths, items, Options(dict(columns or {}), values, match, encoding), settle
-        )
+        options = Options(dict(columns or {}), values, match, encoding)
+        report = load(self, paths, items, options, settle)
         for warning in report.warnings:
             warn(warning)
         return report
@@ -187,9 +184,8 @@ class Database(store.Store):
 
     def check_models(self, names: Names) -> None:
         """Refuses a name that the store lacks, which would otherwise give an empty figure."""
-        known = self.sql("select distinct model from runs where model is not null order by model")[
-            "model"
-        ]
+        query = "select distinct model from runs where model is not null order by model"
+        known = self.sql(query)["model"]
         for name in as_list(names):
             if name not in known:
                 raise unknown("model", name, known)
@@ -197,9 +193,8 @@ class Database(store.Store):
     def item(self, item_id: str) -> Item:
         """A stored item, with its prompt and answer rebuilt."""
         for view in ("loaded_items", "results"):
-            for row in self.sql(
-                f"select * from {view} where item_id = ? limit 1", [item_id]
-            ).to_dicts():
+            query = f"select * from {view} where item_id = ? limit 1"
+            for row in self.sql(query, [item_id]).to_dicts():
                 return completed(Item.from_row(row))
         raise InputError(f"the store has no item {item_id!r}")
 
@@ -224,11 +219,8 @@ class Database(store.Store):
             wrong = wrong.join(among.select(*key, "who"), key, maintain_order="left")
         kinds = []
         for row in wrong.iter_rows(named=True):
-            item, suite, reply = (
-                completed(Item.from_row(row), prompt=False),
-                suite_named(row["suite"]),
-                Reply.from_row(row),
-            )
+            item, reply = completed(Item.from_row(row), prompt=False), Reply.from_row(row)
+            suite = suite_named(row["suite"])
             prediction = row["prediction"] or grading.grade(item, reply).prediction
             kinds.append(
                 (suite.diagnose(item, prediction) or ["unexplained"])
@@ -243,30 +235,23 @@ class Database(store.Store):
         query = """select * from results where run_id in (select unnest(?::varchar[]))
             and recipe is not null and trained_on is null
             and regexp_matches(concat(reasoning, response), '\\n|.{200}')"""
-        written = self.sql(query, [chosen.rows["run_id"].unique().to_list()]).join(
-            chosen.rows.select(key), key, "semi"
-        )
+        written = self.sql(query, [chosen.rows["run_id"].unique().to_list()])
+        written = written.join(chosen.rows.select(key), key, "semi")
         followed = [_followed(row) for row in written.iter_rows(named=True)]
-        verdicts = pl.DataFrame(
-            followed, {"working": pl.String, "found_at": pl.Int64}, orient="row"
-        )
+        kinds = {"working": pl.String, "found_at": pl.Int64}
+        verdicts = pl.DataFrame(followed, kinds, orient="row")
         text = pl.concat_str("reasoning", "response", separator="\n", ignore_nulls=True)
         rows = chosen.rows.drop("working", strict=False).join(  # a variant may have that key
             written.select(*key, *verdicts, text=text), key, "left", maintain_order="left"
         )
+        kept_track = pl.col("lost_at").is_null()
         recorded = (
-            pl.when(pl.col("lost_at").is_null())
-            .then(pl.lit("tracked rightly"))
-            .otherwise(pl.lit("lost track"))
+            pl.when(kept_track).then(pl.lit("tracked rightly")).otherwise(pl.lit("lost track"))
         )
-        verdict = (
-            pl.when(RECORDS_LOST_AT)
-            .then(recorded)
-            .otherwise(pl.col("working").fill_null("no working"))
-        )
-        rows = rows.with_columns(working=verdict, lost_at=pl.coalesce("lost_at", "found_at")).drop(
-            "found_at"
-        )
+        found = pl.col("working").fill_null("no working")
+        verdict = pl.when(RECORDS_LOST_AT).then(recorded).otherwise(found)
+        lost_at = pl.coalesce("lost_at", "found_at")
+        rows = rows.with_columns(working=verdict, lost_at=lost_at).drop("found_at")
         return dataclasses.replace(chosen, rows=rows)
 
     def regrade(self) -> int:
@@ -277,10 +262,8 @@ class Database(store.Store):
 
 
 def _followed(row: Row) -> tuple[str | None, int | None]:
-    suite, text = (
-        suite_named(row["suite"]),
-        "\n".join(filter(None, (row["reasoning"], row["response"]))),
-    )
+    suite = suite_named(row["suite"])
+    text = "\n".join(filter(None, (row["reasoning"], row["response"])))
     return suite.follow(Item.from_row(row), text) if suite and suite.follow else (None, None)
 
 

@@ -25,9 +25,8 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 
 def _size(parameters: int) -> str:
-    scale, unit = next(
-        pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, "")) if parameters >= pair[0]
-    )
+    units = ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, ""))
+    scale, unit = next(pair for pair in units if parameters >= pair[0])
     return f"{parameters / scale:.3g}{unit}"
 
 
@@ -36,17 +35,12 @@ def _span(values: Iterable[str]) -> str:
 
 
 def _models(rows: pl.DataFrame, origin: str, sizes: Mapping[str, int]) -> str:
-    variants = (
-        rows.group_by("model")
-        .agg(pl.col("variant").drop_nulls().unique().sort())
-        .sort("model")
-        .rows()
-    )
+    stated = pl.col("variant").drop_nulls().unique().sort()
+    variants = rows.group_by("model").agg(stated).sort("model").rows()
     if len(variants) > _NAMED_MODELS and origin != "baseline":
         known = sorted(sizes[model] for model, _ in variants if model in sizes)
-        text = f"{len(variants)} models" + (
-            f" of {_span(map(_size, (known[0], known[-1])))} parameters" if known else ""
-        )
+        size = f" of {_span(map(_size, (known[0], known[-1])))} parameters" if known else ""
+        text = f"{len(variants)} models" + (size)
         shared = set.intersection(*(set(facts_of(text)) for text in rows["variant"].unique()))
         return f"{text} ({', '.join(sorted(shared))})" if shared else text
     names = []

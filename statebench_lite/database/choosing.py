@@ -110,11 +110,8 @@ def _conditions(filters: Mapping[str, Names], where: str | None) -> dict[str, st
 
 
 def _query(source: str, keys: list[str], columns: Mapping[str, str], added_up: bool) -> str:
-    short = [
-        name
-        for name, kind in columns_of("results").items()
-        if "[" not in kind and name not in _LONG_TEXTS
-    ]
+    kinds = columns_of("results")
+    short = [name for name, kind in kinds.items() if "[" not in kind and name not in _LONG_TEXTS]
     plain = ["run_id", "model", *keys] if added_up else [*short, "stored_as", *keys]
     selected = {name: f'"{name}"' for name in plain} | _ALWAYS | dict(columns)
     selected |= {name: f"sum({name})::bigint" if added_up else name for name in ("n", "correct")}

@@ -114,10 +114,8 @@ class Estimates(Selection):
         table = self.overall()
         if not baselines and "origin" in table and (table["origin"] != "baseline").any():
             table = table.filter(pl.col("origin") != "baseline")
-        lines = [
-            f"{self.name_of(row)}: {stats.in_words(row)}"
-            for row in table.head(_MOST_SENTENCES).to_dicts()
-        ]
+        shown = table.head(_MOST_SENTENCES).to_dicts()
+        lines = [f"{self.name_of(row)}: {stats.in_words(row)}" for row in shown]
         if table.height > _MOST_SENTENCES:
             lines.append(f"{table.height - _MOST_SENTENCES} more curves are in .overall().")
         return "\n".join([*lines, *self.notes])
@@ -284,11 +282,8 @@ def _with_seed_spread(
 ) -> pl.DataFrame:
     """The worst and the best seed at each point, for networks that were trained more than once."""
     point = [*keys, "bin"]
-    by_seed = (
-        rows.drop_nulls("trained_on")
-        .group_by(*point, "sample")
-        .agg(own=pl.col(value).sum() / pl.col("n").sum())
-    )
+    share = pl.col(value).sum() / pl.col("n").sum()
+    by_seed = rows.drop_nulls("trained_on").group_by(*point, "sample").agg(own=share)
     spread = by_seed.group_by(point).agg(
         seeds=pl.len().cast(pl.Int64), seed_low=pl.min("own"), seed_high=pl.max("own")
     )

@@ -57,15 +57,9 @@ def _new_grade(row: Row, match: str | None) -> Row | None:
         new = grading.stored_grade(item, reply, match=match)
     else:
         new = row | {"grader_version": GRADER_VERSION}
-    is_stale = (
-        row["grader_version"] != GRADER_VERSION
-        and row["graded_by"] == OUR_GRADER
-        and reply.response is not None
-    )
+    is_ours = row["graded_by"] == OUR_GRADER and reply.response is not None
+    is_stale = is_ours and row["grader_version"] != GRADER_VERSION
     if not is_stale and all(new[name] == row[name] for name in _COMPARED):
         return None
-    return (
-        row
-        | {name: new[name] for name in GRADE_COLUMNS if name != "chance"}
-        | {"graded_at": time.time()}
-    )
+    grade = {name: new[name] for name in GRADE_COLUMNS if name != "chance"}
+    return row | grade | {"graded_at": time.time()}

@@ -91,9 +91,8 @@ class Selection:
                 values = [known_family(x) or x if isinstance(x, str) else x for x in values]
             own = pl.col(self.column(name))
             conditions += (pl.any_horizontal(False, *map(own.eq_missing, values)),)
-        return self.with_rows(
-            self._renamed(self.rows.filter(*conditions)) if conditions else self.rows
-        )
+        rows = self._renamed(self.rows.filter(*conditions)) if conditions else self.rows
+        return self.with_rows(rows)
 
     def _renamed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Fewer kinds of result need less to tell them apart."""
@@ -165,12 +164,8 @@ class Selection:
         keys = [column] if per is None else [per, column]
         sizes = self.rows.group_by(keys).agg(pl.col("n").sum()).sort("n", *keys, descending=True)
         best = sizes.head(1) if per is None else sizes.unique(per, keep="first")
-        others = (
-            self.rows.join(best, keys, "anti", nulls_equal=True)[column]
-            .unique()
-            .sort()
-            .cast(pl.String)
-        )
+        passed_over = self.rows.join(best, keys, "anti", nulls_equal=True)
+        others = passed_over[column].unique().sort().cast(pl.String)
         kept = self.rows.join(best, keys, "semi", nulls_equal=True, maintain_order="left")
         return self.with_rows(
             kept, f"which have another {column} ({listing(others.fill_null('not stated'), 4)})"
@@ -179,12 +174,10 @@ class Selection:
     def beside(self, baselines: "Selection") -> "Selection":
         """With the baselines' rows for the same kinds of item, if possible from the same set."""
         cell = ["suite", "mode", "family", "format", "length", "num_variables"]
-        rules = baselines.rows.join(self.rows, cell, "semi", maintain_order="left").join(
-            self.rows, "model", "anti", maintain_order="left"
-        )
-        is_same_set = pl.col("item_set").is_in(
-            self.rows["item_set"].drop_nulls().unique().to_list()
-        )
+        rules = baselines.rows.join(self.rows, cell, "semi", maintain_order="left")
+        rules = rules.join(self.rows, "model", "anti", maintain_order="left")
+        own_sets = self.rows["item_set"].drop_nulls().unique()
+        is_same_set = pl.col("item_set").is_in(own_sets.to_list())
         rules = rules.filter(is_same_set | ~is_same_set.any().over("model", *cell))
         both = self.with_rows(pl.concat([self.rows, rules], how="diagonal_relaxed"))
         both.mistyped = self.mistyped | baselines.mistyped

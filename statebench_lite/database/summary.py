@@ -60,9 +60,8 @@ def summary(
 
 def _warn_of_x50(table: pl.DataFrame, counted: pl.DataFrame, keys: list[str]) -> None:
     fitted = counted.join(table.drop_nulls("x50"), keys, "semi", nulls_equal=True)
-    uneven = pl.col("length").n_unique().over(*keys, "format") < pl.col("length").n_unique().over(
-        keys
-    )
+    lengths = pl.col("length").n_unique()
+    uneven = lengths.over(*keys, "format") < lengths.over(keys)
     for rows, doubt in (
         (
             fitted.filter(pl.col("chance").is_null()),

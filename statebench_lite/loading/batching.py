@@ -130,9 +130,8 @@ def _with_plain_numbers(variant: str) -> str:
 def with_variant(rows: pl.DataFrame) -> pl.DataFrame:
     """Joins the file's own `variant` and each `variant_` column into one text."""
     is_said = pl.col("variant").str.contains("scoring=")  # as in a store's own export
-    rows = rows.with_columns(
-        variant_scoring=pl.when(is_said).then(None).otherwise("variant_scoring")
-    )
+    scoring = pl.when(is_said).then(None).otherwise("variant_scoring")
+    rows = rows.with_columns(variant_scoring=scoring)
     facts = sorted(name for name in rows.columns if name.startswith("variant_"))
     pairs = [pl.lit(f"{name.removeprefix('variant_')}=") + pl.col(name) for name in facts]
     joined = pl.concat_str(["variant", *pairs], separator=", ", ignore_nulls=True).replace("", None)

@@ -37,9 +37,8 @@ def facts(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     }
     if table == "counts":
         return rows.select("model", "sample", **shared, question=pl.struct(series).hash())
-    guessed_format = (
-        pl.col("matched") & pl.col("asked_format").is_null() & (pl.col("key") != pl.col("item_id"))
-    )
+    is_guessed = pl.col("matched") & pl.col("asked_format").is_null()
+    guessed_format = is_guessed & (pl.col("key") != pl.col("item_id"))
     return rows.select(
         *("model", "sample", "status", "matched", "near_miss", "stopped"),
         **shared,

@@ -73,16 +73,14 @@ def _verdicts(rows: pl.DataFrame, their_name: str) -> pl.DataFrame:
     ungradable = (pl.col("reply_status") == "ok") & pl.col("their_correct").is_null()
     status = pl.when(ungradable).then(pl.lit("error")).otherwise("reply_status")
     closed = [name for name, declared in declarations().items() if declared.closed_answers]
-    by_choices = pl.when((pl.col("mode") == "choice") | pl.col("suite").is_in(closed)).then(
-        1 / pl.col("choices").list.len()
-    )
+    is_choice = (pl.col("mode") == "choice") | pl.col("suite").is_in(closed)
+    by_choices = pl.when(is_choice).then(1 / pl.col("choices").list.len())
+    is_right = (status == "ok") & pl.col("their_correct").fill_null(False)
     rows = rows.with_columns(
         reply_status=status,
         status=status,
         error=pl.when(ungradable).then(pl.lit(UNGRADABLE)).otherwise("error"),
-        correct=pl.when(~status.is_in(LEFT_OUT)).then(
-            (status == "ok") & pl.col("their_correct").fill_null(False)
-        ),
+        correct=pl.when(~status.is_in(LEFT_OUT)).then(is_right),
         chance=pl.coalesce("chance", by_choices, usual_chance()),
         graded_by=pl.lit(their_name),
         grader_version=pl.lit(GRADER_VERSION, pl.Int64),
@@ -103,6 +101,5 @@ def _replies(rows: pl.DataFrame, their_name: str, match: str | None) -> pl.DataF
             grade["near_miss"] = stored_grade(item, reply, their_name, "contains")["correct"]
         grades.append(grade | {"reply_status": reply.reply_status, "error": reply.error})
     frame = frame_of(grades, GRADE_COLUMNS | _WITH_A_GRADE)
-    return rows.with_columns(
-        *frame.drop("chance"), chance=pl.col("chance").fill_null(frame["chance"])
-    )
+    chance = pl.col("chance").fill_null(frame["chance"])
+    return rows.with_columns(*frame.drop("chance"), chance=chance)

@@ -33,16 +33,14 @@ class FileReport:
             return "nothing loaded"
         parts = [f"{self.rows:,} rows read"]
         if self.table == "results":
-            statuses = ", ".join(
-                f"{count:,} {status}" for status, count in sorted(self.statuses.items())
-            )
+            counts = sorted(self.statuses.items())
+            statuses = ", ".join(f"{count:,} {status}" for status, count in counts)
             parts += [
                 f"{self.matched:,} matched",
                 f"{self.rows - self.matched:,} unmatched ({statuses})",
             ]
-        return ", ".join(
-            [*parts, f"{self.added:,} added to {self.table}" if self.added else "already loaded"]
-        )
+        added = f"{self.added:,} added to {self.table}" if self.added else "already loaded"
+        return ", ".join([*parts, added])
 
     def __str__(self) -> str:
         reading = f". Read as: {'; '.join(self.reading)}" if self.reading else ""
@@ -74,14 +72,12 @@ class LoadReport:
 
     def without_warnings(self) -> str:
         """The text for the command line, which prints warnings apart."""
-        return "\n".join(
-            [*map(str, self._shown()), *([self._total()] if len(self.files) > 1 else [])]
-        )
+        total = [self._total()] if len(self.files) > 1 else []
+        return "\n".join([*map(str, self._shown()), *(total)])
 
     def __str__(self) -> str:
-        return "\n".join(
-            [self.without_warnings(), *(f"warning: {warning}" for warning in self.warnings)]
-        )
+        warnings = (f"warning: {warning}" for warning in self.warnings)
+        return "\n".join([self.without_warnings(), *warnings])
 
     __repr__ = __str__
 
@@ -102,9 +98,8 @@ def _html_row(tag: str, *texts: str) -> str:
 
 def counted_rows(db: Store, reports: list[FileReport]) -> dict[str, int]:
     """How many rows count, of each run that is among the reports or that others may overlap."""
-    sizes = dict.fromkeys(db.runs, 0) | {
-        x: load.rows.height for x, load in db.overlap.loads.items()
-    }
+    loaded = {x: load.rows.height for x, load in db.overlap.loads.items()}
+    sizes = dict.fromkeys(db.runs, 0) | loaded
     sizes |= {report.run_id: report.rows for report in reports if report.run_id}
     return {x: rows - len(db.overlap.hidden[x]) for x, rows in sizes.items() if db.holds(x)}
 

@@ -30,9 +30,8 @@ class Catalogue:
         self._found = frame_of([], self._columns)  # in the store or a standard set
         # Regenerating the released set takes many seconds, so what has been built once is kept.
         self._cache = db.path / "cache"
-        self._unread = [
-            x for x in sorted(self._cache.glob("items-*.parquet")) if folders.is_whole(x, True)
-        ]
+        cached = sorted(self._cache.glob("items-*.parquet"))
+        self._unread = [x for x in cached if folders.is_whole(x, True)]
         self.add(map(Item.from_row, db.sql("from loaded_items").to_dicts()), self._earlier)
 
     def add(self, items: Iterable[Item], shelf: Shelf | None = None) -> None:
@@ -83,12 +82,8 @@ class Catalogue:
         if (built := self._rows(missing, _standard)).height:
             self._keep(built)
             self._cache.mkdir(exist_ok=True)
-            folders.write_part(
-                self._cache,
-                "items",
-                [built.to_arrow(compat_level=pl.CompatLevel.oldest())],
-                self._columns,
-            )
+            tables = [built.to_arrow(compat_level=pl.CompatLevel.oldest())]
+            folders.write_part(self._cache, "items", tables, self._columns)
 
     def items_for(self, asked: pl.DataFrame, spelled_out: list[Item]) -> pl.DataFrame:
         """A row for each pair of `key` and `asked_format` that names a known item."""
@@ -116,16 +111,13 @@ def joined(
     A known item says what it is. Another is what the file says, or else what was `given`.
     """
     names = [name for name in store.columns_of("items") if name != "item_id"]
-    rows = with_columns_of(
-        rows, {"key": "VARCHAR", "format": "VARCHAR", "family": "VARCHAR", "length": "BIGINT"}
-    )
-    rows = rows.with_columns(
-        asked_format=pl.col("format").fill_null(pl.lit(given.get("format"), pl.String))
-    )
+    needed = {"key": "VARCHAR", "format": "VARCHAR", "family": "VARCHAR", "length": "BIGINT"}
+    rows = with_columns_of(rows, needed)
+    default = pl.lit(given.get("format"), pl.String)
+    rows = rows.with_columns(asked_format=pl.col("format").fill_null(default))
     asked = rows.select(list(_ASKED)).drop_nulls("key").unique(maintain_order=True)
-    known = catalogue.items_for(asked, spelled_out).rename(
-        {name: f"known_{name}" for name in names}
-    )
+    prefixed = {name: f"known_{name}" for name in names}
+    known = catalogue.items_for(asked, spelled_out).rename(prefixed)
     rows = rows.join(known, list(_ASKED), "left", nulls_equal=True, maintain_order="left")
     rows = rows.with_columns(matched=pl.col("item_id").is_not_null(), stated_length="length")
     if (odd := rows.filter(pl.col("family") != pl.col("known_family"))).height:
@@ -172,25 +164,20 @@ def with_suite(rows: pl.DataFrame) -> pl.DataFrame:
         for declared in declarations().values()
         if (terms := declared.length_terms) and set(terms[0]) <= set(rows.columns)
     ]
-    return rows.with_columns(
-        pl.coalesce("suite", by_family, pl.lit("other")), pl.coalesce("length", *lengths)
-    )
+    suite = pl.coalesce("suite", by_family, pl.lit("other"))
+    return rows.with_columns(suite, pl.coalesce("length", *lengths))
 
 
 def _with_own_ids(rows: pl.DataFrame) -> pl.DataFrame:
     """An unknown item goes by the file's id, or by its source, or else by its row."""
     if rows["matched"].all():
         return rows
-    long = {
-        key: digest(key) for key in rows.filter(pl.col("key").str.len_chars() > 64)["key"].unique()
-    }
+    long_keys = rows.filter(pl.col("key").str.len_chars() > 64)["key"].unique()
+    long = {key: digest(key) for key in long_keys}
     own = pl.col("key").replace(long) if long else pl.col("key")
     cell = ["family", "format", "length"]
-    by_source = pl.when(pl.col("source_id").is_not_null()).then(
-        pl.concat_str("source_id", *cell, separator="/", ignore_nulls=True)
-    )
+    source_and_cell = pl.concat_str("source_id", *cell, separator="/", ignore_nulls=True)
+    by_source = pl.when(pl.col("source_id").is_not_null()).then(source_and_cell)
     by_row = pl.concat_str(pl.lit("row"), "attempt", "file_tag", separator="-")
-    return rows.with_columns(
-        item_id=pl.coalesce("item_id", own, by_source, by_row),
-        source_id=pl.coalesce("source_id", own),
-    )
+    item_id = pl.coalesce("item_id", own, by_source, by_row)
+    return rows.with_columns(item_id=item_id, source_id=pl.coalesce("source_id", own))

@@ -26,10 +26,8 @@ def load(name: str, settings: Settings) -> Model:
 
     def reply(request: Request) -> Reply:
         item, again = request.item, [request.sample] if request.sample > 1 else []
-        rng, suite = (
-            random.Random(derive_seed(settings.seed, name, item.item_id, *again)),
-            suite_named(item.suite),
-        )
+        rng = random.Random(derive_seed(settings.seed, name, item.item_id, *again))
+        suite = suite_named(item.suite)
         if rule == "chance" and settings.mode == "choice":
             return Reply("choice", response=rng.choice(ascii_uppercase[: len(item.choices or ())]))
         if suite is None:

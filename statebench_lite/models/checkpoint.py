@@ -15,12 +15,8 @@ from statebench_lite.records import digest
 
 CHUNK = 2_048  # tokens in one pass, which bounds the memory for activations
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len")
-_CACHE_ARGUMENTS = (
-    "cache",
-    "past_key_values",
-    "cache_params",
-    "state",
-)  # it goes by the architecture and version
+# It goes by the architecture and version.
+_CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
 _NAMED_WEIGHTS = 6
 
 
@@ -36,18 +32,15 @@ class Checkpoint:
         self.config = self._load(transformers.AutoConfig)
         self.tokenizer = self._load(transformers.AutoTokenizer)
         sizes = [getattr(self.config.get_text_config(), name, None) for name in _CONTEXT_FIELDS]
-        self.configured_context = next(
-            (size for size in sizes if size), self.tokenizer.model_max_length
-        )
+        known = (size for size in sizes if size)
+        self.configured_context = next(known, self.tokenizer.model_max_length)
         self.context = settings.context or self.configured_context
         self.adds_bos = self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id
         self._start = [self.tokenizer.bos_token_id] if self.adds_bos and settings.bos else []
 
     def _load(self, kind: Any, **options: Any) -> Any:
-        options |= {
-            "revision": self.settings.revision or "main",
-            "trust_remote_code": self.settings.trust_remote_code,
-        }
+        revision = self.settings.revision or "main"
+        options |= {"revision": revision, "trust_remote_code": self.settings.trust_remote_code}
         try:
             return kind.from_pretrained(self.model_id, **options)
         except (OSError, ValueError) as error:
@@ -66,14 +59,10 @@ class Checkpoint:
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # they are refused below, by name
         )
-        if lacking := sorted(
-            {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
-        ):
-            more = (
-                f" and {len(lacking) - _NAMED_WEIGHTS} more"
-                if len(lacking) > _NAMED_WEIGHTS
-                else ""
-            )
+        mismatched = (name for name, *_ in found["mismatched_keys"])
+        if lacking := sorted({*found["missing_keys"], *mismatched}):
+            unnamed = len(lacking) - _NAMED_WEIGHTS
+            more = f" and {unnamed} more" if unnamed > 0 else ""
             raise InputError(
                 f"hf/{self.model_id} lacks these weights, or has them in another shape, "
                 f"so they would be random: {', '.join(lacking[:_NAMED_WEIGHTS])}{more}"

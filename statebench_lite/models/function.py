@@ -50,11 +50,8 @@ def load(function: Callable[[str], str], settings: Settings) -> Model:
             if not isinstance(text, str):
                 raise TypeError(f"the function must return a str, not {type(text).__name__}")
         except Exception as error:
-            return Reply(
-                settings.mode,
-                reply_status="error",
-                error=without_secrets(f"{type(error).__name__}: {error}"),
-            )
+            problem = without_secrets(f"{type(error).__name__}: {error}")
+            return Reply(settings.mode, reply_status="error", error=problem)
         return Reply(settings.mode, response=text)
 
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:

@@ -33,9 +33,8 @@ def _changed_names(code: CodeType) -> Iterator[str]:
     for step in dis.get_instructions(code):
         place = step.positions and (step.positions.lineno, step.positions.col_offset)
         is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        if step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR") or (
-            is_attribute and step.argval in _CHANGING_METHODS
-        ):
+        is_subscript = step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+        if is_subscript or (is_attribute and step.argval in _CHANGING_METHODS):
             yield last_read.get(place, "")
         elif step.opname in _REBINDS or (
             step.opname == "STORE_DEREF" and step.argval in code.co_freevars

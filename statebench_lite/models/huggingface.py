@@ -54,9 +54,8 @@ class Runner(Checkpoint):
     def _logprobs(self, rows: list[list[int]], cache: Any, cached: int, start: int) -> list[float]:
         """Each row's summed log-probability from token `start` on, after `cached` tokens."""
         width = max(map(len, rows))
-        padded = [
-            row + [0] * (width - len(row)) for row in rows
-        ]  # on the right, where nothing looks
+        # On the right, where nothing looks.
+        padded = [row + [0] * (width - len(row)) for row in rows]
         logits, _ = self.forward([row[cached:-1] for row in padded], cache, width - start)
         targets = torch.tensor([row[start:] for row in padded], device=self.device)
         scores = (
@@ -100,9 +99,8 @@ class Runner(Checkpoint):
             for whole in wholes
         ]
         longer = [at for at, whole in enumerate(wholes) if len(whole) > fork + 1]
-        if (
-            longer and fork <= CHUNK and hasattr(cache, "reorder_cache")
-        ):  # copies of a long cache would not be bounded
+        # Copies of a long cache would not be bounded.
+        if longer and fork <= CHUNK and hasattr(cache, "reorder_cache"):
             cache.reorder_cache(torch.zeros(len(longer), dtype=torch.long, device=self.device))
             rests = self._logprobs([wholes[at] for at in longer], cache, fork, fork + 1)
         else:
@@ -127,21 +125,18 @@ class Runner(Checkpoint):
         text = self.tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, tokenize=False
         )
-        return self.tokenizer(text + opening, add_special_tokens=False)[
-            "input_ids"
-        ]  # the template has its own BOS
+        # The template has its own BOS.
+        return self.tokenizer(text + opening, add_special_tokens=False)["input_ids"]
 
     @torch.inference_mode()
     def _generate(self, items: list[Item], requests: list[list[int]], budget: int) -> list[Reply]:
         own = self.network.generation_config.eos_token_id
         ends = {*(own if isinstance(own, list) else [own]), self.tokenizer.eos_token_id} - {None}
         width, pad = max(map(len, requests)), min(ends, default=0)
-        tokens = torch.tensor(
-            [[pad] * (width - len(row)) + row for row in requests], device=self.device
-        )
-        mask = torch.tensor(
-            [[0] * (width - len(row)) + [1] * len(row) for row in requests], device=self.device
-        )
+        padded = [[pad] * (width - len(row)) + row for row in requests]
+        tokens = torch.tensor(padded, device=self.device)
+        attended = [[0] * (width - len(row)) + [1] * len(row) for row in requests]
+        mask = torch.tensor(attended, device=self.device)
         forms = (
             [Form(item, self.tokenizer, ends) for item in items] if self.settings.prefill else []
         )
@@ -159,15 +154,12 @@ class Runner(Checkpoint):
             repetition_penalty=1.0,
         )
         answers = []
-        for index, (request, row) in enumerate(
-            zip(requests, written[:, width:].tolist(), strict=True)
-        ):
+        rows = zip(requests, written[:, width:].tolist(), strict=True)
+        for index, (request, row) in enumerate(rows):
             end = next((i for i, token in enumerate(row) if token in ends), None)
             reply = Reply(response=forms[index].text if forms else self.tokenizer.decode(row[:end]))
-            reply.input_tokens, reply.output_tokens = (
-                len(request),
-                len(row) if end is None else end + 1,
-            )
+            reply.input_tokens = len(request)
+            reply.output_tokens = len(row) if end is None else end + 1
             reply.reply_status = "truncated" if end is None else "ok"
             if steering.first_not_finite.get(index, math.inf) < reply.output_tokens:
                 reply.reply_status, reply.error = "error", _NOT_FINITE

@@ -22,9 +22,8 @@ _SPARE_TOKENS = 12
 def most_tokens(item: Item) -> int:
     """A bound on a filled-in form: a power of two, so that items of one kind share a batch."""
     answer = item.answer or [""]
-    longest = len("".join(answer_template(item)).encode()) + len(answer) * (
-        _SPARE_TOKENS + max(map(len, answer))
-    )
+    for_values = len(answer) * (_SPARE_TOKENS + max(map(len, answer)))
+    longest = len("".join(answer_template(item)).encode()) + for_values
     return 2 ** longest.bit_length()
 
 
@@ -63,10 +62,8 @@ class Form:
     def next_token(self, candidates: list[int]) -> int:
         """The model's own token while it is writing a value, and otherwise the template's."""
         if not self._forced and self._pieces:
-            if (
-                len(self._value) < self._longest
-                and (token := self._continuation(candidates)) is not None
-            ):
+            has_room = len(self._value) < self._longest
+            if has_room and (token := self._continuation(candidates)) is not None:
                 self._value.append(token)
                 return token
             piece = self._pieces.pop(0)
@@ -93,10 +90,8 @@ class Steering:
         if not self._forms:
             return scores
         ranked = scores.topk(min(_CANDIDATES, scores.shape[-1])).indices.tolist()
-        chosen = [
-            form.next_token(candidates)
-            for form, candidates in zip(self._forms, ranked, strict=True)
-        ]
+        pairs = zip(self._forms, ranked, strict=True)
+        chosen = [form.next_token(candidates) for form, candidates in pairs]
         forced = torch.full_like(scores, -torch.inf)
         forced[range(len(chosen)), chosen] = 0
         return forced

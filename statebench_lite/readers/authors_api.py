@@ -24,10 +24,8 @@ def read(source: Source) -> Iterator[Entry]:
         reply.mode, reply.their_correct = row.get("task_format") or "choice", row.get("correct")
         reply.response = row.get("output_text")
         if row.get("error"):
-            reply.reply_status, reply.error = (
-                vendors.failure(row["error"]).reply_status,
-                row["error"],
-            )
+            reply.reply_status = vendors.failure(row["error"]).reply_status
+            reply.error = row["error"]
         described = {name: row.get(name) for name in _MEASURES} | {
             "suite": "traces",
             "family": row["complexity"],

@@ -74,9 +74,8 @@ def number(value: Any) -> float:
     """0.25, 0,25 and 25%. A margin, as in 0.25 ± 0.03, is passed over."""
     written = re.sub(r"±[\d.,]+(?=%?$)", "", re.sub(r"\s", "", text(value))).replace("%%", "%")
     try:
-        parsed = float(written.removesuffix("%").replace(",", ".")) / (
-            100 if written.endswith("%") else 1
-        )
+        amount = float(written.removesuffix("%").replace(",", "."))
+        parsed = amount / (100 if written.endswith("%") else 1)
     except ValueError:
         parsed = math.nan
     if not math.isfinite(parsed):

@@ -86,9 +86,8 @@ def mapping(headers: Sequence[str], overrides: dict[str, str]) -> dict[str, str]
     mapped = {}
     for ours, theirs in overrides.items():
         check_choice("column", ours, known_columns())
-        found = [x for x in headers if x == theirs] or [
-            x for x in headers if plain(x) == plain(theirs)
-        ]
+        found = [x for x in headers if x == theirs]
+        found = found or [x for x in headers if plain(x) == plain(theirs)]
         if not found:
             raise ShapeError(f"--column {ours}={theirs}: there is no such header")
         mapped[ours] = found[0]

@@ -126,20 +126,17 @@ def _attached(value: Any, sample: Row) -> Any:
 def _input_digest(sample: Row) -> str:
     """Inspect numbers samples from 1, so an id may stand for another question in another log."""
     asked = _attached(sample.get("input"), sample)
-    return digest(
-        [message.get("content") for message in asked] if isinstance(asked, list) else asked, size=8
-    )
+    contents = [message.get("content") for message in asked] if isinstance(asked, list) else asked
+    return digest(contents, size=8)
 
 
 def _entry(source: Source, run: Row, sample: Row) -> Entry:
     metadata, target = sample.get("metadata") or {}, sample.get("target")
-    entry = Entry(
-        run["model"], str(metadata.get("item_id") or metadata.get("example_id") or sample["id"])
-    )
+    key = metadata.get("item_id") or metadata.get("example_id") or sample["id"]
+    entry = Entry(run["model"], str(key))
     entry.described = {"format": metadata.get("formatter") or metadata.get("format")}
-    entry.described["extra"] = json.dumps(
-        {"epoch": sample["epoch"], "input": _input_digest(sample)}
-    )
+    extra = {"epoch": sample["epoch"], "input": _input_digest(sample)}
+    entry.described["extra"] = json.dumps(extra)
     entry.fallback = {
         "family": metadata.get("family") or metadata.get("complexity") or run.get("task"),
         "length": metadata.get("length") or metadata.get("num_extra_assignments"),
@@ -148,10 +145,8 @@ def _entry(source: Source, run: Row, sample: Row) -> Entry:
     if isinstance(target, list) and len(target) == 1:
         (target,) = target
     if sample.get("choices") and target in list(ascii_uppercase):
-        entry.described |= {
-            "choices": sample["choices"],
-            "correct_choice_index": ascii_uppercase.index(str(target)),
-        }
+        index = ascii_uppercase.index(str(target))
+        entry.described |= {"choices": sample["choices"], "correct_choice_index": index}
     elif isinstance(target, str):
         entry.fallback |= stated_values(target) or (
             {"answer": [target]} if source.options.match else {}

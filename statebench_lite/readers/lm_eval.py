@@ -56,12 +56,8 @@ def _settings(results: Row, task: str, row: Row) -> Row:
     config, own = results.get("config") or {}, (results.get("configs") or {}).get(task) or {}
     settings: Row = {}
     sent = _requests(row)[0][-1] if _is_generated(row) else None
-    for given in (
-        config.get("model_args"),
-        own.get("generation_kwargs"),
-        config.get("gen_kwargs"),
-        sent,
-    ):
+    arguments = config.get("model_args"), own.get("generation_kwargs"), config.get("gen_kwargs")
+    for given in (*arguments, sent):
         if isinstance(given, str):
             given = dict(pair.partition("=")[::2] for pair in given.split(","))
         stated: Row = given or {}
@@ -183,15 +179,12 @@ def _ranked(entry: Entry, row: Row, metric: str, verdict: bool | None) -> Entry:
         index = entry.item.correct_choice_index
     else:
         choices_known = len(choices) == len(scored)
-        entry.described |= {
-            "choices": choices if choices_known else None,
-            "correct_choice_index": index,
-        }
+        stated = choices if choices_known else None
+        entry.described |= {"choices": stated, "correct_choice_index": index}
     by_sum = verdict is None or metric == "acc"
     agrees = verdict in (None, logprobs.index(max(logprobs)) == index)
-    entry.reply = Reply(
-        "choice", logprobs=logprobs if by_sum and agrees else None, their_correct=verdict
-    )
+    scores = logprobs if by_sum and agrees else None
+    entry.reply = Reply("choice", logprobs=scores, their_correct=verdict)
     entry.variant = {"scoring": "summed likelihood" if by_sum else metric}
     if by_sum:
         entry.described["extra"] = json.dumps({"ranked_by": "summed log-likelihood"})

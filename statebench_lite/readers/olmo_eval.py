@@ -31,9 +31,8 @@ _CHECKPOINT = re.compile(r"/(\d+(?:\.\d+)?[MB])/([^/]+)/[^/]+?--([^/]+)/Cx\d+/")
 
 def recognises(source: Source) -> bool:
     """By the fields of a prediction."""
-    return {"native_id", "model_output"} <= source.first.keys() and isinstance(
-        source.first["model_output"], list
-    )
+    first = source.first
+    return "native_id" in first and isinstance(first.get("model_output"), list)
 
 
 def _superseded(main: Path, model: str, task: str) -> bool:

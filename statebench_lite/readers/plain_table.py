@@ -93,9 +93,8 @@ def _drop_unfinished(table: Table) -> None:
     for header in filter(None, [table.mapping.get("status"), *names]):
         statuses = {x: _STATUSES.get(headers.plain(x)) for x in table.cells[header].unique()}
         if any(statuses.values()) and table.given.get("failed") != "counted":
-            unfinished = table.cells[header].is_in(
-                [x for x in statuses if x and statuses[x] != "ok"]
-            )
+            stopped = [x for x in statuses if x and statuses[x] != "ok"]
+            unfinished = table.cells[header].is_in(stopped)
             table.tally["unfinished", header] += (
                 0 if "failed" in table.given else int(unfinished.sum())
             )
@@ -169,10 +168,8 @@ def _answers(table: Table) -> Batch:
     )
     texts = (*IDS, "response", "answer", "status", "error")
     rows = rows.with_columns(pl.lit(None, pl.String).alias(x) for x in texts if x not in rows)
-    rows = rows.with_columns(
-        key=pl.coalesce(IDS),
-        their_correct="correct" if "correct" in table.mapping else pl.lit(None, pl.Boolean),
-    )
+    their_verdict = "correct" if "correct" in table.mapping else pl.lit(None, pl.Boolean)
+    rows = rows.with_columns(key=pl.coalesce(IDS), their_correct=their_verdict)
     rows = _with_status(table, _with_messages(table, rows))
     if "response" in table.mapping and "correct" not in table.mapping:
         unanswerable = rows.filter(pl.col("key").is_null() & pl.col("answer").is_null())
@@ -212,13 +209,11 @@ def _with_messages(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_status(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
-    failures = {
-        text: vendors.failure(text).reply_status for text in rows["error"].drop_nulls().unique()
-    }
+    errors = rows["error"].drop_nulls().unique()
+    failures = {text: vendors.failure(text).reply_status for text in errors}
     by_error = pl.col("error").replace_strict(failures, default=None, return_dtype=pl.String)
-    placeholder = pl.col("error").is_not_null() & pl.col("response").str.contains(
-        r"(?i)^(?:n/?a|nan|none|null|error|-)$"
-    )
+    is_blank = pl.col("response").str.contains(r"(?i)^(?:n/?a|nan|none|null|error|-)$")
+    placeholder = pl.col("error").is_not_null() & is_blank
     rows = rows.with_columns(response=pl.when(placeholder).then(None).otherwise("response"))
     wrote, judged = pl.col("response").is_not_null(), pl.col("their_correct").is_not_null()
     silent = ~wrote if "response" in table.mapping else ~judged

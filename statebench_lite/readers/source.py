@@ -162,9 +162,8 @@ class Source:
             raise InputError("this is an old or encrypted Excel file. Save it as .xlsx or CSV")
         start = self.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
         looks_like_json = start[:1] in (b"{", b"[") and self.suffix not in (".csv", ".tsv")
-        return (
-            "json" if looks_like_json or self.suffix in (".json", ".jsonl", ".ndjson") else "text"
-        )
+        is_json = looks_like_json or self.suffix in (".json", ".jsonl", ".ndjson")
+        return "json" if is_json else "text"
 
     @cached_property
     def first(self) -> Row:

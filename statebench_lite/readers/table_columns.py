@@ -210,9 +210,8 @@ class Table:
         rows = pl.DataFrame([self.cells[LINE], *columns]).with_columns(extra=self._extra())
         if "num_choices" in rows.columns:
             guessed = 1 / pl.col("num_choices").replace(0, None)
-            rows = rows.with_columns(
-                chance=pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed
-            )
+            chance = pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed
+            rows = rows.with_columns(chance=chance)
         rows = rows.rename({x: f"variant_{x}" for x in VARIANT_HEADERS if x in rows.columns})
         return rows.with_columns(place=pl.lit(self._place) + pl.col(LINE).cast(pl.String))
 

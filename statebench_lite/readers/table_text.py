@@ -63,9 +63,8 @@ def _under_header(rows: Rows, source: Source, padded: bool) -> Iterator[pl.DataF
     ]
     if repeated := [header for header in headers if headers.count(header) > 1]:
         raise InputError(f"the header {repeated[0]!r} appears twice")
-    empty_or_header = pl.all_horizontal(pl.exclude(LINE) == "") | pl.all_horizontal(
-        pl.nth(at) == header for at, header in enumerate(headers)
-    )
+    is_header = pl.all_horizontal(pl.nth(at) == header for at, header in enumerate(headers))
+    empty_or_header = pl.all_horizontal(pl.exclude(LINE) == "") | is_header
     remaining = chain(top[start + 1 :], rows)
     while True:
         kept, lines, size = [], [], 0

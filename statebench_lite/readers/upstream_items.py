@@ -93,11 +93,8 @@ def _program(row: Row, family: str | None = None) -> Row:
     if family == "solvable":
         from statebench_lite.suites.traces.making.generator import derive_families
 
-        trace = replace(
-            trace,
-            family=family,
-            program=derive_families(trace.program, n + has_temporary, trace.num_values)[2],
-        )
+        programs = derive_families(trace.program, n + has_temporary, trace.num_values)
+        trace = replace(trace, family=family, program=programs[2])
     return program_recipe(trace)
 
 
@@ -109,11 +106,8 @@ def _built(recipe: Row, row: Row) -> Item:
     from statebench_lite.suites.traces.items import build
 
     item = build(recipe, False)
-    item.measures |= {
-        name: row[name]
-        for name in ("example_id", "source_example_id", "source_instance_id")
-        if name in row
-    }
+    ids = ("example_id", "source_example_id", "source_instance_id")
+    item.measures |= {name: row[name] for name in ids if name in row}
     return replace(item, source_id=row.get("source_example_id") or item.source_id)
 
 
@@ -156,19 +150,16 @@ def _rendered(row: Row) -> Item:
         names, values = row["surface_variables"], row["surface_values"]
         asked = row.get("query") or range(len(names))
         state = row.get("final_state") or item.measures["final_state"]
-        stated = {
-            "answer_names": [names[i] for i in asked],
-            "answer": [values[state[i]] for i in asked],
-        }
+        answer = [values[state[i]] for i in asked]
+        stated = {"answer_names": [names[i] for i in asked], "answer": answer}
         recipe = recipe and recipe | {"words": [names, values]}
     if not stated:
         raise InputError(
             "the row has no surface_values, and its completion is not in the code syntax"
         )
+    item_id = digest(row["formatter"], row.get("example_id"), row["prefix"], row.get("choices"))
     own = {
-        "item_id": digest(
-            row["formatter"], row.get("example_id"), row["prefix"], row.get("choices")
-        ),
+        "item_id": item_id,
         "format": row["formatter"],
         "length": row.get("num_extra_assignments") or item.length,
         "prompt": row["prefix"],
@@ -177,6 +168,5 @@ def _rendered(row: Row) -> Item:
         "correct_choice_index": row.get("correct_choice_index"),
         "recipe": canonical_json(recipe | {OWN_PROMPT: True}) if recipe else None,
     }
-    return own_items.checked(
-        item.row() | {name: row[name] for name in measure_columns() if name in row} | stated | own
-    )
+    measures = {name: row[name] for name in measure_columns() if name in row}
+    return own_items.checked(item.row() | measures | stated | own)

@@ -22,10 +22,8 @@ def way_on(source: Source) -> str:
     """The lines that follow the cause of the refusal."""
     path = repr(str(source.path))
     if source.kind == "text" and any(r"\begin{tabular" in x for x in islice(source.lines(), 200)):
-        advice, lines = (
-            "LaTeX is not read. Make a frame of it",
-            _LATEX.format(path=path).split("\n"),
-        )
+        advice = "LaTeX is not read. Make a frame of it"
+        lines = _LATEX.format(path=path).split("\n")
     else:
         columns, reading = _opened(source, path)
         if not columns:

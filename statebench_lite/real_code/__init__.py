@@ -118,18 +118,13 @@ def _add(effect: _Effect, node: ast.AST) -> None:
                 _store(effect, target)
         case ast.Expr(value):
             calls = [part.func for part in ast.walk(value) if isinstance(part, ast.Call)]
-            effect.writes.update(
-                *(_base(call.value) for call in calls if isinstance(call, ast.Attribute))
-            )
+            receivers = (_base(call.value) for call in calls if isinstance(call, ast.Attribute))
+            effect.writes.update(*receivers)
             effect.reads |= _names(value)
         case ast.With(items):
             for item in items:
-                _add(
-                    effect,
-                    ast.Assign(
-                        [item.optional_vars] if item.optional_vars else [], item.context_expr
-                    ),
-                )
+                bound = [item.optional_vars] if item.optional_vars else []
+                _add(effect, ast.Assign(bound, item.context_expr))
         case ast.If(test) | ast.While(test) | ast.Match(test):
             effect.reads |= _names(test)
         case ast.Assert() | ast.Raise() | ast.Return():
@@ -152,10 +147,8 @@ def _statements(node: ast.AST) -> Iterator[ast.stmt | ast.ExceptHandler]:
 
 def _called_function(source: str, call: str) -> Function:
     try:
-        module, expression = (
-            ast.parse(source, "the source"),
-            ast.parse(call, "the call", "eval").body,
-        )
+        module = ast.parse(source, "the source")
+        expression = ast.parse(call, "the call", "eval").body
     except SyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
     functions = {node.name: node for node in module.body if isinstance(node, Function)}
@@ -246,9 +239,8 @@ def code_sensitivity(
             live |= effect.reads
         elif effect.writes & live:
             live = live - effect.writes | effect.reads
-        lines.append(
-            Line(number, texts[number - 1], tuple(name for name in variables if name in live))
-        )
+        alive = tuple(name for name in variables if name in live)
+        lines.append(Line(number, texts[number - 1], alive))
     found = CodeSensitivity(variables, lines[::-1], outcome["result"], outcome["returned"])
     found.warnings += _blind_spots(found, function, outcome["printed"])
     for text in found.warnings:

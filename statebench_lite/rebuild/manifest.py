@@ -106,9 +106,8 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
     path = root / "notebooks" / settings["notebook"]
     cells = json.loads(path.read_bytes())["cells"]
     defaults, title = _defaults(cells), "".join(cells[0]["source"]).partition("\n")[0].lstrip("# ")
-    parameters = {
-        key: _checked(key, value, defaults) for key, value in settings.get("parameters", {}).items()
-    }
+    given = settings.get("parameters", {}).items()
+    parameters = {key: _checked(key, value, defaults) for key, value in given}
     each = {}
     for key, values in settings.get("each", {}).items():
         if not isinstance(values, list) or not values:

@@ -120,9 +120,8 @@ def _for_readers(entry: Entry, target: Target) -> Any:
 
     notebook = nbformat.read(target.executed(entry), 4)
     notebook.metadata.pop("widgets", None)
-    heading = _heading(
-        entry, {key: entry.parameters[key] for key in entry.overridden} | entry.batch
-    )
+    overridden = {key: entry.parameters[key] for key in entry.overridden}
+    heading = _heading(entry, overridden | entry.batch)
     notebook.cells[0].source = notebook.cells[0].source.replace(entry.title, heading, 1)
     if entry.only:
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -73,11 +73,8 @@ def _written(entry: Entry, target: Target, scratch: Path) -> dict[str, Path]:
 
 def _run(entry: Entry, target: Target, kernel: Kernel) -> Outcome:
     labels = [label for label, name in entry.labels().items() if name in entry.only]
-    build = {
-        "style": target.style,
-        "note": f"Parameters: {in_words(entry.batch)}." if entry.batch else "",
-        "only": entry.only + labels,
-    }
+    note = f"Parameters: {in_words(entry.batch)}." if entry.batch else ""
+    build = {"style": target.style, "note": note, "only": entry.only + labels}
     parameters = entry.parameters | ({"output": ""} if entry.defaults.get("output") else {})
     if problem := kernel.execute(entry.notebook, target.executed(entry), parameters, build):
         return Outcome(problem)

@@ -53,14 +53,10 @@ def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataF
         return frame.with_columns(bin=order).with_columns(x=middle.over(*curve, "bin"))
     scattered = frame.group_by(curve).agg(count=value.n_unique())["count"].max() > _MOST_LENGTHS  # type: ignore[operator]
     by_doubling = value.clip(0.5).log(2).add(1e-9).floor()
-    bins = (
-        by_doubling
-        if axis == "length" and scattered
-        else _bin(axis, frame.select(value.max()).item())
-    )
-    return frame.with_columns(bin=bins.cast(pl.Float64)).with_columns(
-        x=middle.over(*curve, "bin") if axis == "assignments" else middle.over("bin")
-    )
+    is_scattered = axis == "length" and scattered
+    bins = by_doubling if is_scattered else _bin(axis, frame.select(value.max()).item())
+    x = middle.over(*curve, "bin") if axis == "assignments" else middle.over("bin")
+    return frame.with_columns(bin=bins.cast(pl.Float64)).with_columns(x=x)
 
 
 def _gathered(sources: dict[float, set[str]], fewest: int) -> dict[float, float]:

@@ -53,9 +53,8 @@ def difference(first: Replies, second: Replies, by: Names = ()) -> pl.DataFrame:
     keys = grouped(first, by)[1]
     matched = [name for name in keys if name != "who" or isinstance(first, pl.DataFrame)]
     own, other = (accuracy(rows, by).with_columns(everything=0) for rows in (first, second))
-    pairs = own.join(
-        other, [*matched, "everything"], suffix="_other", nulls_equal=True, maintain_order="left"
-    )
+    on = [*matched, "everything"]
+    pairs = own.join(other, on, suffix="_other", nulls_equal=True, maintain_order="left")
     a, b = pl.col("accuracy"), pl.col("accuracy_other")
     down = ((a - pl.col("low")) ** 2 + (pl.col("high_other") - b) ** 2).sqrt()
     up = ((pl.col("high") - a) ** 2 + (b - pl.col("low_other")) ** 2).sqrt()
@@ -67,10 +66,8 @@ def shorter_less_longer(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """Accuracy on the shorter half of each curve's lengths, less that on the longer half."""
     frame, by = grouped(frame, by)
     curve = [name for name in ("model", *APART, "family", "format") if name in frame.columns]
-    rank, count = (
-        pl.col("length").rank("dense").over(curve),
-        pl.col("length").n_unique().over(curve),
-    )
+    rank = pl.col("length").rank("dense").over(curve)
+    count = pl.col("length").n_unique().over(curve)
     frame = frame.drop_nulls("length")
     return difference(frame.filter(2 * rank <= count), frame.filter(2 * rank > count + 1), by)
 
@@ -117,7 +114,5 @@ def claim(
     found = [
         (evidence(row, measure), verdict(row, above=above, below=below)) for row in table.to_dicts()
     ]
-    return [
-        {"claim": text, "our runs": runs, "verdict": own}
-        for runs, own in found or [("no such results in the store", "cannot tell")]
-    ]
+    rows = found or [("no such results in the store", "cannot tell")]
+    return [{"claim": text, "our runs": runs, "verdict": own} for runs, own in rows]

@@ -35,41 +35,31 @@ class _Cells:
 
     def margins(self) -> np.ndarray:
         """How many replies above or below halfway each length is, from the shortest on."""
-        return np.bincount(
-            np.unique(self.logs, return_inverse=True)[1], self.hits - self.n * (1 + self.floor) / 2
-        )
+        at_length = np.unique(self.logs, return_inverse=True)[1]
+        return np.bincount(at_length, self.hits - self.n * (1 + self.floor) / 2)
 
     def best_fit(self) -> np.ndarray:
         """The intercept and slope. The likelihood can have several peaks, so it has many starts."""
         design = self.design
         centres = np.linspace(design[:, 1].min(), design[:, 1].max(), 4)
-        starts = np.array(
-            [(steepness * centre, -steepness) for steepness in (0.5, 3) for centre in centres]
-        )
+        guesses = [(steepness * centre, -steepness) for steepness in (0.5, 3) for centre in centres]
+        starts = np.array(guesses)
         n, hits = (np.tile(values, (len(starts), 1)) for values in (self.n, self.hits))
         fits = logistic.fit(design, self.floor, n, hits, starts)
-        return fits[
-            logistic.log_likelihood(
-                logistic.predict(fits, design, self.floor), self.n, self.hits
-            ).argmax()
-        ]
+        predicted = logistic.predict(fits, design, self.floor)
+        return fits[logistic.log_likelihood(predicted, self.n, self.hits).argmax()]
 
     def crossings(self, fits: np.ndarray) -> np.ndarray:
         """The log length at which each curve is halfway, which is infinite if it does not fall."""
         intercept, slope = fits.T
         falls = slope < 0
-        return (
-            np.where(falls, -intercept / np.where(falls, slope, 1), np.sign(intercept) * 1e9)
-            + self.logs.mean()
-        )
+        offset = np.where(falls, -intercept / np.where(falls, slope, 1), np.sign(intercept) * 1e9)
+        return offset + self.logs.mean()
 
     def measured(self, log_length: float) -> float | None:
         """The length, if it lies among the measured ones."""
-        return (
-            float(np.exp(log_length))
-            if self.logs.min() - 1e-9 <= log_length <= self.logs.max() + 1e-9
-            else None
-        )
+        is_inside = self.logs.min() - 1e-9 <= log_length <= self.logs.max() + 1e-9
+        return float(np.exp(log_length)) if is_inside else None
 
 
 def _resampled(
@@ -77,23 +67,13 @@ def _resampled(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each cell's n and hits in every bootstrap sample, and a source's mean rows in a cell."""
     n, hits = np.zeros((2, _RESAMPLES, cells))
-    alone = (
-        counted.filter(pl.col("source_id").is_null())
-        .group_by("cell")
-        .agg(pl.col("n", "hits").sum())
-        .sort("cell")
-    )
+    sums = pl.col("n", "hits").sum()
+    alone = counted.filter(pl.col("source_id").is_null()).group_by("cell").agg(sums).sort("cell")
     for cell, size, right in alone.rows():
         n[:, cell], hits[:, cell] = size, rng.binomial(round(size), right / size, _RESAMPLES)
-    totals = (
-        counted.drop_nulls("source_id")
-        .group_by("source_id", "cell")
-        .agg(pl.col("n", "hits").sum())
-        .sort("cell")
-    )
-    patterns = (
-        totals.group_by("source_id").agg("cell", "n", "hits").group_by("cell", "n", "hits").len()
-    )
+    totals = counted.drop_nulls("source_id").group_by("source_id", "cell").agg(sums).sort("cell")
+    by_source = totals.group_by("source_id").agg("cell", "n", "hits")
+    patterns = by_source.group_by("cell", "n", "hits").len()
     strata: dict[
         tuple[int, ...], list
     ] = {}  # sources that span the same cells are resampled among themselves
@@ -112,15 +92,10 @@ def _with_cells(counted: pl.DataFrame) -> tuple[pl.DataFrame, _Cells]:
     counted = counted.with_columns(x=pl.col("length").log(), chance=pl.col("chance").fill_null(0))
     if counted["length"].n_unique() > _MOST_LENGTHS:
         narrow_bin = (pl.col("x") / (pl.max("x") - pl.min("x")) * _MOST_LENGTHS).round()
-        counted = counted.with_columns(
-            ((pl.col("x") * pl.col("n")).sum() / pl.col("n").sum()).over(narrow_bin).round(9)
-        )
-    cells = (
-        counted.group_by("x", "chance")
-        .agg(pl.col("n", "hits").sum())
-        .sort("x", "chance")
-        .with_row_index("cell")
-    )
+        mean_x = (pl.col("x") * pl.col("n")).sum() / pl.col("n").sum()
+        counted = counted.with_columns(mean_x.over(narrow_bin).round(9))
+    cells = counted.group_by("x", "chance").agg(pl.col("n", "hits").sum())
+    cells = cells.sort("x", "chance").with_row_index("cell")
     numbered = counted.join(cells["x", "chance", "cell"], ["x", "chance"])
     return numbered, _Cells(*(cells[name].to_numpy() for name in ("x", "chance", "n", "hits")))
 
@@ -136,9 +111,8 @@ def _misfits(
         logistic.log_likelihood(curve, cells.n, cells.hits) for curve in (observed, fitted)
     )
     plain_variance = (cells.hits * (1 - observed)).sum()
-    inflation = np.clip(
-        (hits - n * observed).var(axis=0).sum() / max(plain_variance, 1e-9), 1, rows_a_source
-    )
+    variance = (hits - n * observed).var(axis=0).sum()
+    inflation = np.clip(variance / max(plain_variance, 1e-9), 1, rows_a_source)
     return (
         len(cells.n) > 2
         and chdtrc(len(cells.n) - 2, 2 * (saturated - reached) / inflation) < _POOR_FIT
@@ -149,10 +123,8 @@ def _estimate(counted: pl.DataFrame) -> Row:
     counted = counted.filter(pl.col("length") > 0)
     if counted.is_empty():
         return {}
-    above, below = (
-        {"x50_bound": f"above {counted['length'].max()!s}"},
-        {"x50_bound": f"below {counted['length'].min()!s}"},
-    )
+    above = {"x50_bound": f"above {counted['length'].max()!s}"}
+    below = {"x50_bound": f"below {counted['length'].min()!s}"}
     counted, cells = _with_cells(counted)
     margins = cells.margins()
     if (margins > 0).all() or (margins < 0).all() or len(margins) < 2:
@@ -170,14 +142,11 @@ def _estimate(counted: pl.DataFrame) -> Row:
         return bound | {"poor_fit": poor_fit} if falls and borne_out else {"poor_fit": True}
 
     gentler_start = best / max(1, -best[1] / 4)
-    low, high = np.quantile(
-        cells.crossings(logistic.fit(cells.design, cells.floor, n, hits, gentler_start)),
-        [0.02, 0.98],
-    )
+    fits = logistic.fit(cells.design, cells.floor, n, hits, gentler_start)
+    low, high = np.quantile(cells.crossings(fits), [0.02, 0.98])
     rise = (fitted - cells.floor) / (1 - cells.floor)
-    if (
-        len(set(cells.logs[(rise > 0.01) & (rise < 0.99)])) < 2
-    ):  # a cliff: any point between its two sides fits as well
+    # A cliff: any point between its two sides fits as well.
+    if len(set(cells.logs[(rise > 0.01) & (rise < 0.99)])) < 2:
         low = min(low, cells.logs[rise >= 0.99].max(initial=cells.logs.min()))
         high = max(high, cells.logs[rise <= 0.01].min(initial=cells.logs.max()))
     found = {"x50": centre, "x50_low": low, "x50_high": high}

@@ -60,13 +60,8 @@ def per_group(
 def source_totals(counted: pl.DataFrame) -> np.ndarray:
     """The sources' distinct (n, hits), and how many have each. A row without one is its own."""
     shared = counted.drop_nulls("source_id").group_by("source_id").agg(pl.col("n", "hits").sum())
-    rows = [
-        shared.group_by("n", pl.col("hits").round(9))
-        .len()
-        .sort("n", "hits")
-        .to_numpy()
-        .astype(float)
-    ]
+    alike = shared.group_by("n", pl.col("hits").round(9)).len().sort("n", "hits")
+    rows = [alike.to_numpy().astype(float)]
     if (alone := counted.filter(pl.col("source_id").is_null())).height:
         graded = alone.filter(pl.col("hits") != pl.col("hits").round())  # neither right nor wrong
         n, hits = (float(alone[name].sum()) - float(graded[name].sum()) for name in ("n", "hits"))
@@ -99,31 +94,25 @@ def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataF
     """
     frame, by = grouped(frame, by)
     chance = ["chance"] if "chance" in frame.columns else []
-    counted = tallies(frame, value, [*by, *chance]).with_columns(
-        group=pl.struct(by).rank("dense") if by else pl.lit(0)
-    )
+    group = pl.struct(by).rank("dense") if by else pl.lit(0)
+    counted = tallies(frame, value, [*by, *chance]).with_columns(group=group)
     known = pl.col("n").filter(pl.col("chance").is_not_null()).sum()
     mean_chance = (
         ((pl.col("chance") * pl.col("n")).sum() / known).fill_nan(None).round(12)
         if chance
         else pl.lit(None)
     )
-    shares_sources = (
-        pl.col("source_id").drop_nulls().n_unique()
-        < pl.col("n").filter(pl.col("source_id").is_not_null()).sum()
-    )
+    with_source = pl.col("n").filter(pl.col("source_id").is_not_null()).sum()
+    shares_sources = pl.col("source_id").drop_nulls().n_unique() < with_source
     is_graded = ((pl.col("hits") != pl.col("hits").round()) & pl.col("source_id").is_null()).any()
-    totals = (
-        counted.group_by("group")
-        .agg(
-            *(pl.col(name).first().alias(f"key {name}") for name in by),
-            n=pl.col("n").sum(),
-            correct=pl.col("hits").sum(),
-            chance=mean_chance.cast(pl.Float64),
-            needs_bootstrap=shares_sources | is_graded,
-        )
-        .filter(pl.col("n") > 0)
+    totals = counted.group_by("group").agg(
+        *(pl.col(name).first().alias(f"key {name}") for name in by),
+        n=pl.col("n").sum(),
+        correct=pl.col("hits").sum(),
+        chance=mean_chance.cast(pl.Float64),
+        needs_bootstrap=shares_sources | is_graded,
     )
+    totals = totals.filter(pl.col("n") > 0)
     # Where every reply has its own source, Wilson's interval applies as it is, to all at once.
     low, high = wilson(totals["correct"].to_numpy(), totals["n"].to_numpy())
     table = totals.with_columns(
@@ -132,27 +121,18 @@ def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataF
         high=pl.Series(high, dtype=pl.Float64),
     )
     dependent = counted.join(totals.filter("needs_bootstrap"), "group", "semi")
-    table = table.update(
-        per_group(
-            dependent, ["group"], clustered, dict.fromkeys(("sources", "low", "high"), pl.Float64)
-        ),
-        on="group",
-    )
-    estimates = {
-        "n": pl.col("n").round().cast(pl.Int64),
-        "correct": pl.col("correct"),
-        "sources": pl.col("sources").cast(pl.Int64),
-    }
+    kinds = dict.fromkeys(("sources", "low", "high"), pl.Float64)
+    table = table.update(per_group(dependent, ["group"], clustered, kinds), on="group")
+    whole_n = pl.col("n").round().cast(pl.Int64)
+    whole_sources = pl.col("sources").cast(pl.Int64)
+    estimates = {"n": whole_n, "correct": pl.col("correct"), "sources": whole_sources}
     if not frame.schema[value].is_float():
         estimates["correct"] = pl.col("correct").cast(pl.Int64)
-    estimates |= {
-        "accuracy": pl.col("correct") / pl.col("n"),
-        **{name: pl.col(name) for name in ("low", "high", "chance")},
-    }
+    plain = {name: pl.col(name) for name in ("low", "high", "chance")}
+    estimates |= {"accuracy": pl.col("correct") / pl.col("n"), **plain}
     keys = {name: pl.col(f"key {name}") for name in by}
-    table = table.select(
-        **keys, **{name: column for name, column in estimates.items() if name not in by}
-    )
+    shown = {name: column for name, column in estimates.items() if name not in by}
+    table = table.select(**keys, **shown)
     return table.sort(by, nulls_last=True) if by else table
 
 
@@ -161,9 +141,8 @@ def mean_interval(
 ) -> pl.DataFrame:
     """The mean of a score that lies between `low` and `high`, with the interval of `accuracy`."""
     frame, by = grouped(frame, by)
-    table = accuracy(
-        frame.select(*{*by, "source_id"}, scaled=(pl.col(value) - low) / (high - low)), by, "scaled"
-    )
+    scaled = (pl.col(value) - low) / (high - low)
+    table = accuracy(frame.select(*{*by, "source_id"}, scaled=scaled), by, "scaled")
     rescaled = table.with_columns(pl.col("accuracy", "low", "high") * (high - low) + low)
     return rescaled.drop("correct", "chance").rename({"accuracy": value})
 

@@ -18,25 +18,19 @@ def leaderboard(
     """
     check_choice("truncation policy", truncation, ("wrong", "left-out"))
     results = results.drop_nulls(["correct", "parts_total"])
-    results = results.with_columns(
-        pl.col("correct").cast(pl.Boolean), cut=pl.col("status") == "truncated"
+    correct = pl.col("correct").cast(pl.Boolean)
+    results = results.with_columns(correct, cut=pl.col("status") == "truncated")
+    with_medians = results.with_columns(tokens=pl.col("output_tokens").median().over(_RUN))
+    own = with_medians.group_by(*_RUN, task="family").agg(
+        n=pl.len(),
+        exact_items=pl.col("correct").sum(),
+        rows_correct=pl.col("parts_correct").sum(),
+        rows_total=pl.col("parts_total").sum(),
+        truncated=pl.col("cut").sum(),
+        gen_tokens_median=pl.col("tokens").first(),
     )
-    own = (
-        results.with_columns(tokens=pl.col("output_tokens").median().over(_RUN))
-        .group_by(*_RUN, task="family")
-        .agg(
-            n=pl.len(),
-            exact_items=pl.col("correct").sum(),
-            rows_correct=pl.col("parts_correct").sum(),
-            rows_total=pl.col("parts_total").sum(),
-            truncated=pl.col("cut").sum(),
-            gen_tokens_median=pl.col("tokens").first(),
-        )
-    )
-    cells = pl.concat(
-        [own, published.with_columns(origin=pl.lit("published")).select(own.columns)],
-        how="vertical_relaxed",
-    )
+    cited = published.with_columns(origin=pl.lit("published")).select(own.columns)
+    cells = pl.concat([own, cited], how="vertical_relaxed")
     kept = 1 - pl.col("truncated") / pl.col("n") if truncation == "left-out" else pl.lit(1.0)
     table = (
         cells.with_columns(asked="n", n=pl.col("n") * kept, rows_total=pl.col("rows_total") * kept)
@@ -58,12 +52,8 @@ def leaderboard(
     )
     low, high = wilson((table["exact"] * table["n"]).to_numpy(), table["n"].to_numpy())
     counted = results.filter(~pl.col("cut") | (truncation == "wrong"))
-    rows = counted.select(
-        *_RUN,
-        source_id=pl.coalesce("source_id", "item_id"),
-        n="parts_total",
-        correct="parts_correct",
-    )
+    source = pl.coalesce("source_id", "item_id")
+    rows = counted.select(*_RUN, source_id=source, n="parts_total", correct="parts_correct")
     intervals = accuracy(rows, _RUN).select(*_RUN, per_row_low="low", per_row_high="high")
     table = table.with_columns(exact_low=low, exact_high=high).join(intervals, _RUN, "left")
     return table.sort("per_row", "model", descending=[True, False])

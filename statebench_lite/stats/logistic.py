@@ -47,9 +47,8 @@ def fit(
         current = weights[moving]
         rise, accuracy = _rise(current, design), predict(current, design, floor)
         slope, variance = (1 - floor) * rise * (1 - rise), accuracy * (1 - accuracy)
-        gradient = (
-            (hits[moving] - n[moving] * accuracy) * slope / variance
-        ) @ design - 2 * ridge * current
+        residuals = (hits[moving] - n[moving] * accuracy) * slope
+        gradient = (residuals / variance) @ design - 2 * ridge * current
         information = (design.T * (n[moving] * slope**2 / variance)[:, None]) @ design
         information += (2 * ridge + 1e-10) * np.eye(design.shape[1])
         step = np.linalg.solve(information, gradient[..., None])[..., 0]
@@ -58,9 +57,8 @@ def fit(
         gain = objective(trial, moving) - best[moving]
         weights[moving[gain > 0]] = trial[gain > 0]
         best[moving] += np.maximum(gain, 0)
-        damping[moving] = np.where(
-            gain > 0, np.minimum(1, 2 * damping[moving]), damping[moving] / 4
-        )
+        bolder = np.minimum(1, 2 * damping[moving])
+        damping[moving] = np.where(gain > 0, bolder, damping[moving] / 4)
         if not len(moving := moving[np.abs(gain) > 1e-7]):
             break
     return weights

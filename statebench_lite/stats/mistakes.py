@@ -16,12 +16,10 @@ def on_track(frame: Replies, by: Names = ()) -> pl.DataFrame:
     frame, by = grouped(frame, by)
     longest = frame.select(pl.max("num_assignments")).item() or 1
     doublings = [2**power for power in range(2, int(longest).bit_length())]
-    steps = pl.Series(
-        "x", sorted({*doublings, *frame["num_assignments"].drop_nulls()}), pl.Int64
-    ).to_frame()
-    rows = frame.select(*dict.fromkeys([*by, "source_id", "lost_at", "num_assignments"])).join(
-        steps, how="cross"
-    )
+    positions = sorted({*doublings, *frame["num_assignments"].drop_nulls()})
+    steps = pl.Series("x", positions, pl.Int64).to_frame()
+    columns = dict.fromkeys([*by, "source_id", "lost_at", "num_assignments"])
+    rows = frame.select(*columns).join(steps, how="cross")
     reached = rows.filter(pl.col("x") <= pl.col("num_assignments"))
     on_it = pl.col("lost_at").is_null() | (pl.col("lost_at") > pl.col("x"))
     return accuracy(reached.with_columns(correct=on_it), [*by, "x"]).drop("chance")
@@ -32,7 +30,6 @@ def mistake_shares(wrong: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     weighted = wrong.with_columns(
         weight=1 / pl.col("mistakes").list.len(), n=pl.len().over(*by, "length")
     ).explode("mistakes")
-    shares = weighted.group_by(*by, "n", x="length", mistake="mistakes").agg(
-        share=(pl.col("weight") / pl.col("n")).sum()
-    )
+    share = (pl.col("weight") / pl.col("n")).sum()
+    shares = weighted.group_by(*by, "n", x="length", mistake="mistakes").agg(share=share)
     return shares.sort(*by, "x", "mistake")

@@ -98,13 +98,11 @@ def report_regression(frame: Replies) -> pl.DataFrame:
 
 
 def _readable_fit(frame: pl.DataFrame) -> pl.DataFrame:
-    rows = frame.with_columns(
-        pl.col("correct").cast(pl.Boolean), pl.col("family").replace(FAMILY_LABELS)
-    )
+    family = pl.col("family").replace(FAMILY_LABELS)
+    rows = frame.with_columns(pl.col("correct").cast(pl.Boolean), family)
     try:
-        terms, facts = regression_table(
-            rows.with_columns(token_length=pl.coalesce("token_length", "input_tokens"))
-        )
+        tokens = pl.coalesce("token_length", "input_tokens")
+        terms, facts = regression_table(rows.with_columns(token_length=tokens))
     except InputError as error:
         return pl.DataFrame({"term": [f"Nothing to fit: {error}."]})
     notes = [f"{level} (reference)" for level in facts["references"]]
@@ -121,12 +119,10 @@ def _clustered_logit(frame: pl.DataFrame, terms: dict[str, np.ndarray]) -> tuple
     from statsmodels.genmod.families import Binomial
     from statsmodels.genmod.generalized_linear_model import GLM
 
-    clusters = frame.select(
-        pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)).rank("dense")
-    ).to_series()
-    model = GLM(
-        frame["correct"].to_numpy() * 1.0, np.column_stack(list(terms.values())), Binomial()
-    )
+    source = pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String))
+    clusters = frame.select(source.rank("dense")).to_series()
+    design = np.column_stack(list(terms.values()))
+    model = GLM(frame["correct"].to_numpy() * 1.0, design, Binomial())
     with warnings.catch_warnings(), np.errstate(over="ignore"):
         warnings.simplefilter("ignore")  # a term that nearly separates shows in its wide interval
         fitted = model.fit(cov_type="cluster", cov_kwds={"groups": clusters.to_numpy().astype(int)})
@@ -149,9 +145,8 @@ def odds_per_doubling(
         f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0
         for level in frame[factor].unique().sort()
     }
-    table, facts = _clustered_logit(
-        frame, {name: np.log2(frame[name].to_numpy()) for name in columns} | levels
-    )
+    doublings = {name: np.log2(frame[name].to_numpy()) for name in columns}
+    table, facts = _clustered_logit(frame, doublings | levels)
     return table.head(len(columns)).with_columns(n=facts["observations"], sources=facts["sources"])
 
 
@@ -162,9 +157,8 @@ def rank_correlation(frame: pl.DataFrame, columns: Sequence[str], outcome: str) 
         pairs = frame.select(name, outcome).drop_nulls()
         rho = pairs.select(pl.corr(name, outcome, method="spearman")).item()
         half = Z * np.sqrt((1 + rho**2 / 2) / max(pairs.height - 3, 1e-9))
-        low, high = np.tanh(
-            np.arctanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12)) + np.array([-half, half])
-        )
+        centre = np.arctanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12))
+        low, high = np.tanh(centre + np.array([-half, half]))
         rows.append({"term": name, "n": pairs.height, "correlation": rho, "low": low, "high": high})
     return pl.DataFrame(rows)
 
@@ -185,36 +179,23 @@ def slip_rate(frame: Replies, by: Names = (), steps: str = "relevant_statements"
         slip = _SLIPS[likelihood.argmax()]
         lasting = (1 - pl.col("chance")) * (1 - slip) ** pl.col(steps)
         fitted = (pl.col("chance") + lasting).clip(1e-12, 1 - 1e-12)
-        score = (
-            (pl.col("hits") - pl.col("n") * fitted)
-            / (fitted * (1 - fitted))
-            * lasting
-            * pl.col(steps)
-        )
-        scores = group.select(
-            pl.coalesce("source_id", pl.int_range(pl.len()).cast(pl.String)), score=score
-        )
+        residual = pl.col("hits") - pl.col("n") * fitted
+        score = (residual) / (fitted * (1 - fitted)) * lasting * pl.col(steps)
+        own_id = pl.int_range(pl.len()).cast(pl.String)
+        scores = group.select(pl.coalesce("source_id", own_id), score=score)
         together = (scores.group_by("source_id").sum()["score"].to_numpy() ** 2).sum()
         inflation = max(1, together / max((scores["score"].to_numpy() ** 2).sum(), 1e-300))
         inside = _SLIPS[2 * (likelihood.max() - likelihood) <= Z * Z * inflation]
         ends = {_SLIPS[0]: 0.0, _SLIPS[-1]: 1.0}
         found = {"slip": slip, "low": inside[0], "high": inside[-1]}
-        return {"n": round(n.sum())} | {
-            name: ends.get(value, value) for name, value in found.items()
-        }
+        estimates = {name: ends.get(value, value) for name, value in found.items()}
+        return {"n": round(n.sum())} | estimates
 
     frame, by = grouped(frame, by)
-    counted = (
-        tallies(frame, keep=[*by, steps, "chance"])
-        .drop_nulls(steps)
-        .with_columns(pl.col("chance").fill_null(0.0))
-    )
-    return per_group(
-        counted,
-        by,
-        estimate,
-        {"n": pl.Int64, "slip": pl.Float64, "low": pl.Float64, "high": pl.Float64},
-    )
+    counted = tallies(frame, keep=[*by, steps, "chance"]).drop_nulls(steps)
+    counted = counted.with_columns(pl.col("chance").fill_null(0.0))
+    kinds = {"n": pl.Int64, "slip": pl.Float64, "low": pl.Float64, "high": pl.Float64}
+    return per_group(counted, by, estimate, kinds)
 
 
 def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) -> np.ndarray:
@@ -222,13 +203,10 @@ def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) 
     names = ["num_variables", *filter(None, [column])]
     values = frame.select(names).to_numpy().astype(float)
     values = np.where([name == "sensitivity_coverage" for name in names], values, np.log1p(values))
-    values = (values - values[training].mean(axis=0)) / np.where(
-        values[training].std(axis=0) > 1e-9, values[training].std(axis=0), np.inf
-    )
-    design, floor = (
-        np.column_stack([np.ones(frame.height), values]),
-        frame["chance"].fill_null(0).to_numpy(),
-    )
+    spread = values[training].std(axis=0)
+    values = (values - values[training].mean(axis=0)) / np.where(spread > 1e-9, spread, np.inf)
+    design = np.column_stack([np.ones(frame.height), values])
+    floor = frame["chance"].fill_null(0).to_numpy()
     hits = frame["correct"].cast(pl.Float64).to_numpy()[None, training]
     # The slight ridge only keeps a separable fold from running off to infinity.
     weights = logistic.fit(
@@ -288,13 +266,11 @@ def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
         raise InputError(f"no replies have a length of {fit_up_to} or less")
     predicted = {name: _predictions(frame, column, short) for name, column in PREDICTORS.items()}
     slip, floor = slip_rate(frame.filter(short))["slip"][0], frame["chance"].fill_null(0).to_numpy()
-    predicted["slip rate"] = (
-        floor + (1 - floor) * (1 - slip) ** frame["relevant_statements"].to_numpy()
-    )
+    lasting = (1 - slip) ** frame["relevant_statements"].to_numpy()
+    predicted["slip rate"] = floor + (1 - floor) * lasting
     means = pl.DataFrame({"x": frame["length"], **predicted}).group_by("x").mean()
-    return means.unpivot(index="x", variable_name="predictor", value_name="predicted").sort(
-        "predictor", "x"
-    )
+    long = means.unpivot(index="x", variable_name="predictor", value_name="predicted")
+    return long.sort("predictor", "x")
 
 
 def _testable(frame: pl.DataFrame, by: Sequence[str]) -> dict[tuple, pl.DataFrame]:
@@ -332,11 +308,8 @@ def forecasts(frame: Replies, by: Names = ()) -> pl.DataFrame:
     frame, by = grouped(frame, by)
     tables = {}
     for key, group in _testable(frame, by).items():
-        kind = [
-            name
-            for name in ("family", "format", "num_variables", "filler_proportion", "resets")
-            if name in group
-        ]
+        conditions = ("family", "format", "num_variables", "filler_proportion", "resets")
+        kind = [name for name in conditions if name in group]
         spread = pl.col("length").n_unique().over(kind)
         group = group.filter(spread == spread.max())
         lengths = group["length"].unique().sort()
@@ -344,7 +317,6 @@ def forecasts(frame: Replies, by: Names = ()) -> pl.DataFrame:
         measured = accuracy(group, ["length"]).select(
             "n", "low", "high", x="length", predictor=pl.lit("measured"), predicted="accuracy"
         )
-        tables[key] = pl.concat([extrapolate(group, cut), measured], how="diagonal").with_columns(
-            fitted_up_to=cut
-        )
+        both = pl.concat([extrapolate(group, cut), measured], how="diagonal")
+        tables[key] = both.with_columns(fitted_up_to=cut)
     return _labelled(tables, by)

@@ -43,13 +43,10 @@ def pass_at_k(replies: Replies, k: int, by: Names = ()) -> pl.DataFrame:
             f"{items.height - enough.height:,} items have fewer than {k} graded samples, "
             f"and are left out of pass@{k}"
         )
-    scores = [
-        1 - comb(asked - right, k) / comb(asked, k)
-        for asked, right in enough["asked", "right"].rows()
-    ]
-    return accuracy(
-        enough.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score"
-    ).drop("chance")
+    counts = enough["asked", "right"].rows()
+    scores = [1 - comb(asked - right, k) / comb(asked, k) for asked, right in counts]
+    scored = enough.with_columns(score=pl.Series(scores, dtype=pl.Float64))
+    return accuracy(scored, by, "score").drop("chance")
 
 
 def majority_vote(replies: Replies, by: Names = ()) -> pl.DataFrame:
@@ -69,9 +66,8 @@ def majority_vote(replies: Replies, by: Names = ()) -> pl.DataFrame:
         else pl.col("correct") | stated.is_not_null()
     )
     frame = frame.with_columns(pl.col("correct").cast(pl.Boolean))
-    frame = frame.with_columns(
-        vote=pl.when(pl.col("correct")).then(pl.lit("\0right")).otherwise(stated)
-    )
+    ballot = pl.when(pl.col("correct")).then(pl.lit("\0right")).otherwise(stated)
+    frame = frame.with_columns(vote=ballot)
     if frame.filter(is_read & pl.col("vote").is_null() & pl.col("correct").is_not_null()).height:
         raise InputError(
             "a vote needs the wrong answers themselves, and some rows hold only a verdict"
@@ -81,6 +77,5 @@ def majority_vote(replies: Replies, by: Names = ()) -> pl.DataFrame:
     for votes in map(Counter[str], items["votes"].to_list()):
         leaders = [vote for vote, count in votes.items() if count == max(votes.values())]
         scores.append(1 / len(leaders) if "\0right" in leaders else 0.0)
-    return accuracy(
-        items.with_columns(score=pl.Series(scores, dtype=pl.Float64)), by, "score"
-    ).drop("chance")
+    scored = items.with_columns(score=pl.Series(scores, dtype=pl.Float64))
+    return accuracy(scored, by, "score").drop("chance")

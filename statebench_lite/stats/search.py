@@ -45,9 +45,8 @@ class Search:
     def grid(self) -> list[int]:
         """Lengths from the shortest to the longest, each about twice the one before."""
         count = math.ceil(math.log2(self.longest / self.shortest)) + 1
-        return sorted(
-            {round(length) for length in np.geomspace(self.shortest, self.longest, count)}
-        )
+        lengths = np.geomspace(self.shortest, self.longest, count)
+        return sorted({round(length) for length in lengths})
 
     def _near(self, estimate: Row, count: int) -> dict[int, int]:
         """`count` items around the estimate, at the end that a bound points to, or all over."""
@@ -55,12 +54,8 @@ class Search:
         if estimate["x50"]:
             # Few distinct lengths make a readable curve.
             centre = 2 ** (round(2 * math.log2(estimate["x50"])) / 2)
-            lengths = sorted(
-                {
-                    min(max(round(centre * factor), self.shortest), self.longest)
-                    for factor in _AROUND
-                }
-            )
+            around = (round(centre * factor) for factor in _AROUND)
+            lengths = sorted({min(max(length, self.shortest), self.longest) for length in around})
         elif estimate["x50_bound"]:
             lengths = lengths[-2:] if estimate["x50_bound"].startswith("above") else lengths[:2]
         return _shared_out(count, lengths)
@@ -83,18 +78,16 @@ class Search:
             if stopped:
                 return
             everywhere = {"x50": None, "x50_bound": None}
-            wanted = self._near(
-                estimate if adapt else everywhere, min(self.batch, self.most_items - spent)
-            )
+            count = min(self.batch, self.most_items - spent)
+            wanted = self._near(estimate if adapt else everywhere, count)
 
     def _fresh_batch(self, rough: Row) -> dict[int, int]:
         """Lengths well to both sides of the estimate. An interval narrows with the items' root."""
         far_ends = _FIRST_ITEMS * (len(self.grid()) - 3)  # of the opening grid, which told little
         telling = rough["items"] - far_ends
         needed = telling * (math.log(_ratio(rough)) / math.log(max(self.within, 1.01))) ** 2
-        count = min(
-            max(3 * self.batch, math.ceil(_MARGIN * needed)), self.most_items - rough["items"]
-        )
+        enough = max(3 * self.batch, math.ceil(_MARGIN * needed))
+        count = min(enough, self.most_items - rough["items"])
         lengths = sorted({max(3, round(rough["x50"] * factor)) for factor in _CONFIRMING})
         return _shared_out(count, lengths) if count >= self.batch else {}
 
@@ -102,9 +95,8 @@ class Search:
         """Each round's estimate, with the `items` spent so far. The last says why it `stopped`."""
         check_choice("design", design, DESIGNS)
         confirms = design == "confirmed"
-        for estimate in self._search(
-            ask, self.within**2 if confirms else self.within, design != "even grid"
-        ):
+        within = self.within**2 if confirms else self.within
+        for estimate in self._search(ask, within, design != "even grid"):
             if not (confirms and estimate["stopped"] == _FOUND):
                 yield estimate
             elif not (wanted := self._fresh_batch(estimate)):
@@ -112,15 +104,10 @@ class Search:
             else:
                 yield estimate | {"stopped": None}
                 if (fresh := ask(wanted)) is not None and fresh.height:
-                    total = {
-                        "stage": "fresh items",
-                        "items": estimate["items"] + sum(wanted.values()),
-                    }
-                    yield (
-                        total
-                        | x50(fresh).row(0, named=True)
-                        | {"stopped": "its fresh batch is done"}
-                    )
+                    items = estimate["items"] + sum(wanted.values())
+                    total = {"stage": "fresh items", "items": items}
+                    last = x50(fresh).row(0, named=True)
+                    yield total | last | {"stopped": "its fresh batch is done"}
 
     def simulated(
         self,
@@ -135,37 +122,23 @@ class Search:
 
         def ask(wanted: dict[int, int]) -> pl.DataFrame:
             lengths, n = np.array(list(wanted.items())).T
-            return pl.DataFrame(
-                {
-                    "length": lengths,
-                    "n": n,
-                    "correct": rng.binomial(n, 1 / (1 + (lengths / true_x50) ** steepness)),
-                }
-            )
+            correct = rng.binomial(n, 1 / (1 + (lengths / true_x50) ** steepness))
+            return pl.DataFrame({"length": lengths, "n": n, "correct": correct})
 
         ends = [list(self.rounds(ask, design))[-1] for _ in range(trials)]
         covered = [
             end["x50"] and (end["x50_low"] or 0) <= true_x50 <= (end["x50_high"] or math.inf)
             for end in ends
         ]
-        spent, ratios = (
-            float(np.mean([end["items"] for end in ends])),
-            float(np.median(list(map(_ratio, ends)))),
-        )
-        return {
-            "trials": trials,
-            "mean_items": spent,
-            "median_ratio": ratios,
-            "covered": sum(map(bool, covered)),
-        }
+        spent = float(np.mean([end["items"] for end in ends]))
+        ratios = float(np.median(list(map(_ratio, ends))))
+        hits = sum(map(bool, covered))
+        return {"trials": trials, "mean_items": spent, "median_ratio": ratios, "covered": hits}
 
 
 def _ratio(estimate: Row) -> float:
-    return (
-        estimate["x50_high"] / estimate["x50_low"]
-        if estimate["x50_low"] and estimate["x50_high"]
-        else math.inf
-    )
+    low, high = estimate["x50_low"], estimate["x50_high"]
+    return high / low if low and high else math.inf
 
 
 def _shared_out(count: int, lengths: list[int]) -> dict[int, int]:

@@ -65,12 +65,8 @@ def paired_seeds(
     gaps = by_seed.group_by(keys, maintain_order=True).agg(
         pl.col("a", "b", "difference").mean(), seeds=pl.len(), sd=pl.col("difference").std()
     )
-    table = gaps.join(
-        pooled.select(*keys, "sources", "low", "high", "p_value"),
-        keys,
-        nulls_equal=True,
-        maintain_order="left",
-    )
+    floor = pooled.select(*keys, "sources", "low", "high", "p_value")
+    table = gaps.join(floor, keys, nulls_equal=True, maintain_order="left")
     tests = pl.Series([_t_test(*row) for row in table["difference", "sd", "seeds"].rows()])
     larger = pl.max_horizontal("p_value", pl.lit(tests.cast(pl.Float64)))
     table = table.with_columns(p_value=pl.when(pl.col("seeds") > 1).then(larger))

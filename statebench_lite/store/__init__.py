@@ -298,9 +298,8 @@ def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     frame = relation.pl()
     for column, kind in zip(frame.get_columns(), kinds, strict=True):
         if kind.endswith("HUGEINT") or isinstance(column.dtype, pl.Decimal):
-            number = column.cast(
-                pl.Float64 if getattr(column.dtype, "scale", 0) else pl.Int64, strict=False
-            )
+            number_type = pl.Float64 if getattr(column.dtype, "scale", 0) else pl.Int64
+            number = column.cast(number_type, strict=False)
             if number.null_count() == column.null_count():
                 frame = frame.with_columns(number)
     return frame

@@ -38,6 +38,5 @@ def columns_of(table: str) -> dict[str, str]:
     if table == "counts":
         names = [*RUN_COLUMNS, *_COUNTED.split()]
         kinds |= {"n": "BIGINT", "correct": "BIGINT"}
-    return {
-        name: kinds[name] for name in sorted(names, key=lambda name: name in _ADDED_IN_FORMAT_2)
-    }
+    in_order = sorted(names, key=lambda name: name in _ADDED_IN_FORMAT_2)
+    return {name: kinds[name] for name in in_order}

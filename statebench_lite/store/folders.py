@@ -103,9 +103,8 @@ def describe_run(
     run_id: str, models: list[str], origin: str, packages: Iterable[str] = (), **details: Any
 ) -> Run:
     """A new run, with the versions and the command that made it."""
-    from_command_line = (
-        Path(sys.argv[0]).stem in ("statebench-lite", "__main__") and "ipykernel" not in sys.modules
-    )
+    is_ours = Path(sys.argv[0]).stem in ("statebench-lite", "__main__")
+    from_command_line = is_ours and "ipykernel" not in sys.modules
     # A path would name the user's folders, and a store is meant to be shared.
     arguments = [
         re.sub(r"^/(?:[^/]+/)+", "", without_secrets(argument)) for argument in sys.argv[1:]
@@ -126,9 +125,8 @@ def describe_run(
 
 def _write_json(path: Path, content: Any) -> None:
     with files.replacing(path) as temporary:
-        temporary.write_text(
-            json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8", errors="replace"
-        )
+        text = json.dumps(content, indent=1, ensure_ascii=False)
+        temporary.write_text(text + "\n", "utf-8", errors="replace")
 
 
 def write_run(folder: Path, run: Run) -> None:
@@ -212,13 +210,10 @@ def merge_parts(parts: list[Path]) -> None:
     try:
         with duckdb.connect() as connection:
             query = f"{scan(parts)} {LATEST} order by source_id, item_id, model, mode, attempt"
-            columns = {
-                name: kind
-                for name, kind, *_ in connection.execute(f"describe {scan(parts)}").fetchall()
-            }
-            merged = write_part(
-                parts[0].parent, "results", arrow_chunks(connection, query), columns
-            )
+            described = connection.execute(f"describe {scan(parts)}").fetchall()
+            columns = {name: kind for name, kind, *_ in described}
+            chunks = arrow_chunks(connection, query)
+            merged = write_part(parts[0].parent, "results", chunks, columns)
     except (duckdb.Error, OSError, pa.ArrowException):
         if all(part.exists() for part in parts):
             raise

@@ -78,12 +78,10 @@ class Load:
         given = [
             pl.lit(self.set_columns.get(x), pl.String).alias(x) for x in ("measures", "chance")
         ]
+        asked = hashed("model", "family", "length", "id", "example", "measures", *_ASKED)
+        reply = hashed("failed", "chance", *REPLY)
         return self.rows.with_columns(given).select(
-            "position",
-            "failed",
-            series=hashed("model", *_WHO),
-            asked=hashed("model", "family", "length", "id", "example", "measures", *_ASKED),
-            reply=hashed("failed", "chance", *REPLY),
+            "position", "failed", series=hashed("model", *_WHO), asked=asked, reply=reply
         )
 
     def answers(self, columns: frozenset[str]) -> Answers:

@@ -57,12 +57,8 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
             when choice_tokens is not null then 'likelihood'
             when logprobs is not null then 'summed likelihood'
             when response is not null then 'letter' end"""
-        samples += [
-            _by_run(
-                {run_id: run.settings.get("seed") for run_id, run in measured.items()}, "bigint"
-            ),
-            "1",
-        ]
+        seeds = {run_id: run.settings.get("seed") for run_id, run in measured.items()}
+        samples += [_by_run(seeds, "bigint"), "1"]
         replaced.append("coalesce(grader_version, 1) as grader_version")
     else:
         cases = [
@@ -71,10 +67,8 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
         ]
         replaced.append(f"coalesce(chance, case {' '.join(cases)} end) as chance")
     stated = ", ".join(f"'{key}=' || ({value})" for key, value in sorted(facts.items()))
-    own = _by_run(
-        {run_id: run_variant(run.settings, run.revision) for run_id, run in measured.items()},
-        "varchar",
-    )
+    variants = {run_id: run_variant(run.settings, run.revision) for run_id, run in measured.items()}
+    own = _by_run(variants, "varchar")
     replaced.append(f"coalesce(variant, {own}, nullif(concat_ws(', ', {stated}), '')) as variant")
     replaced.append(f"coalesce(sample, {', '.join(samples)}) as sample")
     return f"select * replace ({', '.join(replaced)}) from ({rows})"
@@ -97,14 +91,12 @@ def counted(
 ) -> str:
     """The view of a table. It expects a table `hidden_rows` of run ids and positions."""
     names = ", ".join(f'"{name}"' for name in columns_of(table))
-    whole = stored(
-        table, {run_id: run for run_id, run in runs.items() if run_id not in partly_hidden}, parts
-    )
+    shown = {run_id: run for run_id, run in runs.items() if run_id not in partly_hidden}
+    whole = stored(table, shown, parts)
     if not (partly_hidden & runs.keys()) or table == "items":
         return f"select {names} from ({whole})"
-    partial = stored(
-        table, {run_id: run for run_id, run in runs.items() if run_id in partly_hidden}, parts
-    )
+    in_part = {run_id: run for run_id, run in runs.items() if run_id in partly_hidden}
+    partial = stored(table, in_part, parts)
     return f"""select {names} from ({whole}) union all
         select {names} from ({partial}) anti join hidden_rows using (run_id, position)"""
 

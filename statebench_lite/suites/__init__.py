@@ -109,11 +109,8 @@ def suite_named(name: str | None) -> Suite | None:
 
 def measure_columns() -> dict[str, str]:
     """The measures of all suites, with their DuckDB types."""
-    own = {
-        name: kind
-        for declared in declarations().values()
-        for name, kind in declared.measures.items()
-    }
+    declared = declarations().values()
+    own = {name: kind for suite in declared for name, kind in suite.measures.items()}
     return own | SHARED_MEASURES
 
 
@@ -151,16 +148,12 @@ def verified(item: Item) -> Item:
     given, expected = (
         [one.prompt, one.instruction, one.choices, one.answer] for one in (item, built)
     )
-    if all(
-        value is None or value == original for value, original in zip(given, expected, strict=True)
-    ):
+    pairs = zip(given, expected, strict=True)
+    if all(value is None or value == original for value, original in pairs):
         return replace(built, item_id=item.item_id, measures=built.measures | item.measures)
     item = completed(item)
-    return replace(
-        item,
-        item_id=digest(item.item_id, json.dumps(given)),
-        recipe=json.dumps(recipe | {OWN_PROMPT: True}),
-    )
+    item_id = digest(item.item_id, json.dumps(given))
+    return replace(item, item_id=item_id, recipe=json.dumps(recipe | {OWN_PROMPT: True}))
 
 
 def stored_row(item: Item) -> Row:

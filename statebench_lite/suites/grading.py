@@ -13,10 +13,8 @@ from statebench_lite.suites import SUITES, Answer, declaration_of, replies, stor
 def chat_prompt(item: Item, mode: str) -> str:
     """The one message that a chat model gets."""
     if mode == "choice":
-        options = "\n".join(
-            f"{letter}. {text}"
-            for letter, text in zip(ascii_uppercase, item.choices or [], strict=False)
-        )
+        lettered = zip(ascii_uppercase, item.choices or [], strict=False)
+        options = "\n".join(f"{letter}. {text}" for letter, text in lettered)
         question = f"Which of these is right?\n{options}"
         return f"{item.prompt}\n\n{question}\n\nReply with its letter and nothing else."
     return "\n\n".join(filter(None, (item.prompt, item.instruction)))
@@ -57,10 +55,8 @@ def _chance(item: Item, reply: Reply) -> float | None:
 def _likeliest(reply: Reply) -> int | None:
     """The choice with the highest log-probability per token. None if the scores rank none."""
     logprobs = reply.logprobs or []
-    if (
-        any(math.isnan(score) or score == math.inf for score in logprobs)
-        or max(logprobs) == -math.inf
-    ):
+    has_broken_score = any(math.isnan(score) or score == math.inf for score in logprobs)
+    if has_broken_score or max(logprobs) == -math.inf:
         return None
     counts = reply.choice_tokens or [1] * len(logprobs)
     scores = [score / max(count, 1) for score, count in zip(logprobs, counts, strict=True)]
@@ -80,9 +76,8 @@ def _read_reply(item: Item, reply: Reply, match: str | None) -> Grade:
     ):
         prediction = list(item.answer or [])
     status = "truncated" if unfinished and reply.reply_status == "ok" else reply.reply_status
-    is_their_answer = (
-        prediction and prediction == item.answer and not item.answer_names
-    )  # it may be "unknown"
+    # It may be "unknown".
+    is_their_answer = prediction and prediction == item.answer and not item.answer_names
     if not is_their_answer and _abstains(item, text, reply.mode):
         return Grade("abstained" if status == "ok" else status)
     if index is None and prediction is None and status == "ok":
@@ -98,12 +93,8 @@ def grade(
     if status in LEFT_OUT:
         return Grade(status, None, chance=chance)
     if not can_grade(item, reply, match):
-        return Grade(
-            status,
-            status == "ok" and bool(reply.their_correct),
-            chance=chance,
-            graded_by=their_name,
-        )
+        correct = status == "ok" and bool(reply.their_correct)
+        return Grade(status, correct, chance=chance, graded_by=their_name)
     result = (
         Grade(status, choice_index=_likeliest(reply))
         if reply.logprobs
@@ -123,9 +114,8 @@ def grade(
             )
     if item.answer and reply.mode == "generate":
         stated = result.prediction if read and result.prediction else [None] * len(item.answer)
-        result.parts_correct = sum(
-            part == truth for part, truth in zip(stated, item.answer, strict=True)
-        )
+        pairs = zip(stated, item.answer, strict=True)
+        result.parts_correct = sum(part == truth for part, truth in pairs)
         result.parts_total = len(item.answer)
         result.variable_accuracy = result.parts_correct / result.parts_total
         result.correct = result.parts_correct == result.parts_total
@@ -161,9 +151,8 @@ def _read(item: Item, text: str, mode: str) -> tuple[int | None, Answer | None]:
     options = len(item.choices or ()) if item.correct_choice_index is not None else 0
     if mode == "generate":
         prediction = read_answer(item, text)
-        return replies.read_letter(
-            text, options, loose=False
-        ) if prediction is None else None, prediction
+        letter = replies.read_letter(text, options, loose=False) if prediction is None else None
+        return letter, prediction
     index = replies.read_letter(text, options, loose=False)
     if index is None and (prediction := read_answer(item, text)):
         stated = [read_answer(item, replies.plain(choice)) for choice in item.choices or []]
@@ -200,10 +189,5 @@ def stored_grade(
 def result_row(item: Item, reply: Reply) -> Row:
     """A row of `results`, less the run's columns."""
     times = dict.fromkeys(("replied_at", "graded_at"), time.time())
-    return (
-        stored_row(item)
-        | vars(reply)
-        | stored_grade(item, reply)
-        | {"sample": reply.attempt}
-        | times
-    )
+    row = stored_row(item) | vars(reply) | stored_grade(item, reply)
+    return row | {"sample": reply.attempt} | times

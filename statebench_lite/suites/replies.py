@@ -52,10 +52,8 @@ _LATEX_SIGNS = {
 # Each of these starts with a literal or a set of characters, which lets `re` skip quickly to the
 # next candidate.
 _MARKUP: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
-    (
-        re.compile(r"~~[^~\n]{1,200}~~|</?(?:strong|em|code|span|[bi])>(?!\d{1,18}</)"),
-        "",
-    ),  # struck out, and HTML
+    # Struck out, and HTML.
+    (re.compile(r"~~[^~\n]{1,200}~~|</?(?:strong|em|code|span|[bi])>(?!\d{1,18}</)"), ""),
     (re.compile(r"\{,\}"), ","),
     (re.compile(r"#(?<=[a-zA-Z] #)(?=\d)"), ""),
     (re.compile(r"\\(?:stackrel|overset)\s?\{\?\}\s?\{=\}|≟"), "?="),
@@ -99,15 +97,8 @@ _ABSTENTION = re.compile(
     r"|(?:\A|answer:) ?(?:unknown|abstain|idk)\b[ .]{0,2}$",
     re.I | re.M,
 )
-_ABSTENTION_HINTS = (
-    b"know",
-    b"can",
-    b"ble to",
-    b"no idea",
-    b"abstain",
-    b"sure",
-    b"idk",
-)  # each phrase above has one
+# Each phrase above has one.
+_ABSTENTION_HINTS = (b"know", b"can", b"ble to", b"no idea", b"abstain", b"sure", b"idk")
 _LETTER = r"[(\[]?(?:([A-Z])(?![\w'’])|([a-z])(?=[).\]]| ?$))"
 _ANSWERED_LETTER = re.compile(
     rf"(?i:\banswer(?: is| would be|(?= ?[:\n]))[ :\n]{{0,4}}+(?:option |choice )?){_LETTER}", re.M
@@ -133,9 +124,8 @@ def _is_quoted(tag: re.Match[str]) -> bool:
 
 def visible(text: str) -> tuple[str, bool]:
     """The text outside think tags, and whether one was left open."""
-    if (
-        re.match(r"\s*analysis[A-Z]", text) or "assistantfinal" in text
-    ):  # gpt-oss's channels, less their special tokens
+    # gpt-oss's channels, less their special tokens.
+    if re.match(r"\s*analysis[A-Z]", text) or "assistantfinal" in text:
         _, closed, answer = text.rpartition("assistantfinal")
         return answer if closed else "", not closed
     text = text.replace("<|begin_of_box|>", "<answer>").replace("<|end_of_box|>", "</answer>")
@@ -170,9 +160,8 @@ def plain(text: str) -> str:
 
 def _matches(pattern: re.Pattern[str], hints: tuple[bytes, ...], text: str) -> list[re.Match[str]]:
     """Searches only the lines that hold a hint, in any case. That spares most of a long reply."""
-    lowered = (
-        text.encode("ascii", "replace").lower() + b"\n"
-    )  # one byte a character, so that positions carry over
+    # One byte a character, so that positions carry over.
+    lowered = text.encode("ascii", "replace").lower() + b"\n"
     lines = set()
     for hint in hints:
         end = 0
@@ -209,11 +198,8 @@ def read_letter(text: str, choices: int, loose: bool) -> int | None:
     """
 
     def last(pattern: re.Pattern[str]) -> re.Match[str] | None:
-        found = [
-            x
-            for x in pattern.finditer(text)
-            if _letter(x) in ascii_uppercase[:choices] and not _is_word(x)
-        ]
+        offered = ascii_uppercase[:choices]
+        found = [x for x in pattern.finditer(text) if _letter(x) in offered and not _is_word(x)]
         return found[-1] if found else None
 
     answered, chosen = last(_ANSWERED_LETTER), last(_CHOSEN_LETTER)

@@ -28,9 +28,8 @@ def from_file(spec: str) -> type[nn.Module]:
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     sys.path.insert(0, str(path.parent))
     try:
-        exec(
-            compile(path.read_bytes(), path, "exec"), vars(module)
-        )  # cached bytecode could hide a quick edit
+        # Cached bytecode could hide a quick edit.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         raise InputError(f"{file} does not run: {type(error).__name__}: {error}") from error
     finally:
@@ -79,11 +78,8 @@ def _output(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
             f"{name} failed on an input of shape {shape}: {type(error).__name__}: {error}"
         ) from error
     if not isinstance(y, torch.Tensor) or y.shape != x.shape:
-        given = (
-            f"the shape {tuple(y.shape)}"
-            if isinstance(y, torch.Tensor)
-            else f"a {type(y).__name__}"
-        )
+        is_tensor = isinstance(y, torch.Tensor)
+        given = f"the shape {tuple(y.shape)}" if is_tensor else f"a {type(y).__name__}"
         raise InputError(
             f"{name} must return a tensor of its input's shape, {shape}, and it returned {given}"
         )

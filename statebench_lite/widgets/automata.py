@@ -110,10 +110,8 @@ class AutomatonExplorer(Explorer):
         if graded.prediction and not graded.correct:
             found = [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)]
             lines += found[:12] or ["unexplained"]
-            if (
-                not (is_frozen or self._item)
-                and grade(self._board(MANIFEST["seed"]), reply).correct
-            ):
+            is_holdout = not (is_frozen or self._item)
+            if is_holdout and grade(self._board(MANIFEST["seed"]), reply).correct:
                 lines = [
                     "This is right for the frozen board of this number. Choose the frozen set."
                 ]
@@ -127,9 +125,8 @@ class Leaderboard(Explorer):
     def __init__(self, table: pl.DataFrame) -> None:
         self._table, chart = table, LiveChart()
         self.metric = w.ToggleButtons(options=[(label, key) for key, label in METRICS.items()])
-        self.sort = w.Dropdown(
-            options=[(name.replace("_", " "), name) for name in SORTS], description="Sort by"
-        )
+        orders = [(name.replace("_", " "), name) for name in SORTS]
+        self.sort = w.Dropdown(options=orders, description="Sort by")
         self.reverse = w.Checkbox(description="Reverse", indent=False, layout={"width": "100px"})
         controls = [self.metric, self.sort, self.reverse]
         super().__init__([row_of(*controls), chart], controls, chart)

@@ -55,9 +55,8 @@ class LiveChart(anywidget.AnyWidget):
         """`rows` fill the spec's named data sets, and `signals` set Vega's of those names."""
         self._version += 1
         self.spec = spec | {"datasets": spec.get("datasets", {}) | rows}
-        self.content = json.dumps(
-            {"spec": spec, "rows": rows, "signals": signals or {}, "version": self._version}
-        )
+        content = {"spec": spec, "rows": rows, "signals": signals or {}, "version": self._version}
+        self.content = json.dumps(content)
 
     def say(self, text: str) -> None:
         """Shows a sentence in the place of a chart."""

@@ -67,9 +67,8 @@ class ResultsExplorer(Explorer):
         self._view = ReplyView()
         self.detail, self.braid = self._view.detail, self._view.braid
         self.family = choice_slider("Family", [_ALL], _ALL[1], 255)
-        self.lengths = narrow(
-            w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length"), 270
-        ).add_class("statebench-fixed")
+        slider = w.SelectionRangeSlider(options=[0], index=(0, 0), description="Length")
+        self.lengths = narrow(slider, 270).add_class("statebench-fixed")
         self.suite = narrow(w.Dropdown(description="Suite"), 135)
         self.metric = narrow(w.Dropdown(options=_METRICS, description="Metric"), 165)
         self.roles = {
@@ -90,21 +89,13 @@ class ResultsExplorer(Explorer):
 
     def _replies_page(self) -> w.Widget:
         self.point = narrow(w.Dropdown(description="Point"), 400)
-        self.search = narrow(
-            w.Text(
-                description="Search",
-                placeholder="text in a reply, or an id",
-                continuous_update=False,
-            ),
-            300,
-        )
-        self.first, self.second = (
-            narrow(w.Dropdown(description=label), 350) for label in ("Disagreements of", "with")
-        )
-        self.reply, self.count = (
-            w.Select(layout={"width": "250px", "height": "300px", "flex": "0 0 auto"}),
-            w.HTML(),
-        )
+        hint = "text in a reply, or an id"
+        search = w.Text(description="Search", placeholder=hint, continuous_update=False)
+        self.search = narrow(search, 300)
+        self.first = narrow(w.Dropdown(description="Disagreements of"), 350)
+        self.second = narrow(w.Dropdown(description="with"), 350)
+        self.reply = w.Select(layout={"width": "250px", "height": "300px", "flex": "0 0 auto"})
+        self.count = w.HTML()
         for control in (self.point, self.search, self.first, self.second):
             control.observe(lambda _: self._list_replies(), "value")
         self.reply.observe(lambda _: self._show_reply(), "value")
@@ -114,21 +105,12 @@ class ResultsExplorer(Explorer):
             "height": "300px",
             "overflow": "auto",
         }
-        return w.VBox(
-            [
-                row_of(self.point, self.search),
-                row_of(self.first, self.second),
-                self.count,
-                w.HBox([self.reply, self.detail]),
-            ]
-        )
+        controls = row_of(self.point, self.search), row_of(self.first, self.second)
+        return w.VBox([*controls, self.count, w.HBox([self.reply, self.detail])])
 
     def _save_page(self) -> w.Widget:
-        self.path, button, outcome = (
-            w.Text("results.svg", description="File"),
-            w.Button(description="Save"),
-            w.HTML(),
-        )
+        self.path = w.Text("results.svg", description="File")
+        button, outcome = w.Button(description="Save"), w.HTML()
 
         def save(_: object) -> None:
             try:
@@ -179,14 +161,8 @@ class ResultsExplorer(Explorer):
     def _list_options(self) -> None:
         """Fills the controls. After a load, what was picked stays picked, and the new joins it."""
         declared, is_update = declaration_of(self.suite.value), self._listed == self.suite.value
-        names = [
-            "model",
-            "family",
-            "format",
-            "mode",
-            "variant",
-            *(declared.conditions if declared else ()),
-        ]
+        conditions = declared.conditions if declared else ()
+        names = ["model", "family", "format", "mode", "variant", *(conditions)]
         columns = ", ".join(f"coalesce({name}::varchar, '{_NONE}') as {name}" for name in names)
         present = self.db.graded(
             f"suite = {quoted(self.suite.value)}", f"distinct {columns}, length, origin, trained_on"
@@ -222,12 +198,8 @@ class ResultsExplorer(Explorer):
 
     def _picker(self, name: str) -> w.Widget:
         label = name.replace("_", " ").capitalize()
-        picker = w.SelectMultiple(
-            description=label,
-            rows=6,
-            layout={"width": "390px"},
-            style={"description_width": "120px"},
-        )
+        style = {"description_width": "120px"}
+        picker = w.SelectMultiple(description=label, rows=6, layout={"width": "390px"}, style=style)
         picker.observe(lambda _: self.refresh(), "value")
         return picker
 
@@ -236,9 +208,8 @@ class ResultsExplorer(Explorer):
             return [x for x in values if x in ("0.0", _NONE)] if "0.0" in values else values
         asked = [model for model in self._asked_models() if model in values]
         origin, trained = pl.col("origin"), pl.col("trained_on").is_not_null()
-        ranked = present.sort(origin != "imported", trained, origin == "baseline", "model")[
-            "model"
-        ].unique(maintain_order=True)
+        by_rank = present.sort(origin != "imported", trained, origin == "baseline", "model")
+        ranked = by_rank["model"].unique(maintain_order=True)
         loaded = present.filter(origin="imported")["model"].unique().to_list()
         return asked or loaded or ranked.head(_FIRST_MODELS).to_list()
 
@@ -253,9 +224,8 @@ class ResultsExplorer(Explorer):
             if name != "model" or not every_model
         ]
         if not every_length:
-            conditions.append(
-                "coalesce(length between {} and {}, true)".format(*self.lengths.value)
-            )
+            in_range = "coalesce(length between {} and {}, true)".format(*self.lengths.value)
+            conditions.append(in_range)
         return " and ".join(conditions)
 
     def _estimated(self) -> Estimates:
@@ -296,10 +266,8 @@ class ResultsExplorer(Explorer):
         self.point.options = [("all that are drawn", None), *zip(names, count(), strict=False)]
         self.point.value = None
         for control in (self.first, self.second):
-            chosen, control.options = (
-                control.value,
-                [("no model", None), *self.pickers["model"].options],
-            )
+            chosen = control.value
+            control.options = [("no model", None), *self.pickers["model"].options]
             control.value = chosen if chosen in [value for _, value in control.options] else None
         self._list_replies()
 

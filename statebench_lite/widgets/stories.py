@@ -61,10 +61,8 @@ class StoryExplorer(Explorer):
         worlds, people = history(story.start, story.events[:step]), list(story.start.whereabouts)
         world, lines = worlds[-1], prose.sentences(story.start, story.events[:step])
         recent = [f"{number}. {line}" for number, line in enumerate(lines, 1)][-_RECENT:]
-        asked = [
-            f"{prose.asked(question)}  {question.answer(world)}"
-            for question in story.questions.values()
-        ]
+        questions = story.questions.values()
+        asked = [f"{prose.asked(question)}  {question.answer(world)}" for question in questions]
         self.story.value = block("The latest events", "\n".join(recent) or prose.setting(world))
 
         rows = [
@@ -94,8 +92,6 @@ class StoryExplorer(Explorer):
                 {"event": event, "row": row, "who": who, "value": value, "false": value != truth}
                 for row, (who, value) in enumerate(views.items())
             ]
-        places = sorted(
-            {then.facts[thing] for then in history(story.start, story.events)}
-            | {x["value"] for x in beliefs if not x["event"]}
-        )
+        true_places = {then.facts[thing] for then in history(story.start, story.events)}
+        places = sorted(true_places | {x["value"] for x in beliefs if not x["event"]})
         self.chart.draw(spec_of(charts.timeline(alt.NamedData("beliefs"), places)), beliefs=beliefs)

@@ -88,9 +88,8 @@ class TraceExplorer(Explorer):
         self.family = choice_slider("Family", families, family)
         self.length, length_row = number_slider("Length", RELEASE_LENGTHS, length, 210)
         most = max(16, num_variables)
-        self.num_variables = narrow(
-            w.IntSlider(num_variables, 2, most, description="Variables"), 240
-        )
+        slider = w.IntSlider(num_variables, 2, most, description="Variables")
+        self.num_variables = narrow(slider, 240)
         sizes = sorted({2, 5, 10, 20, 100, 1000, num_values})
         self.num_values = choice_slider("Values", sizes, num_values, 215)
         self.seed, seed_row = number_slider("Seed", range(101), seed, 130)
@@ -179,11 +178,8 @@ def _stored_models(stored: Estimates | None, family: str, length: int) -> str:
     if points.is_empty():
         return text("No stored results for this family.", "small")
     distance = (pl.col("x").clip(1) / length).log().abs()
-    nearest = (
-        points.sort(distance, "x")
-        .unique(stored.keys, keep="first")
-        .filter(distance <= math.log(4.01))
-    )
+    nearest = points.sort(distance, "x").unique(stored.keys, keep="first")
+    nearest = nearest.filter(distance <= math.log(4.01))
     nearest = nearest.sort("mode", "accuracy", "model", descending=[False, True, False])
     modes = {"choice": "choice", "generate": "exact"}
     rows = [
@@ -225,11 +221,9 @@ def _side_by_side(renderings: list[Rendering], step: int) -> str:
             [rendering.vocabulary.value(value) or "·" for value in state]
             for state in rendering.trace.states(step - 1, step)
         )
-        columns.append(
-            [f"{old} → {after[at]}" if at == target else old for at, old in enumerate(before)]
-        )
+        changes = [f"{old} → {after[at]}" if at == target else old for at, old in enumerate(before)]
+        columns.append(changes)
     names = renderings[-1].vocabulary.names[: first.num_registers]
-    registers = grid(
-        ["Before → after", *labels], zip(names, *columns, strict=True), lambda row, _: row == target
-    )
+    rows = zip(names, *columns, strict=True)
+    registers = grid(["Before → after", *labels], rows, lambda row, _: row == target)
     return f'<div style="font-size:11px">{statements.replace("nowrap", "normal")}{registers}</div>'

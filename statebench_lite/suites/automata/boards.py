@@ -33,9 +33,8 @@ def _read(text: str, rows: int, columns: int, marked: bool) -> Answer | None:
     labelled = {int(match[1]): _bits(match[2]) for match in matches}
     grids = _bare_grids(text, columns)
     whole = [(grid, end) for grid, end in grids if len(grid) >= rows]
-    as_asked = (
-        len({match[1] for match in matches if match[0].startswith(f"ROW{match[1]}:")}) >= rows
-    )
+    labels = {match[1] for match in matches if match[0].startswith(f"ROW{match[1]}:")}
+    as_asked = len(labels) >= rows
     if whole and not as_asked and (not matches or whole[-1][1] > matches[-1].end() + columns):
         grid = whole[-1][0]
         return list(grid[-rows:] if len(grid) % rows == 0 else grid[:rows])

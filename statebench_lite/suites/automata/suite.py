@@ -80,9 +80,8 @@ def start_of(recipe: Row) -> np.ndarray:
     else:  # the published seeding
         rng = random.Random(seed * 1_000_000 + order * 10_000 + index)
     rows, columns = recipe["shape"]
-    return np.array(
-        [[rng.random() < recipe["density"] for _ in range(columns)] for _ in range(rows)], np.uint8
-    )
+    cells = [[rng.random() < recipe["density"] for _ in range(columns)] for _ in range(rows)]
+    return np.array(cells, np.uint8)
 
 
 def _item_set(recipe: Row) -> str:

@@ -17,10 +17,8 @@ _LISTED = 12
 
 def level_and_witness(machine: "Machine") -> tuple[str, str]:
     """The name of the class, and sentences in which a word of actions is in square brackets."""
-    later = {
-        state: {targets[state] for targets in machine.moves} - {state}
-        for state in range(len(machine.shown))
-    }
+    states = range(len(machine.shown))
+    later = {state: {targets[state] for targets in machine.moves} - {state} for state in states}
     try:
         order = list(TopologicalSorter(later).static_order())[::-1]
     except CycleError as error:

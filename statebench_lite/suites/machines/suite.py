@@ -125,10 +125,8 @@ def _table_in_words(task: Machine) -> str:
     ]
     for state, shown in enumerate(task.shown):
         output = "" if shown == NOTHING else f" shows {_listed([task.outputs[shown]])}"
-        moves = (
-            f"{_listed([action])} -> s{targets[state]}"
-            for action, targets in zip(task.actions, task.moves, strict=True)
-        )
+        actions = zip(task.actions, task.moves, strict=True)
+        moves = (f"{_listed([action])} -> s{targets[state]}" for action, targets in actions)
         lines.append(f"s{state}{output}: {', '.join(moves)}")
     return "\n".join(lines)
 

@@ -105,9 +105,8 @@ def _numbered(values: list[Any]) -> list[int]:
 
 
 def _natural(text: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)] + [
-        text
-    ]
+    parts = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
+    return [*parts, text]
 
 
 def tabulate(name: str, start: Any, actions: Mapping[str, Function], output: Function) -> Machine:

@@ -124,9 +124,8 @@ def _update(world: World, rng: random.Random, topic: str, telling: float) -> Eve
         ]
         return Event("move", rng.choice(world.present(room)), topic, rng.choice(others))
     room = rng.choice([place for place in world.whereabouts.values() if place])
-    return Event(
-        "supersede", "", topic, rng.choice([time for time in TIMES if time != value]), room=room
-    )
+    later = rng.choice([time for time in TIMES if time != value])
+    return Event("supersede", "", topic, later, room=room)
 
 
 def _trade(world: World, rng: random.Random, goods: str) -> Event:

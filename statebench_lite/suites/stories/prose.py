@@ -90,9 +90,8 @@ def sentence(world: World, event: Event) -> str:
 
 def sentences(start: World, events: list[Event]) -> list[str]:
     """One sentence for each event."""
-    return [
-        sentence(world, event) for world, event in zip(history(start, events), events, strict=False)
-    ]
+    moments = zip(history(start, events), events, strict=False)
+    return [sentence(world, event) for world, event in moments]
 
 
 def asked(question: Question) -> str:

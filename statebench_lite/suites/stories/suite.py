@@ -79,17 +79,12 @@ def story_with_end(
     seed: int, length: int, index: int, reveal_on_entry: bool
 ) -> tuple[Story, World, str]:
     """A story, the world when it ends, and its text."""
-    story = plot.draw_story(
-        random.Random(derive_seed(seed, "story", length, index)), length, index % 5, reveal_on_entry
-    )
-    lines = [
-        f"{at}. {line}" for at, line in enumerate(prose.sentences(story.start, story.events), 1)
-    ]
-    return (
-        story,
-        history(story.start, story.events)[-1],
-        prose.setting(story.start) + "\n\n" + "\n".join(lines),
-    )
+    rng = random.Random(derive_seed(seed, "story", length, index))
+    story = plot.draw_story(rng, length, index % 5, reveal_on_entry)
+    sentences = prose.sentences(story.start, story.events)
+    lines = [f"{at}. {line}" for at, line in enumerate(sentences, 1)]
+    text = prose.setting(story.start) + "\n\n" + "\n".join(lines)
+    return (story, history(story.start, story.events)[-1], text)
 
 
 def _unpacked(recipe: Row) -> tuple[Story, World, str, Question]:
@@ -196,9 +191,8 @@ def diagnose(item: Item, prediction: Answer) -> list[str]:
         return ["starting state"]
     if question.type == "count":
         return ["lost count"]
-    return [
-        "superseded value" if stated in question.mentions(story.start, story.events) else "other"
-    ]
+    mentioned = question.mentions(story.start, story.events)
+    return ["superseded value" if stated in mentioned else "other"]
 
 
 def _mention(item: Item, which: int, own: bool = False) -> list[str]:

@@ -43,9 +43,8 @@ def distractors(trace: Trace, seed: int) -> list[State]:
         return tuple(state)
 
     def relabelled() -> State:
-        labels = dict(
-            zip(sorted(set(truth)), rng.sample(range(num_values), len(set(truth))), strict=True)
-        )
+        drawn = rng.sample(range(num_values), len(set(truth)))
+        labels = dict(zip(sorted(set(truth)), drawn, strict=True))
         return tuple(labels[value] for value in truth)
 
     if trace.family == "periodic":

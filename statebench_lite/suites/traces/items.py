@@ -69,9 +69,8 @@ def rendering_of(recipe: Row) -> Rendering:
     """The trace that a recipe describes, in the recipe's format."""
     format = load_format(recipe["format"])
     if "program" in recipe:
-        program = np.frombuffer(
-            zlib.decompress(base64.b64decode(recipe["program"])), "<i4"
-        ).reshape(-1, 3)
+        packed = zlib.decompress(base64.b64decode(recipe["program"]))
+        program = np.frombuffer(packed, "<i4").reshape(-1, 3)
         trace = Trace.checked(
             recipe["family"],
             program,
@@ -82,9 +81,8 @@ def rendering_of(recipe: Row) -> Rendering:
         )
         return Rendering(trace, format, (trace.instance_id, "surface"))
     trace = _source(Draw.of(recipe))[0][recipe["family"]]
-    return Rendering(
-        trace, format, (recipe["seed"], "surface", recipe["source"], format.name), *recipe["filler"]
-    )
+    seed_parts = (recipe["seed"], "surface", recipe["source"], format.name)
+    return Rendering(trace, format, seed_parts, *recipe["filler"])
 
 
 def item_rendering(item: Item) -> Rendering:
@@ -108,9 +106,8 @@ def item_id_of(recipe: Row) -> str:
 
 def closing_line(names: list[str], values: list[str]) -> str:
     """The line with which a reply is asked to end."""
-    return "ANSWER: " + " ".join(
-        f"{name} ?= {value};" for name, value in zip(names, values, strict=True)
-    )
+    pairs = zip(names, values, strict=True)
+    return "ANSWER: " + " ".join(f"{name} ?= {value};" for name, value in pairs)
 
 
 def instruction_for(names: list[str]) -> str:
@@ -181,9 +178,8 @@ def build(recipe: Row, prompt: bool) -> Item:
     seed = derive_seed(recipe.get("seed"), "distractors", example_id)
     if strict:
         wrong = strict.distractors(family)
-        choices, index = five_choices(
-            rendering, wrong, np.random.default_rng(seed).permutation(len(wrong) + 1).tolist()
-        )
+        order = np.random.default_rng(seed).permutation(len(wrong) + 1)
+        choices, index = five_choices(rendering, wrong, order.tolist())
     else:
         choices, index = five_choices(rendering, distractors(trace, seed))
     measures |= trace_measures(trace) | {

@@ -44,11 +44,8 @@ def _release_block(condition: int, n: int) -> Iterator[tuple[int | None, Filler]
         variants = [(0.0, None), *product((0.25, 0.5, 0.75, 0.9), FILLER_LEVELS)]
         return ((None, filler) for filler in _dealt(variants, _SOURCES_A_BLOCK, filler_rng))
     lengths = _dealt(RELEASE_LENGTHS, _SOURCES_A_BLOCK, length_rng)
-    variants = (
-        [(0.25, level) for level in FILLER_LEVELS]
-        if condition == _CODE_ONLY_CONDITION
-        else [(0.0, None)]
-    )
+    with_filler = [(0.25, level) for level in FILLER_LEVELS]
+    variants = with_filler if condition == _CODE_ONLY_CONDITION else [(0.0, None)]
     fillers = {
         length: iter(_dealt(variants, lengths.count(length), filler_rng))
         for length in dict.fromkeys(lengths)
@@ -65,22 +62,10 @@ def release_sources() -> list[Row]:
             parts: list[object] = [_DATASET, "test", "periodic-source", n, 100, condition, index]
             parts += [] if target is None else [target]
             parts += [f"{proportion:.17g}", level] if proportion else []
-            sources.append(
-                {
-                    "suite": "traces",
-                    "set": "release",
-                    "seed": RELEASE_SEED,
-                    "source": digest(*parts),
-                }
-                | {
-                    "condition": condition,
-                    "n": n,
-                    "values": 100,
-                    "length": target or 32,
-                    "resets": list(RESETS),
-                }
-                | {"filler": [proportion, level]}
-            )
+            recipe: Row = {"suite": "traces", "set": "release", "seed": RELEASE_SEED}
+            recipe |= {"source": digest(*parts), "condition": condition, "n": n, "values": 100}
+            recipe |= {"length": target or 32, "resets": list(RESETS)}
+            sources.append(recipe | {"filler": [proportion, level]})
     return sources
 
 
@@ -167,11 +152,8 @@ def plan_grid(
     check_range("samples", samples, 1, MAX_SAMPLES)
     if retire and item_set != "strict":
         raise InputError("only `generate strict` can retire variables")
-    cells = list(
-        dict.fromkeys(
-            product(num_variables, lengths, [(k, k) for k in resets] if resets else [RESETS])
-        )
-    )
+    ranges = [(k, k) for k in resets] if resets else [RESETS]
+    cells = list(dict.fromkeys(product(num_variables, lengths, ranges)))
     for n, length, bounds in cells:
         check_size(n, num_values, length, bounds)
         check_retired(retire, n)

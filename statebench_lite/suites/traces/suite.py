@@ -25,11 +25,8 @@ _SHARED_VOCABULARY = ("integer-code", "spreadsheet-cells")
 
 @cache
 def _release_by_item_id(format: str) -> dict[str, Row]:
-    return {
-        items.item_id_of(recipe): recipe
-        for source in plans.plan_release(format=[format])
-        for recipe in source
-    }
+    sources = plans.plan_release(format=[format])
+    return {items.item_id_of(recipe): recipe for source in sources for recipe in source}
 
 
 def find(key: str, format: str | None) -> Item | None:
@@ -44,13 +41,9 @@ def find(key: str, format: str | None) -> Item | None:
         item = replace(item, choices=None, correct_choice_index=None)
         if same_words:
             return item
+        item_id = f"{key}-{format}"[:64]
         return replace(
-            item,
-            item_id=f"{key}-{format}"[:64],
-            format=format,
-            answer=None,
-            answer_names=None,
-            recipe=None,
+            item, item_id=item_id, format=format, answer=None, answer_names=None, recipe=None
         )
     for name in [format] if format in BUILT_IN else BUILT_IN if len(key) == 24 else ():
         if recipe := _release_by_item_id(name).get(key):
@@ -85,9 +78,8 @@ def slipping_aloud(item: Item, rng: random.Random, slip: float) -> str:
     rendering = items.item_rendering(item)
     trace, words = rendering.trace, rendering.vocabulary
     state, lines = np.zeros(trace.num_registers, np.int64), []
-    steps = zip(
-        rendering.statements(), trace.program.tolist(), _slips(trace, rng, slip), strict=True
-    )
+    slips = _slips(trace, rng, slip)
+    steps = zip(rendering.statements(), trace.program.tolist(), slips, strict=True)
     for number, (statement, (kind, target, argument), error) in enumerate(steps, 1):
         read = (
             argument
@@ -100,20 +92,16 @@ def slipping_aloud(item: Item, rng: random.Random, slip: float) -> str:
         lines.append(
             f"{number}. {statement} Now {words.names[target]} = {words.values[state[target]]}."
         )
-    return "\n".join(
-        [*lines, items.closing_line(rendering.answer_names, rendering.answer(state.tolist()))]
-    )
+    answer = rendering.answer(state.tolist())
+    return "\n".join([*lines, items.closing_line(rendering.answer_names, answer)])
 
 
 def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
     """Runs the program, but each statement writes a random wrong value with probability `slip`."""
     rendering = items.item_rendering(item)
     trace, errors = rendering.trace, _slips(rendering.trace, rng, slip)
-    return rendering.answer(
-        measures.run_with_errors(
-            trace.program, trace.num_registers, trace.num_values, errors
-        ).tolist()
-    )
+    state = measures.run_with_errors(trace.program, trace.num_registers, trace.num_values, errors)
+    return rendering.answer(state.tolist())
 
 
 def guess(item: Item, rng: random.Random) -> list[str]:
@@ -139,10 +127,8 @@ def _inspect(item: Item, prediction: Answer | None, text: str) -> Inspection:
     from statebench_lite.suites.traces.reading.working import check_working
 
     rendering = items.item_rendering(item)
-    found = replace(
-        explain(rendering, prediction or [None] * len(rendering.answer_names)),
-        working=check_working(rendering, text),
-    )
+    stated = prediction or [None] * len(rendering.answer_names)
+    found = replace(explain(rendering, stated), working=check_working(rendering, text))
     suspects = (
         [found.lost_at]
         if found.lost_at

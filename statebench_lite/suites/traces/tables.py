@@ -54,9 +54,8 @@ def histogram(values: pl.DataFrame, bins: int = 16) -> pl.DataFrame:
     start = (pl.col("coverage") * bins).floor().clip(0, bins - 1) / bins
     binned = values.with_columns(median=pl.col("coverage").median().over("family"), start=start)
     counts = binned.group_by("family", "median", "start").len("n").sort("family", "start")
-    return counts.with_columns(
-        end=pl.col("start") + 1 / bins, share=pl.col("n") / pl.col("n").sum().over("family")
-    )
+    share = pl.col("n") / pl.col("n").sum().over("family")
+    return counts.with_columns(end=pl.col("start") + 1 / bins, share=share)
 
 
 def quartiles(values: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -154,21 +153,10 @@ def braid(
             "register": words.names[register],
             "step": written_at + 1,
         }
-        look = {
-            "value": words.value(value),
-            "survivor": survivors.get(value, -1 - value),
-            "lit": is_lit,
-        }
-        marks.append(
-            {
-                "mark": mark,
-                **place,
-                **look,
-                "temporary": register == trace.num_variables,
-                "text": "",
-                **more,
-            }
-        )
+        survivor = survivors.get(value, -1 - value)
+        look = {"value": words.value(value), "survivor": survivor, "lit": is_lit}
+        is_temporary = register == trace.num_variables
+        marks.append({"mark": mark, **place, **look, "temporary": is_temporary, "text": "", **more})
 
     earlier = np.full(trace.num_registers, -1)
     earlier[trace.program[:start, 1]] = np.arange(start)
@@ -189,18 +177,13 @@ def braid(
         end_strand(target, before, at + (0.35 if kind == COPY else 1))
         strands[target] = (at + 1.0, at)
         if kind == COPY:
-            for x, register in (
-                (at, argument),
-                (at + 0.5, argument),
-                (at + 0.5, target),
-                (at + 1, target),
-            ):
+            path = (at, argument), (at + 0.5, argument), (at + 0.5, target), (at + 1, target)
+            for x, register in path:
                 add("copy", register, value, x, at)
         else:
             text = words.value(value) if kind == CONSTANT else f"+{argument}"
-            add(
-                "literal" if kind == CONSTANT else "increment", target, value, at + 1, at, text=text
-            )
+            shape = "literal" if kind == CONSTANT else "increment"
+            add(shape, target, value, at + 1, at, text=text)
     for register, value in enumerate(states[-1].tolist()):
         end_strand(register, value, stop)
         if value >= 0:
@@ -210,9 +193,8 @@ def braid(
     for label in reversed(labels):
         label["room"] = (following.get(label["row"], 2 * stop) - label["x"]) / max(1, stop - start)
         following[label["row"]] = label["x"]
-    return [
-        {"mark": "suspect", "x": at - 1, "x2": at} for at in suspects if start < at <= stop
-    ] + marks
+    shaded = [{"mark": "suspect", "x": at - 1, "x2": at} for at in suspects if start < at <= stop]
+    return shaded + marks
 
 
 def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
@@ -222,9 +204,8 @@ def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
     if (wrong := found.first_wrong_line) is None:
         raise InputError(f"no line of this reply is surely wrong. {found}")
     step = found.lost_at or found.right_until
-    marks = braid(
-        rendering, max(0, step - 12), min(len(rendering.trace), step + 4), suspects=[step]
-    )
+    stop = min(len(rendering.trace), step + 4)
+    marks = braid(rendering, max(0, step - 12), stop, suspects=[step])
     lines = list(enumerate(text.split("\n")))[max(0, wrong - 4) : wrong + 3]
     return marks, pl.DataFrame(
         {"line": at, "text": line[:90], "wrong": at == wrong} for at, line in lines
@@ -234,11 +215,9 @@ def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
 def as_code(trace: Trace) -> str:
     """An expression that makes this very trace again."""
     if trace.vocabulary is None:
+        length = max(3, trace.extra_assignments)
         from_seed = draw_traces(
-            trace.seed,
-            trace.num_variables,
-            max(3, trace.extra_assignments),
-            num_values=trace.num_values,
+            trace.seed, trace.num_variables, length, num_values=trace.num_values
         )
         if from_seed[trace.family].instance_id == trace.instance_id:
             sizes = (
@@ -268,6 +247,5 @@ def overview(lit: np.ndarray, start: int, stop: int) -> list[Row]:
     edges = np.unique(np.linspace(0, len(lit), _OVERVIEW_BINS + 1).astype(int))
     shares = np.add.reduceat(lit.astype(int), edges[:-1]) / np.diff(edges)
     bars = zip(edges[:-1].tolist(), edges[1:].tolist(), shares.tolist(), strict=True)
-    return [{"mark": "bar", "x": x, "x2": x2, "share": share} for x, x2, share in bars] + [
-        {"mark": "window", "x": start, "x2": stop, "share": 1.0}
-    ]
+    marks = [{"mark": "bar", "x": x, "x2": x2, "share": share} for x, x2, share in bars]
+    return [*marks, {"mark": "window", "x": start, "x2": stop, "share": 1.0}]

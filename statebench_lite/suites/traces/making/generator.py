@@ -58,9 +58,8 @@ def _draw_swaps(rng: np.ndarray, n: int, count: int) -> np.ndarray:
             picked = pool[index]
             swaps[swap, side] = picked
             size -= 1
-            if (
-                excluded >= 0
-            ):  # an odd count: the round ended in mid-swap, and only `picked` is ahead
+            # An odd count: the round ended in mid-swap, and only `picked` is ahead.
+            if excluded >= 0:
                 size = n - 1
                 for i in range(size):
                     pool[i] = i + (i >= picked)

@@ -15,11 +15,8 @@ from statebench_lite.suites.traces.making import generator
 from statebench_lite.suites.traces.measuring import measures
 from statebench_lite.suites.traces.rendering.formatting import Vocabulary
 
-OPERATIONS = (
-    ("constant", "value"),
-    ("variable", "source"),
-    ("increment", "delta"),
-)  # upstream's names, by kind
+# Upstream's names, by kind.
+OPERATIONS = (("constant", "value"), ("variable", "source"), ("increment", "delta"))
 
 
 @dataclass(eq=False, repr=False)
@@ -54,12 +51,8 @@ class Program:
         program = np.array(program, np.int64).reshape(-1, 3)
         kinds, targets, arguments = program.T
         limits = np.where(kinds == generator.COPY, registers, num_values)
-        wrong = (
-            (program < 0).any(axis=1)
-            | (kinds > generator.INCREMENT)
-            | (targets >= registers)
-            | (arguments >= limits)
-        )
+        is_malformed = (program < 0).any(axis=1) | (kinds > generator.INCREMENT)
+        wrong = is_malformed | (targets >= registers) | (arguments >= limits)
         if wrong.any():
             raise InputError(
                 f"statement {wrong.argmax() + 1} names a register or value that does not exist"

@@ -41,13 +41,8 @@ class _Middle:
         counts = [self.mixing - len(everyone), self.later]
         if limit:
             counts = [min(count, limit + (count - limit) % 2) for count in counts]
-        return np.vstack(
-            [
-                everyone,
-                _swaps(rng, np.arange(self.n), counts[0]),
-                _swaps(rng, self.active, counts[1]),
-            ]
-        )
+        early = _swaps(rng, np.arange(self.n), counts[0])
+        return np.vstack([everyone, early, _swaps(rng, self.active, counts[1])])
 
 
 def _swaps(rng: np.random.Generator, variables: np.ndarray, count: int) -> np.ndarray:
@@ -92,9 +87,8 @@ class StrictSource:
         rng, draws = np.random.default_rng(seed), twister.seeded(seed)
         reset_count = min(generator.draw_resets(draws, *resets), length - 3)
         swap_count, loads = divmod(length - reset_count, 3)
-        enough = math.ceil(
-            n / 2 + n * math.log(n)
-        )  # swaps after which a shuffle is close to uniform
+        # Swaps after which a shuffle is close to uniform.
+        enough = math.ceil(n / 2 + n * math.log(n))
         tail_count = min(_TAIL_SWAPS, swap_count // 2)
         early_count = max(0, min(swap_count // 3, swap_count - tail_count - enough))
         middle_count = swap_count - early_count - tail_count
@@ -106,20 +100,16 @@ class StrictSource:
 
         opening = np.empty((n + 1, 3), np.int32)
         held = generator.draw_opening(draws, opening, n, num_values)
-        pieces = [
-            opening,
-            np.array([(COPY, n, rng.integers(n)) for _ in range(loads)]).reshape(-1, 3),
-        ]
+        copies = [(COPY, n, rng.integers(n)) for _ in range(loads)]
+        pieces = [opening, np.array(copies).reshape(-1, 3)]
         early = _swaps(rng, np.arange(n), early_count)
         done = 0
         for position in np.sort(rng.integers(early_count + 1, size=reset_count)):
             held = np.array(_apply(held.tolist(), early[done:position]))
             target = int(rng.integers(n))
             held[target] = generator.draw_reset_value(draws, held, target, num_values)
-            pieces += [
-                _statements(early[done:position], n),
-                np.array([(CONSTANT, target, held[target])]),
-            ]
+            pieces.append(_statements(early[done:position], n))
+            pieces.append(np.array([(CONSTANT, target, held[target])]))
             done = position
         self._before_middle = list(_apply(held.tolist(), early[done:]))
         pieces += [
@@ -145,10 +135,8 @@ class StrictSource:
         rng, plain = np.random.default_rng([self._seed, 1]), random.Random(self._seed)
 
         def redrawn() -> State:
-            return _apply(
-                self._before_middle,
-                np.vstack([self._middle.draw(rng, self._redraw_limit), self._tail]),
-            )
+            swaps = [self._middle.draw(rng, self._redraw_limit), self._tail]
+            return _apply(self._before_middle, np.vstack(swaps))
 
         # The later kinds serve traces too short or too narrow to have five outcomes.
         kinds = [
@@ -166,9 +154,8 @@ class StrictSource:
 
 def _statements(swaps: np.ndarray, n: int) -> np.ndarray:
     copy, temporary, (left, right) = np.full(len(swaps), COPY), np.full(len(swaps), n), swaps.T
-    return np.column_stack(
-        [copy, temporary, left, copy, left, right, copy, right, temporary]
-    ).reshape(-1, 3)
+    columns = [copy, temporary, left, copy, left, right, copy, right, temporary]
+    return np.column_stack(columns).reshape(-1, 3)
 
 
 def _scramble_increments(

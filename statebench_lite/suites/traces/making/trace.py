@@ -57,11 +57,8 @@ class Trace(Program):
         rendering = self.render()
         vocabulary = rendering.vocabulary
         half = _SHOWN_STATEMENTS // 2
-        spans = (
-            [(0, len(self))]
-            if len(self) <= _SHOWN_STATEMENTS
-            else [(0, half), (len(self) - half, len(self))]
-        )
+        is_short = len(self) <= _SHOWN_STATEMENTS
+        spans = [(0, len(self))] if is_short else [(0, half), (len(self) - half, len(self))]
 
         def cells(values: Any, tag: str = "td") -> str:
             return "".join(f"<{tag}>{html.escape(str(value))}</{tag}>" for value in values)
@@ -121,9 +118,8 @@ def matched_traces(
 ) -> dict[str, Trace]:
     """The four families of the source that upstream draws from `random.Random(source_seed)`."""
     check_size(num_variables, num_values, length, resets)
-    source = generator.draw_source(
-        twister.seeded(source_seed), num_variables, num_values, length, *resets
-    )
+    rng = twister.seeded(source_seed)
+    source = generator.draw_source(rng, num_variables, num_values, length, *resets)
     programs = (*generator.derive_families(source, num_variables + 1, num_values), source)
     query = np.arange(num_variables + ask_temporary)
     return {

@@ -63,9 +63,8 @@ def last_two(view: View) -> np.ndarray:
 
 def replayed_tail(view: View) -> np.ndarray:
     """Starts from the last literals and runs only the tail."""
-    return view.agreement(
-        measures.replay(view.trace.program[-TAIL:], view.last_literals, view.trace.num_values)[-1]
-    )
+    tail = view.trace.program[-TAIL:]
+    return view.agreement(measures.replay(tail, view.last_literals, view.trace.num_values)[-1])
 
 
 def parity(view: View) -> np.ndarray:
@@ -152,30 +151,20 @@ def audit(items: Iterable[Item]) -> pl.DataFrame:
         }
         if item.recipe:  # otherwise the program is not known
             rendering = item_rendering(item)
-            trace, index = (
-                rendering.trace,
-                {word: i for i, word in enumerate(rendering.vocabulary.values)},
-            )
+            trace = rendering.trace
+            index = {word: i for i, word in enumerate(rendering.vocabulary.values)}
             view = View(trace, np.full((len(stated), trace.num_registers), _UNASKED))
             view.choices[:, trace.query] = [
                 [index.get(word or "", _UNASKED) for word in answer] for answer in stated
             ]
             scores |= {name: _credit(rule(view), right) for name, rule in PROGRAM_RULES.items()}
             scores |= {WHOLE_ANSWER: whole_answer(view)} if item.family == "solvable" else {}
-        columns = {
-            name: item.row().get(name)
-            for name in ("item_id", "source_id", "item_set", "family", "format")
-        }
+        row = item.row()
+        columns = {x: row.get(x) for x in ("item_id", "source_id", "item_set", "family", "format")}
         columns |= {"length": item.length, "num_variables": item.measures.get("num_variables")}
         for rule, score in scores.items():
-            rows.append(
-                columns
-                | {
-                    "rule": rule,
-                    "score": float(score),
-                    "chance": (rule != WHOLE_ANSWER) / len(stated),
-                }
-            )
+            chance = (rule != WHOLE_ANSWER) / len(stated)
+            rows.append(columns | {"rule": rule, "score": float(score), "chance": chance})
     if not rows:
         raise InputError("there are no items to audit")
     return pl.DataFrame(rows, infer_schema_length=None)

@@ -143,9 +143,8 @@ def outcomes(
         first = at - 2
         if first >= registers and has_swap_targets(program, first, n):
             _copy(state, changed)
-            if wired_as_swap(
-                program, first, n
-            ):  # the last copy reads the overwritten variable, with TMP loaded or not
+            # The last copy reads the overwritten variable, with TMP loaded or not.
+            if wired_as_swap(program, first, n):
                 changed[target] = state[targets[at - 1]]
                 count = _record(found, count, NO_TEMPORARY, first, changed, ahead, modulus)
                 changed[n] = old[first]

@@ -124,9 +124,8 @@ def liveness(
 ) -> tuple[int, int, int, int]:
     """Sample points, outputs, and summed over the points: live variables, and outputs they feed."""
     sampled = sample_points(program, n, registers)
-    feeds = np.zeros(
-        n + 1, np.int64
-    )  # an output's chain runs through one register at a time, so counts suffice
+    # An output's chain runs through one register at a time, so counts suffice.
+    feeds = np.zeros(n + 1, np.int64)
     for register in query:
         feeds[register] = register < n
     outputs = feeds.sum()

@@ -317,10 +317,8 @@ class _Pass:
             values *= len(registers)  # "a and b are both 7"
         if len(values) != len(registers):
             return []
-        return [
-            *label,
-            *(Claim(*pair, Form.LISTED) for pair in zip(registers, values, strict=True)),
-        ]
+        pairs = zip(registers, values, strict=True)
+        return [*label, *(Claim(*pair, Form.LISTED) for pair in pairs)]
 
     def _entry(self, match: re.Match[str], registers: list[int]) -> Sequence[Claim | Echo]:
         """A name, perhaps a chain such as `= b = 3 + 4 =`, and a value."""

@@ -265,11 +265,8 @@ def by_order(scan: Scan, truth: Truth) -> Iterator[Alignment]:
     is_named = any(isinstance(event, Label) and event.series for event in scan.events)
     if not is_named and (steps := in_order(working, truth.moments, truth)):
         claims, position = steps[-1]
-        if (
-            position > truth.opening
-            and truth.is_whole(claims)
-            and not truth.wrong(claims, truth.end)
-        ):
+        is_whole = position > truth.opening and truth.is_whole(claims)
+        if is_whole and not truth.wrong(claims, truth.end):
             steps[-1] = Step(claims, truth.end)
         yield Alignment(steps, truth.moments, "order")
 

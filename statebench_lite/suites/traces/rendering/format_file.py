@@ -139,17 +139,13 @@ class _FormatFile(_Section):
                 raise InputError(f"templates.{name} is missing")
         for name, template in self.templates.items():
             check_choice("key in templates", name, PLACEHOLDERS)
-            for text in (
-                (Template(variant.text) for variant in template.choices) if template else ()
-            ):
+            variants = template.choices if template else []
+            for text in (Template(variant.text) for variant in variants):
                 if not text.is_valid():
                     raise InputError(f"{name} has a stray $. Write $$ for a dollar sign")
                 for placeholder in text.get_identifiers():
-                    check_choice(
-                        f"placeholder in {name}",
-                        placeholder,
-                        sorted(PLACEHOLDERS[name] | _ANYWHERE),
-                    )
+                    known = sorted(PLACEHOLDERS[name] | _ANYWHERE)
+                    check_choice(f"placeholder in {name}", placeholder, known)
         return self
 
 
@@ -184,24 +180,17 @@ def read_spec(path: Path) -> Row:
     """
     text = read_text(path, "format file")
     try:
-        spec = _FormatFile.model_validate(yaml.load(text, _TextLoader)).model_dump(
-            exclude={"schema_version", "renderer"}
-        )
+        checked = _FormatFile.model_validate(yaml.load(text, _TextLoader))
+        spec = checked.model_dump(exclude={"schema_version", "renderer"})
     except RecursionError:
         raise InputError(f"{path}: nested more than {MAX_NESTING} levels deep") from None
     except ValidationError as error:
         first = error.errors()[0]
-        parts = (
-            str(path),
-            ".".join(map(str, first["loc"])),
-            first["msg"].removeprefix("Value error, "),
-        )
+        problem = first["msg"].removeprefix("Value error, ")
+        parts = str(path), ".".join(map(str, first["loc"])), problem
         raise InputError(": ".join(filter(None, parts))) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {error}") from None
     templates = spec["templates"]
-    return spec | {
-        "templates": {
-            name: templates.get(name) and templates[name]["choices"] for name in PLACEHOLDERS
-        }
-    }
+    choices = {name: templates.get(name) and templates[name]["choices"] for name in PLACEHOLDERS}
+    return spec | {"templates": choices}

@@ -178,9 +178,8 @@ def statement_patterns(format: Format) -> tuple[list[tuple[int, Pattern]], list[
     numeric = (
         all(value.isdecimal() for value in words["values"]) or words["value_selection"] != "prefix"
     )
-    slots = dict.fromkeys(("target", "source", "variable"), name) | dict.fromkeys(
-        ("delta", "modulus"), _NUMBER
-    )
+    slots = dict.fromkeys(("target", "source", "variable"), name)
+    slots |= dict.fromkeys(("delta", "modulus"), _NUMBER)
     slots |= {"value": _NUMBER if numeric else one_of(words["values"]), "filler_dots": r"\.++"}
     slots["query_variables"] = ".{1,20000}"
 
@@ -188,28 +187,19 @@ def statement_patterns(format: Format) -> tuple[list[tuple[int, Pattern]], list[
         patterns = []
         for variant in format.variants(template):
             names = Template(variant["text"]).get_identifiers()
-            pattern = re.escape(
-                Template(variant["text"].strip()).substitute({key: f"\0{key}\0" for key in names})
-            )
+            marks = {key: f"\0{key}\0" for key in names}
+            pattern = re.escape(Template(variant["text"].strip()).substitute(marks))
             for key in names:
                 group = f"(?P<{key}>{slots.get(key, '.{1,400}')})"
-                pattern = pattern.replace(f"\0{key}\0", group, 1).replace(
-                    f"\0{key}\0", f"(?P={key})"
-                )
+                pattern = pattern.replace(f"\0{key}\0", group, 1)
+                pattern = pattern.replace(f"\0{key}\0", f"(?P={key})")
             patterns.append(re.compile(pattern))
         return patterns
 
-    others = (
-        "task_description",
-        "answer_prompt",
-        "state_assertion",
-        *(f"filler_{level}" for level in FILLER_LEVELS),
-    )
-    statements = [
-        (kind, pattern)
-        for kind, template in enumerate(STATEMENT_TEMPLATES)
-        for pattern in compiled(template)
-    ]
+    filler = (f"filler_{level}" for level in FILLER_LEVELS)
+    others = ("task_description", "answer_prompt", "state_assertion", *filler)
+    kinds = enumerate(STATEMENT_TEMPLATES)
+    statements = [(kind, pattern) for kind, template in kinds for pattern in compiled(template)]
     word = re.compile(rf"(?<!\w)(?:(?P<name>{name})|{slots['value']})", re.I)
     return statements, [pattern for template in others for pattern in compiled(template)], word
 
@@ -311,20 +301,11 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
         program.append((kind, register[target], index))
 
     asked_registers = range(len(names) - (temporary == _HELD))
-    trace = Trace.checked(
-        _family(program),
-        program,
-        len(names) - has_temporary,
-        len(values),
-        asked_registers,
-        has_temporary,
-    )
+    size = len(names) - has_temporary, len(values)
+    trace = Trace.checked(_family(program), program, *size, asked_registers, has_temporary)
     if temporary == _HELD:
-        names[-1] = next(
-            name
-            for name in (f"TMP{'_' * count}" for count in range(len(names)))
-            if name not in names
-        )
+        spare = (f"TMP{'_' * count}" for count in range(len(names)))
+        names[-1] = next(name for name in spare if name not in names)
     trace.vocabulary = Vocabulary(tuple(names), tuple(values))
     return trace
 
@@ -335,8 +316,5 @@ def _family(program: list[tuple[int, int, int]]) -> str:
         return "periodic"
     if INCREMENT in kinds:
         return "solvable"
-    return (
-        "r-trivial"
-        if len(set(program)) == len({target for _, target, _ in program})
-        else "aperiodic"
-    )
+    targets = {target for _, target, _ in program}
+    return "r-trivial" if len(set(program)) == len(targets) else "aperiodic"

@@ -76,9 +76,8 @@ class Rendering(Generic[P]):
     ) -> None:
         if trace.vocabulary is None or trace.family == "solvable":
             format.require(trace.family, trace.num_variables, trace.num_values)
-        for kind in (
-            np.unique(trace.program[:, 0]) if trace.vocabulary else ()
-        ):  # a pasted program may mix them
+        # A pasted program may mix them.
+        for kind in np.unique(trace.program[:, 0]) if trace.vocabulary else ():
             if not format.variants(STATEMENT_TEMPLATES[kind]):
                 lacking = ("constant", "copy", "increment")[kind]
                 raise InputError(
@@ -90,9 +89,8 @@ class Rendering(Generic[P]):
         self.filler_proportion = filler_proportion
         self.num_filler_lines = 0
         if filler_proportion:
-            self.num_filler_lines = max(
-                1, round(self._real_lines * filler_proportion / (1 - filler_proportion))
-            )
+            wanted = self._real_lines * filler_proportion / (1 - filler_proportion)
+            self.num_filler_lines = max(1, round(wanted))
             if self.num_filler_lines > MAX_FILLER_LINES:
                 raise InputError(
                     f"that is {self.num_filler_lines:,} filler lines; the limit is "
@@ -125,10 +123,8 @@ class Rendering(Generic[P]):
         if words["variable_selection"] != "prefix":
             names = [names[i] for i in twister.sample(self._rng, len(names), n)]
         if words["value_selection"] != "prefix":
-            values = [
-                str(1_000_000 + value)
-                for value in twister.sample(self._rng, 9_000_000, num_values).tolist()
-            ]
+            drawn = twister.sample(self._rng, 9_000_000, num_values)
+            values = [str(1_000_000 + value) for value in drawn.tolist()]
         vocabulary = Vocabulary((*names[:n], words["temporary_variable"]), tuple(values))
         if not self.format.draws_vocabulary:
             memo[n, num_values] = vocabulary
@@ -179,14 +175,10 @@ class Rendering(Generic[P]):
         if not variants:
             return ""
         variant = variants[0]
-        if (
-            len(variants) > 1
-        ):  # seeded by position, so a window shows the same words as the whole prompt
-            draw = (
-                derive_seed(*self._seed_parts, template, position)
-                / 2**64
-                * sum(v["weight"] for v in variants)
-            )
+        # Seeded by position, so a window shows the same words as the whole prompt.
+        if len(variants) > 1:
+            uniform = derive_seed(*self._seed_parts, template, position)
+            draw = uniform / 2**64 * sum(v["weight"] for v in variants)
             for variant in variants:
                 if (draw := draw - variant["weight"]) < 0:
                     break
@@ -204,19 +196,14 @@ class Rendering(Generic[P]):
                 for at, *row in rows
             ]
         slots = {name: f"\0{index}\1" for index, name in enumerate(columns)}
-        return list(
-            islice(
-                map(_pattern(self._fill(template, 0, **slots)).format, *columns.values()),
-                len(positions),
-            )
-        )
+        pattern = _pattern(self._fill(template, 0, **slots))
+        return list(islice(map(pattern.format, *columns.values()), len(positions)))
 
     def _statement(self, kind: int, target: int, argument: int, position: int = 0) -> str:
         names, template = self.vocabulary.names, STATEMENT_TEMPLATES[kind]
         if kind == CONSTANT:
-            return self._fill(
-                template, position, target=names[target], value=self.vocabulary.values[argument]
-            )
+            value = self.vocabulary.values[argument]
+            return self._fill(template, position, target=names[target], value=value)
         if kind == COPY:
             return self._fill(template, position, target=names[target], source=names[argument])
         return self._fill(
@@ -230,9 +217,8 @@ class Rendering(Generic[P]):
             return [self._statement(*row, at) for at, row in enumerate(program.tolist(), start)]  # type: ignore[call-arg]
         codes = program.astype(np.int64) @ np.array([1 << 60, 1 << 32, 1])
         _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-        return np.array([self._statement(*row) for row in program[first].tolist()], object)[
-            inverse
-        ].tolist()
+        distinct = [self._statement(*row) for row in program[first].tolist()]
+        return np.array(distinct, object)[inverse].tolist()
 
     def _table(self, separator: str) -> tuple[np.ndarray, np.ndarray] | None:
         """Every possible statement as bytes, if they are few and alike for all such traces."""
@@ -261,13 +247,10 @@ class Rendering(Generic[P]):
                     for kind, target, argument in np.ndindex(shape)
                 ]
                 width = -(-max(map(len, lines)) // 8) * 8
-                words = np.frombuffer(b"".join(line.ljust(width) for line in lines), "<i8").reshape(
-                    *shape, -1
-                )
-                format.memo[key] = (
-                    words,
-                    np.array([len(line) for line in lines], np.int32).reshape(shape),
-                )
+                padded = b"".join(line.ljust(width) for line in lines)
+                words = np.frombuffer(padded, "<i8").reshape(*shape, -1)
+                sizes = np.array([len(line) for line in lines], np.int32).reshape(shape)
+                format.memo[key] = words, sizes
         return format.memo[key]
 
     def _lines(self, start: int, stop: int) -> list[str]:
@@ -309,9 +292,8 @@ class Rendering(Generic[P]):
             gap = f"[… {total - 2 * half:,} lines are not shown here …]"
             return separator.join([*self._lines(0, half), gap, *self._lines(total - half, total)])
         if not self.num_filler_lines and (table := self._table(separator)):
-            return str(
-                _join(self.trace.program, *table)[: -len(separator.encode()) or None].data, "utf-8"
-            )
+            joined = _join(self.trace.program, *table)
+            return str(joined[: -len(separator.encode()) or None].data, "utf-8")
         return separator.join(self._lines(0, total))
 
     def prompt(self, most_lines: int | None = None) -> str:
@@ -337,7 +319,6 @@ class Rendering(Generic[P]):
     def completion(self, state: Sequence[int] | None = None) -> str:
         """The format's own sentences for `state`, by default the final one."""
         names = self.answer_names
-        clauses = self._fill_many(
-            "state_assertion", range(len(names)), {"variable": names, "value": self.answer(state)}
-        )
+        columns = {"variable": names, "value": self.answer(state)}
+        clauses = self._fill_many("state_assertion", range(len(names)), columns)
         return self.format.spec["layout"]["completion_separator"].join(clauses)
