@@ -303,6 +303,23 @@ def test_a_stop_reason_that_proves_nothing_is_told(db, tmp_path):
     assert not db.load(path, set={"failed": "counted"}).warnings and score(db) == (2, 2)
 
 
+@pytest.mark.parametrize(
+    ("reason", "status"), [("NEW_REASON", "error"), ("length", "truncated"), (None, "ok")]
+)
+def test_inspects_unknown_stop_reason_is_looked_up_in_the_response(db, tmp_path, reason, status):
+    def event(message_id, reason):
+        output = {"choices": [{"message": {"id": message_id}}]}
+        response = {"choices": [{"finish_reason": reason}]}
+        return {"event": "model", "output": output, "call": {"response": response}}
+
+    path = inspect_log(tmp_path / "a.json", [("unknown", "yes", None)])
+    log = json.loads(path.read_text())
+    log["samples"][0]["output"]["choices"][0]["message"]["id"] = "solver's"
+    log["samples"][0]["events"] = [event("solver's", reason), event("scorer's", "content_filter")]
+    db.load(table(tmp_path / "b.json", json.dumps(log)))
+    assert db.sql("select status from results").item() == status
+
+
 def copied(source, target, old="", new=""):
     shutil.copytree(source, target, copy_function=shutil.copyfile)
     for path in [target, *target.rglob("*")]:

@@ -103,13 +103,27 @@ def read(source: Source) -> Iterator[Entry]:
             error = (sample.get("error") or {}).get("message") or output.get("error")
             replies = [vendors.failure(error or "no output")]
         else:
-            replies = vendors.inspect_replies(output)
+            replies = vendors.inspect_replies(output, _raw_response(sample))
             if output.get("completion"):  # a solver may have set it apart from the message
                 replies[0].response = replies[0].response and output["completion"]
             replies[0].their_correct = scores.verdict(_scores(sample).get(scores.name or ""))
         for number, reply in enumerate(replies, (sample["epoch"] - 1) * len(replies) + 1):
             reply.mode = "choice" if "choices" in entry.described else ""
             yield replace(entry, reply=reply, variant=variant, columns={"sample": number})
+
+
+def _raw_response(sample: Row) -> Row | None:
+    """The service's own response, which holds the stop reason that Inspect may call `unknown`."""
+
+    def origin(output: Row) -> tuple[Any, Any]:
+        message = (output.get("choices") or [{}])[0].get("message") or {}
+        return output.get("model"), message.get("id")
+
+    own = origin(sample["output"])
+    for event in reversed(sample.get("events") or []):  # a scorer may have asked a model since
+        if event.get("event") == "model" and origin(event.get("output") or {}) == own:
+            return (event.get("call") or {}).get("response")
+    return None
 
 
 def _attached(value: Any, sample: Row) -> Any:
