@@ -1,4 +1,4 @@
-"""An Inspect task for a file from `statebench-lite generate`. It has no scorer, because `load` grades the replies."""
+"""An Inspect task for items of `statebench-lite generate`. `load` grades the replies."""
 
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample, json_dataset
