@@ -23,7 +23,7 @@ class InputError(ValueError):
 
 
 def warn(message: str) -> None:
-    """For an input with two readings. It is printed every time, where `warnings` would show it only once."""
+    """For an input with two readings. Unlike `warnings`, this prints it every time."""
     print(f"warning: {message}", file=sys.stderr)
 
 
@@ -41,6 +41,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def check_choice(kind: str, name: object, known: Iterable[object]) -> None:
+    """Refuses a name that is not among `known`, and suggests the nearest."""
     if name not in (known := list(known)):
         raise unknown(kind, str(name), map(str, known))
 

@@ -3,14 +3,16 @@
 import json
 import os
 import secrets
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from statebench_lite.errors import InputError
-from statebench_lite.records import Row
+from statebench_lite.records import Row, digest
 
 if TYPE_CHECKING:
     import polars as pl
@@ -158,9 +160,7 @@ def check_writable(folder: Path) -> None:
 def fits(value: object, kind: str) -> bool:
     """Whether a Python value can be stored in a column of the DuckDB type `kind`."""
     if kind.endswith("[]"):
-        return isinstance(value, list) and all(
-            part is None or fits(part, kind[:-2]) for part in value
-        )
+        return isinstance(value, list) and all(x is None or fits(x, kind[:-2]) for x in value)
     if kind == "BIGINT":
         return type(value) is int and abs(value) < 2**63
     return type(value) in {"VARCHAR": (str,), "DOUBLE": (int, float), "BOOLEAN": (bool,)}[kind]
@@ -173,6 +173,22 @@ def check_types(row: Row, columns: dict[str, str]) -> None:
             raise InputError(
                 f"column {name!r}: {str(value)[:40]!r} is not of the type {columns[name].lower()}"
             )
+
+
+def run_file(file: str) -> dict[str, Any]:
+    """Runs a user's Python file, which may import its neighbours, and returns what it defines."""
+    path = Path(file).expanduser().absolute()
+    module = ModuleType(f"users_file_{digest(path)}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    sys.path.insert(0, str(path.parent))
+    try:
+        # Compiled afresh, since cached bytecode could hide a quick edit.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        raise InputError(f"{file} does not run: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+    return vars(module)
 
 
 def starter_folder() -> Path:

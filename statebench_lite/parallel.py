@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def result_of(future: Future[T]) -> T:
-    """Waits in short spells. Under the signal handler that polars installs, an endless wait sleeps through Ctrl-C."""
+    """Waits in spells: under polars' signal handler, an endless wait sleeps through Ctrl-C."""
     while not wait([future], 0.1).done:
         pass
     return future.result()
@@ -33,7 +33,7 @@ def in_order(work: Callable[[Any], T], tasks: Iterable[Any], jobs: int, ahead: i
         yield from map(work, tasks)
         return
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _exit_with_parent)
-    # The pool's own `map` submits every task at once, so a large set's prompts could pile up in memory.
+    # The pool's own `map` submits every task at once, so prompts could pile up in memory.
     flying: deque[Future[T]] = deque()
     try:
         for task in tasks:

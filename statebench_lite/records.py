@@ -23,9 +23,11 @@ TRAINING_LABELS = FAMILY_LABELS | {
 }
 STATUSES = ("ok", "unparsed", "abstained", "refused", "truncated", "too_long", "error")
 LEFT_OUT = ("too_long", "error")
-CUT_PROMPT = "the server reported far too few input tokens for this prompt"  # a reply's `error`, whatever its status
+# A reply's `error`, whatever its status.
+CUT_PROMPT = "the server reported far too few input tokens for this prompt"
 OUR_GRADER = "statebench-lite"
-GRADER_VERSION = 3  # raise it whenever some reply would be read otherwise, so that stores say when `regrade` is due
+# Raise it whenever some reply would be read otherwise, so that stores say when `regrade` is due.
+GRADER_VERSION = 3
 ARCHITECTURES = {
     "transformer-rope": "Transformer (RoPE)",
     "transformer-nope": "Transformer (NoPE)",
@@ -122,10 +124,12 @@ class Item:
     measures: Row = field(default_factory=dict)
 
     def row(self) -> Row:
+        """The item as a table's row, with a column for each measure."""
         return {name: getattr(self, name) for name in CORE_COLUMNS} | self.measures
 
     @classmethod
     def from_row(cls, row: Row) -> "Item":
+        """From a table's row, whose empty columns keep their defaults."""
         core = {name: row[name] for name in CORE_COLUMNS if row.get(name) is not None}
         measures = {
             name: value
@@ -137,7 +141,7 @@ class Item:
 
 @dataclass
 class Reply:
-    """What a model gave. `reply_status` is how the request ended, before anyone has read the text."""
+    """What a model gave. `reply_status` is how the request ended, before its text has been read."""
 
     mode: str = "generate"
     attempt: int = 1
@@ -151,15 +155,12 @@ class Reply:
     error: str | None = None
     their_correct: bool | None = None  # the verdict of the tool that a reply was imported from
     reasoning: str | None = None
-    lost_at: int | None = (
-        None  # the first statement, counted from 1, after which a network's state was wrong
-    )
-    max_tokens: int | None = (
-        None  # the output budget that an API was given, once fitted to its context
-    )
+    lost_at: int | None = None  # the first statement, from 1, that left a network's state wrong
+    max_tokens: int | None = None  # the output budget that an API got, once fitted to its context
 
     @classmethod
     def from_row(cls, row: Row) -> "Reply":
+        """From a table's row, whose empty columns keep their defaults."""
         return cls(**{name: row[name] for name in REPLY_COLUMNS if row.get(name) is not None})
 
 
@@ -181,15 +182,17 @@ _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def canonical_json(value: Any) -> str:
+    """JSON with sorted keys and no spaces, so that equal values hash alike."""
     return _encode(value)
 
 
 def digest(*parts: object, size: int = 24) -> str:
-    """A hex prefix of SHA-256 over the parts joined with NUL, which is how upstream forms its ids."""
+    """A hex prefix of SHA-256 over the parts joined with NUL, as upstream forms its ids."""
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:size]
 
 
 def derive_seed(*parts: object) -> int:
+    """A seed of 64 bits that depends on every part."""
     return int(digest(*parts, size=16), 16)
 
 
@@ -199,13 +202,14 @@ def known_family(name: str) -> str | None:
 
 
 def trace_family(name: str) -> str:
+    """As `known_family`, but another name is refused."""
     if family := known_family(name):
         return family
     raise unknown("family", name, FAMILIES)
 
 
 def clean_name(name: str) -> str:
-    """A name without terminal colour codes, invisible characters or odd spaces, which would make it a second name."""
+    """Less colour codes, invisible characters and odd spaces, which would make a second name."""
     visible = re.sub(
         r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u2060\ufeff]",
         "",
@@ -216,9 +220,10 @@ def clean_name(name: str) -> str:
 
 def cut_prompts_warning(count: int) -> str:
     return (
-        f"{count:,} replies report far too few input tokens for their prompts, so the server has probably cut those, "
-        "as Ollama does. They count as answered. Raise the server's window (Ollama: OLLAMA_CONTEXT_LENGTH), take the "
-        "run out with `statebench-lite remove`, and run it again"
+        f"{count:,} replies report far too few input tokens for their prompts, so the server has "
+        "probably cut those, as Ollama does. They count as answered. Raise the server's window "
+        "(Ollama: OLLAMA_CONTEXT_LENGTH), take the run out with `statebench-lite remove`, and run "
+        "it again"
     )
 
 
@@ -232,7 +237,7 @@ def trained_name(architecture: str, trained_on: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """Blanks the values of key-like environment variables, and the credentials and queries of URLs."""
+    """Blanks the values of key-like environment variables, and URLs' credentials and queries."""
     for name, value in os.environ.items():
         if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper()):
             text = text.replace(value, "[hidden]")

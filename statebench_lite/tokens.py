@@ -25,11 +25,10 @@ def counter(tokenizer: str) -> Callable[[str], int]:
     path = Path(tokenizer).expanduser()
     path = path / "tokenizer.json" if path.is_dir() else path
     try:
-        loaded = (
-            Tokenizer.from_file(str(path))
-            if path.is_file()
-            else Tokenizer.from_pretrained(tokenizer.removeprefix("hf/"))
-        )
+        if path.is_file():
+            loaded = Tokenizer.from_file(str(path))
+        else:
+            loaded = Tokenizer.from_pretrained(tokenizer.removeprefix("hf/"))
     except Exception as error:  # the library raises no narrower kind
         raise InputError(
             f"cannot load the tokenizer {tokenizer}: {str(error).splitlines()[0]}"

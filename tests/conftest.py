@@ -46,7 +46,7 @@ def db(tmp_path):
 
 @pytest.fixture
 def cli(tmp_path):
-    """Runs the command in the test's folder, and checks its exit status and that it showed no traceback."""
+    """Runs the command in the test's folder, expecting `status` and no traceback."""
 
     def run(*arguments, status=0, prefix=(), **options):
         command = [*prefix, *COMMAND, *map(str, arguments)]

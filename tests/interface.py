@@ -1,4 +1,4 @@
-"""Lists what a program can depend on. Run in a checkout of a release, it prints that release's `interface.json`."""
+"""Lists what a program can depend on. In a release's checkout, it prints its `interface.json`."""
 
 import inspect
 import json
@@ -25,7 +25,7 @@ def _is_ours(value):
 
 
 def _parameters(function):
-    """In order. One that can only be passed by name has a star, and one that is needed an exclamation mark."""
+    """In order. A star marks one that can only be passed by name, and `!` one that is needed."""
     names = []
     for one in inspect.signature(function).parameters.values():
         if one.kind == one.VAR_KEYWORD:

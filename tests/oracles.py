@@ -98,7 +98,7 @@ def execute(program, registers, values, alias_at=None, no_wrap_at=None):
 
 
 def solve_story(prompt):
-    """Answers from the text alone, keeping a table of what every pair of people shares. Checks each event."""
+    """Checks each event, and answers from the text alone by what every pair of people shares."""
     rules, setting, events, question = prompt.split("\n\n")
     words = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
     opening = re.match(r"(.+?) are in the (\w+)\.", setting)
@@ -136,7 +136,8 @@ def solve_story(prompt):
                 if "everyone in it sees" in rules and home.get(value) == m[2]:
                     share(inside(m[2]), topic, value)
         elif m := re.fullmatch(
-            r"(\w+) (?:moves|finds) the (\w+) (?:from|in) the (.+?) (?:and moves it )?to the (.+)\.",
+            r"(\w+) (?:moves|finds) the (\w+) (?:from|in) the (.+?) "
+            r"(?:and moves it )?to the (.+)\.",
             line,
         ):
             assert truth[m[2]] == m[3] != m[4] and room[m[1]] == home[m[3]] == home[m[4]]

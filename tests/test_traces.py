@@ -190,5 +190,6 @@ def test_algebra_finds_each_class():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, statebench_lite.cli; print({'torch', 'numba', 'altair', 'polars'} & sys.modules.keys())"
+    heavy = {"torch", "numba", "altair", "polars"}
+    code = f"import sys, statebench_lite.cli; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -55,11 +55,8 @@ def intervals(
     points = base.mark_point(filled=True, size=42, opacity=1, color=PALETTE[0])
     layers = [whiskers, points.encode(alt.X(f"{value}:Q", **x), tooltip=tips, **marks)]
     if reference is not None:
-        at = (
-            alt.X(f"max({reference}):Q", **x)
-            if isinstance(reference, str)
-            else alt.datum(reference)
-        )
+        is_column = isinstance(reference, str)
+        at = alt.X(f"max({reference}):Q", **x) if is_column else alt.datum(reference)
         layers.insert(0, alt.Chart().mark_rule(strokeDash=[4, 4], color="#777").encode(x=at))
     height = len(order) * (9 + 7 * (table["series"].n_unique() if series else 1))
     width = min(380, 620 // panels_across(table, column, row))

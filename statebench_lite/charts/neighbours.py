@@ -34,11 +34,8 @@ def timeline(beliefs: Any, places: Sequence[str] = ()) -> alt.LayerChart:
 
     `places` are all the values that there can be, so that each keeps its colour as more appear.
     """
-    scale = (
-        alt.Scale(domain=list(places), range=[*PALETTE, "#777777", "#BB9955"])
-        if places
-        else alt.Scale()
-    )
+    colours = [*PALETTE, "#777777", "#BB9955"]
+    scale = alt.Scale(domain=list(places), range=colours) if places else alt.Scale()
     who = alt.Y("who:N", sort=alt.EncodingSortField("row", op="min"), title=None)
     ticks = alt.Axis(labelAngle=0, labelOverlap=True)
     base = alt.Chart(beliefs).encode(alt.X("event:O", title="Events read", axis=ticks), who)

@@ -1,4 +1,4 @@
-"""The `statebench-lite` command. Each subcommand imports what it needs, so that `--help` is instant."""
+"""The `statebench-lite` command. Each subcommand imports what it needs, so `--help` is quick."""
 
 import io
 import sys
@@ -31,12 +31,12 @@ for command in (
     notebooks.init,
 ):
     app.command()(command)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
-    notebooks.lab
-)
+_PASSES_OPTIONS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(context_settings=_PASSES_OPTIONS_ON)(notebooks.lab)
 
 
 def main() -> None:
+    """Runs the command. A user's mistake ends it with a message, and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # model names come in any script
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
@@ -45,9 +45,8 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        sys.exit(
-            f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}"
-        )
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {place}{error.strerror or error}")
     except KeyboardInterrupt:
         sys.exit(130)
     except MemoryError:

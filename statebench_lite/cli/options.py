@@ -28,6 +28,7 @@ def text_option(help: str, metavar: str = "A,B") -> Any:
 def split(
     text: str | None, option: str = "", convert: Callable[[str], Any] = str
 ) -> list[Any] | None:
+    """An option's parts between commas, or None if it was not given."""
     if text is None:
         return None
     try:
@@ -38,6 +39,7 @@ def split(
 
 
 def shard_of(text: str) -> tuple[int, int]:
+    """`1/4` is (1, 4)."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(f"--shard takes I/N with I from 0 to N - 1, such as 0/4, not {text!r}")
@@ -45,6 +47,7 @@ def shard_of(text: str) -> tuple[int, int]:
 
 
 def pairs(entries: list[str] | None, option: str, shape: str) -> dict[str, str]:
+    """A repeated KEY=VALUE option as a dictionary."""
     for entry in entries or []:
         if "=" not in entry:
             raise InputError(f"{option} takes {shape}, not {entry!r}")
@@ -52,6 +55,7 @@ def pairs(entries: list[str] | None, option: str, shape: str) -> dict[str, str]:
 
 
 def given(**options: Any) -> dict[str, Any]:
+    """The options that are not None, so that the others keep their defaults."""
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -62,6 +66,7 @@ def cores(jobs: int | None) -> int:
 
 
 def print_table(frame: "pl.DataFrame") -> None:
+    """Aligned on a terminal, and as CSV when piped."""
     import polars as pl
 
     from statebench_lite.files import csv_text

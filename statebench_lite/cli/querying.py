@@ -38,9 +38,8 @@ def summary(
     table = Database(data).summary(groups, where, statuses, split(pool), variant)
     print_table(table)
     if table.is_empty():
-        no_match = (
-            "No results match. Families are stored as r-trivial, aperiodic, solvable and periodic."
-        )
+        stored = "Families are stored as r-trivial, aperiodic, solvable and periodic."
+        no_match = f"No results match. {stored}"
         why = no_match if where or variant else "The store has no results. Use `run` or `load`."
         print(why, file=sys.stderr)
 

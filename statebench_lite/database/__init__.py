@@ -222,11 +222,10 @@ class Database(store.Store):
             item, reply = completed(Item.from_row(row), prompt=False), Reply.from_row(row)
             suite = suite_named(row["suite"])
             prediction = row["prediction"] or grading.grade(item, reply).prediction
-            kinds.append(
-                (suite.diagnose(item, prediction) or ["unexplained"])
-                if suite and prediction
-                else ["no answer stored"]
-            )
+            if suite and prediction:
+                kinds.append(suite.diagnose(item, prediction) or ["unexplained"])
+            else:
+                kinds.append(["no answer stored"])
         return wrong.with_columns(mistakes=pl.Series(kinds, dtype=pl.List(pl.String)))
 
     def working(self, chosen: Selection) -> Selection:

@@ -125,10 +125,8 @@ class Estimates(Selection):
         if not self:
             return self
         column = self.column(column)
-        if (
-            column not in self.keys
-            and self.rows.group_by(self.keys).agg(pl.col(column).n_unique())[column].max() == 1
-        ):
+        levels = pl.col(column).n_unique()
+        if column not in self.keys and self.rows.group_by(self.keys).agg(levels)[column].max() == 1:
             return self
         check_choice("column that tells curves apart", column, self.keys)
         keys = [key for key in self.keys if key != column]

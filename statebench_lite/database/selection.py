@@ -185,11 +185,10 @@ class Selection:
         return both
 
     def __repr__(self) -> str:
-        found = (
-            f"{self.rows['n'].sum():,} replies from {listing(self.rows['model'].unique().sort())}."
-            if self
-            else ""
-        )
+        found = ""
+        if self:
+            models = listing(self.rows["model"].unique().sort())
+            found = f"{self.rows['n'].sum():,} replies from {models}."
         return " ".join(filter(None, [found, self.reason, *self.left_out]))
 
 
@@ -230,9 +229,8 @@ def with_who(rows: pl.DataFrame, apart: Sequence[str]) -> pl.DataFrame:
     labelled = [kinds.clear().select(keys).with_columns(who=pl.lit(None, pl.String))]
     for own in kinds.partition_by("model" if "model" in apart else "_all"):
         names = []
-        for (first, *others), detail in zip(
-            own["models"].to_list(), _details(own[keys]), strict=True
-        ):
+        details = _details(own[keys])
+        for (first, *others), detail in zip(own["models"].to_list(), details, strict=True):
             name = short_name(first) if is_unique else first
             name = f"{len(others) + 1} models" if others else name
             names.append(f"{name} ({detail})" if detail else name)

@@ -73,7 +73,7 @@ class LoadReport:
     def without_warnings(self) -> str:
         """The text for the command line, which prints warnings apart."""
         total = [self._total()] if len(self.files) > 1 else []
-        return "\n".join([*map(str, self._shown()), *(total)])
+        return "\n".join([*map(str, self._shown()), *total])
 
     def __str__(self) -> str:
         warnings = (f"warning: {warning}" for warning in self.warnings)

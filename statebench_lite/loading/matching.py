@@ -156,14 +156,11 @@ def with_suite(rows: pl.DataFrame) -> pl.DataFrame:
         family: name for name, declared in declarations().items() for family in declared.families
     }
     by_family = pl.col("family").replace_strict(owners, default="other", return_dtype=pl.String)
-    lengths = [
-        pl.sum_horizontal(
-            [pl.col(name) * weight for name, weight in terms[0].items()], ignore_nulls=False
-        )
-        + terms[1]
-        for declared in declarations().values()
-        if (terms := declared.length_terms) and set(terms[0]) <= set(rows.columns)
-    ]
+    lengths = []
+    for weights, constant in filter(None, (x.length_terms for x in declarations().values())):
+        if set(weights) <= set(rows.columns):
+            terms = [pl.col(name) * weight for name, weight in weights.items()]
+            lengths.append(pl.sum_horizontal(terms, ignore_nulls=False) + constant)
     suite = pl.coalesce("suite", by_family, pl.lit("other"))
     return rows.with_columns(suite, pl.coalesce("length", *lengths))
 

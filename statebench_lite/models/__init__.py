@@ -77,11 +77,9 @@ class Settings:
 
     def token_bound(self, text: str) -> int:
         """What no tokenizer exceeds: a token has at least one byte."""
-        return (
-            self.count_tokens(text)[1]
-            if self.tokenizer
-            else len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
-        )
+        if self.tokenizer:
+            return self.count_tokens(text)[1]
+        return len(text.encode(errors="replace")) + _TEMPLATE_TOKENS
 
     def __post_init__(self) -> None:
         for name in ("max_tokens", "batch_size", "concurrency", "timeout"):

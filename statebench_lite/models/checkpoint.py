@@ -15,7 +15,7 @@ from statebench_lite.records import digest
 
 CHUNK = 2_048  # tokens in one pass, which bounds the memory for activations
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len")
-# It goes by the architecture and version.
+# The cache's name goes by the architecture and version.
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
 _NAMED_WEIGHTS = 6
 

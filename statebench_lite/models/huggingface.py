@@ -42,11 +42,10 @@ class Runner(Checkpoint):
             split = shared_prefix(self.encode(text), tokens)
             if split - done >= _SHARED_HEAD and len(tokens) - split >= _SHORTEST_TAIL:
                 head = tuple(tokens[:split])
-                cache = (
-                    self._heads[head]
-                    if head in self._heads
-                    else self.read(tokens[done:split], copy.deepcopy(cache))
-                )
+                if head in self._heads:
+                    cache = self._heads[head]
+                else:
+                    cache = self.read(tokens[done:split], copy.deepcopy(cache))
                 heads[head], done = cache, split
         self._heads = heads
         return copy.deepcopy(cache), done
@@ -54,7 +53,7 @@ class Runner(Checkpoint):
     def _logprobs(self, rows: list[list[int]], cache: Any, cached: int, start: int) -> list[float]:
         """Each row's summed log-probability from token `start` on, after `cached` tokens."""
         width = max(map(len, rows))
-        # On the right, where nothing looks.
+        # Padding goes on the right, where nothing looks.
         padded = [row + [0] * (width - len(row)) for row in rows]
         logits, _ = self.forward([row[cached:-1] for row in padded], cache, width - start)
         targets = torch.tensor([row[start:] for row in padded], device=self.device)

@@ -42,12 +42,8 @@ class Table:
     """A block of text with its `mapping` from our columns to its headers. Doubts go in `tally`."""
 
     def __init__(self, source: Source, block: Block, tally: Counter[tuple[str, str]]) -> None:
-        self.source, self.block, self.tally, self.given = (
-            source,
-            block,
-            tally,
-            source.options.values,
-        )
+        self.source, self.block, self.tally = source, block, tally
+        self.given = source.options.values
         self.cells = block.cells
         self.mapping = headers.mapping(self.headers(), source.options.columns)
         self._drop_row_numbers()

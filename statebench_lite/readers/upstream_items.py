@@ -114,11 +114,8 @@ def _built(recipe: Row, row: Row) -> Item:
 def stated_values(completion: str) -> Row:
     """The names and values of an answer in the code syntax, under our column names."""
     pairs = re.findall(r"(\w{1,64}) \?= (\d{1,18})", completion)
-    return (
-        {"answer_names": [name for name, _ in pairs], "answer": [value for _, value in pairs]}
-        if pairs
-        else {}
-    )
+    stated = {"answer_names": [name for name, _ in pairs], "answer": [value for _, value in pairs]}
+    return stated if pairs else {}
 
 
 def _parsed(row: Row) -> Row | None:
@@ -140,11 +137,10 @@ def _rendered(row: Row) -> Item:
     from statebench_lite.suites.traces.items import instruction_for
 
     recipe = _released(row) or (_program(row) if row.get("operations") else _parsed(row))
-    item = (
-        _built(recipe, row)
-        if recipe
-        else Item("", row.get("source_example_id"), "traces", trace_family(row["complexity"]))
-    )
+    if recipe:
+        item = _built(recipe, row)
+    else:
+        item = Item("", row.get("source_example_id"), "traces", trace_family(row["complexity"]))
     stated = stated_values(row["completion"])
     if "surface_values" in row:
         names, values = row["surface_variables"], row["surface_values"]

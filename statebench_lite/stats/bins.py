@@ -44,11 +44,8 @@ def positioned(frame: pl.DataFrame, axis: str, curve: Sequence[str]) -> pl.DataF
     """
     value, cell = pl.col(AXES[axis]), pl.struct("length", "filler_proportion")
     middle = value.quantile(0.5, "lower").cast(pl.Float64)
-    if (
-        axis == "tokens"
-        and not frame["length"].has_nulls()
-        and frame.select(cell.n_unique()).item() <= _FEW_CELLS
-    ):
+    is_by_cell = axis == "tokens" and not frame["length"].has_nulls()
+    if is_by_cell and frame.select(cell.n_unique()).item() <= _FEW_CELLS:
         order = pl.col("length") + pl.col("filler_proportion").fill_null(0)
         return frame.with_columns(bin=order).with_columns(x=middle.over(*curve, "bin"))
     scattered = frame.group_by(curve).agg(count=value.n_unique())["count"].max() > _MOST_LENGTHS  # type: ignore[operator]

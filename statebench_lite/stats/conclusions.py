@@ -19,11 +19,8 @@ def _horizon_in_words(row: Row) -> str:
     if "x50" not in row:
         return ""
     if row["x50"] is None and row["x50_bound"] is None:
-        return (
-            " It has no x50: accuracy does not fall steadily with length."
-            if row["poor_fit"]
-            else ""
-        )
+        unsteady = " It has no x50: accuracy does not fall steadily with length."
+        return unsteady if row["poor_fit"] else ""
     if row["x50"] is None:
         side, length = row["x50_bound"].split()
         end = "longest" if side == "above" else "shortest"

@@ -74,9 +74,8 @@ def _resampled(
     totals = counted.drop_nulls("source_id").group_by("source_id", "cell").agg(sums).sort("cell")
     by_source = totals.group_by("source_id").agg("cell", "n", "hits")
     patterns = by_source.group_by("cell", "n", "hits").len()
-    strata: dict[
-        tuple[int, ...], list
-    ] = {}  # sources that span the same cells are resampled among themselves
+    # Sources that span the same cells are resampled among themselves.
+    strata: dict[tuple[int, ...], list] = {}
     for spanned, *pattern in sorted(patterns.rows()):
         strata.setdefault(tuple(spanned), []).append(pattern)
     for spanned, members in strata.items():
@@ -113,10 +112,8 @@ def _misfits(
     plain_variance = (cells.hits * (1 - observed)).sum()
     variance = (hits - n * observed).var(axis=0).sum()
     inflation = np.clip(variance / max(plain_variance, 1e-9), 1, rows_a_source)
-    return (
-        len(cells.n) > 2
-        and chdtrc(len(cells.n) - 2, 2 * (saturated - reached) / inflation) < _POOR_FIT
-    )
+    freedom, deviance = len(cells.n) - 2, 2 * (saturated - reached) / inflation
+    return freedom > 0 and chdtrc(freedom, deviance) < _POOR_FIT
 
 
 def _estimate(counted: pl.DataFrame) -> Row:

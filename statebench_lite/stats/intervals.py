@@ -97,11 +97,8 @@ def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataF
     group = pl.struct(by).rank("dense") if by else pl.lit(0)
     counted = tallies(frame, value, [*by, *chance]).with_columns(group=group)
     known = pl.col("n").filter(pl.col("chance").is_not_null()).sum()
-    mean_chance = (
-        ((pl.col("chance") * pl.col("n")).sum() / known).fill_nan(None).round(12)
-        if chance
-        else pl.lit(None)
-    )
+    weighted = (pl.col("chance") * pl.col("n")).sum()
+    mean_chance = (weighted / known).fill_nan(None).round(12) if chance else pl.lit(None)
     with_source = pl.col("n").filter(pl.col("source_id").is_not_null()).sum()
     shares_sources = pl.col("source_id").drop_nulls().n_unique() < with_source
     is_graded = ((pl.col("hits") != pl.col("hits").round()) & pl.col("source_id").is_null()).any()

@@ -25,6 +25,10 @@ FEWEST_SOURCES = 20
 _SLIPS = np.geomspace(1e-8, 0.99, 1_500)
 
 
+def _indicators(frame: pl.DataFrame, factor: str, levels: list) -> dict[str, np.ndarray]:
+    return {f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels}
+
+
 def regression_table(
     frame: pl.DataFrame, factors: Sequence[str] = ("architecture", "family")
 ) -> tuple[pl.DataFrame, Row]:
@@ -46,27 +50,17 @@ def regression_table(
         raise InputError("a regression needs both right and wrong replies")
     terms = {"intercept": np.ones(frame.height)}
     for factor in factors:
-        levels = sorted(
-            frame[factor].unique(),
-            key=lambda level: (
-                not str(level).lower().startswith(_REFERENCES.get(factor, "").lower()),
-                level,
-            ),
-        )
+        reference = _REFERENCES.get(factor, "").lower()
+        levels = sorted(frame[factor].unique())
+        levels.sort(key=lambda level: not str(level).lower().startswith(reference))
         references.append(f"{factor}: {levels[0]}")
-        terms |= {
-            f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels[1:]
-        }
+        terms |= _indicators(frame, factor, levels[1:])
     dropped = []
     for name in _REPORT_TERMS:
-        logs = (
-            np.log1p(frame[name].cast(pl.Float64).to_numpy())
-            if name in frame.columns
-            else np.full(1, np.nan)
-        )
-        if logs.std() > 1e-9 and np.linalg.matrix_rank(
-            np.column_stack([*terms.values(), logs])
-        ) > len(terms):
+        values = frame[name].cast(pl.Float64).to_numpy() if name in frame else np.full(1, np.nan)
+        logs = np.log1p(values)
+        columns = [*terms.values(), logs]
+        if logs.std() > 1e-9 and np.linalg.matrix_rank(np.column_stack(columns)) > len(terms):
             terms[f"log(1 + {name}), standardised"] = (logs - logs.mean()) / logs.std()
         else:
             dropped.append(name)
@@ -128,11 +122,8 @@ def _clustered_logit(frame: pl.DataFrame, terms: dict[str, np.ndarray]) -> tuple
         fitted = model.fit(cov_type="cluster", cov_kwds={"groups": clusters.to_numpy().astype(int)})
         low, high = np.exp(fitted.conf_int()).T
         table = {"term": list(terms), "odds_ratio": np.exp(fitted.params), "low": low, "high": high}
-        facts = {
-            "observations": frame.height,
-            "sources": clusters.n_unique(),
-            "aic": float(fitted.aic),
-        }
+        facts: Row = {"observations": frame.height, "sources": clusters.n_unique()}
+        facts["aic"] = float(fitted.aic)
         return pl.DataFrame(table | {"p_value": fitted.pvalues}), facts
 
 
@@ -141,10 +132,7 @@ def odds_per_doubling(
 ) -> pl.DataFrame:
     """How doubling each column, with the others held, multiplies the odds of a right reply."""
     frame = frame.filter(pl.col("correct").n_unique().over(factor) > 1).drop_nulls(columns)
-    levels = {
-        f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0
-        for level in frame[factor].unique().sort()
-    }
+    levels = _indicators(frame, factor, frame[factor].unique().sort().to_list())
     doublings = {name: np.log2(frame[name].to_numpy()) for name in columns}
     table, facts = _clustered_logit(frame, doublings | levels)
     return table.head(len(columns)).with_columns(n=facts["observations"], sources=facts["sources"])
@@ -180,7 +168,7 @@ def slip_rate(frame: Replies, by: Names = (), steps: str = "relevant_statements"
         lasting = (1 - pl.col("chance")) * (1 - slip) ** pl.col(steps)
         fitted = (pl.col("chance") + lasting).clip(1e-12, 1 - 1e-12)
         residual = pl.col("hits") - pl.col("n") * fitted
-        score = (residual) / (fitted * (1 - fitted)) * lasting * pl.col(steps)
+        score = residual / (fitted * (1 - fitted)) * lasting * pl.col(steps)
         own_id = pl.int_range(pl.len()).cast(pl.String)
         scores = group.select(pl.coalesce("source_id", own_id), score=score)
         together = (scores.group_by("source_id").sum()["score"].to_numpy() ** 2).sum()
@@ -276,11 +264,7 @@ def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
 def _testable(frame: pl.DataFrame, by: Sequence[str]) -> dict[tuple, pl.DataFrame]:
     usable = _usable(frame).with_columns(pl.col("correct").cast(pl.Boolean))
     groups = usable.sort(*by, maintain_order=True).partition_by(list(by), as_dict=True)
-    return {
-        key: group
-        for key, group in groups.items()
-        if group["source_id"].n_unique() >= FEWEST_SOURCES
-    }
+    return {key: x for key, x in groups.items() if x["source_id"].n_unique() >= FEWEST_SOURCES}
 
 
 def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
@@ -294,9 +278,8 @@ def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFr
 def predictors_by(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """`compare_predictors` for each group that has at least 20 sources with their measures."""
     frame, by = grouped(frame, by)
-    return _labelled(
-        {key: compare_predictors(group) for key, group in _testable(frame, by).items()}, by
-    )
+    groups = _testable(frame, by)
+    return _labelled({key: compare_predictors(group) for key, group in groups.items()}, by)
 
 
 def forecasts(frame: Replies, by: Names = ()) -> pl.DataFrame:

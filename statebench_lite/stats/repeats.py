@@ -60,11 +60,8 @@ def majority_vote(replies: Replies, by: Names = ()) -> pl.DataFrame:
     stated = pl.col("prediction").list.eval(pl.element().fill_null("")).list.join("\0")
     if "choice_index" in frame.columns:
         stated = pl.coalesce(stated, pl.col("choice_index").cast(pl.String))
-    is_read = (
-        pl.col("status") == "ok"
-        if "status" in frame.columns
-        else pl.col("correct") | stated.is_not_null()
-    )
+    has_answer = pl.col("correct") | stated.is_not_null()
+    is_read = pl.col("status") == "ok" if "status" in frame.columns else has_answer
     frame = frame.with_columns(pl.col("correct").cast(pl.Boolean))
     ballot = pl.when(pl.col("correct")).then(pl.lit("\0right")).otherwise(stated)
     frame = frame.with_columns(vote=ballot)

@@ -68,15 +68,11 @@ def _read_reply(item: Item, reply: Reply, match: str | None) -> Grade:
     text, unfinished = replies.visible(reply.response or "")
     text = replies.plain(text.replace(item.instruction, "") if item.instruction else text)
     index, prediction = _read(item, text, reply.mode)
-    if (
-        match == "contains"
-        and reply.mode == "generate"
-        and not item.answer_names
-        and _contains(item, text)
-    ):
+    is_loose = match == "contains" and reply.mode == "generate" and not item.answer_names
+    if is_loose and _contains(item, text):
         prediction = list(item.answer or [])
     status = "truncated" if unfinished and reply.reply_status == "ok" else reply.reply_status
-    # It may be "unknown".
+    # The right answer may itself be "unknown".
     is_their_answer = prediction and prediction == item.answer and not item.answer_names
     if not is_their_answer and _abstains(item, text, reply.mode):
         return Grade("abstained" if status == "ok" else status)
@@ -95,11 +91,10 @@ def grade(
     if not can_grade(item, reply, match):
         correct = status == "ok" and bool(reply.their_correct)
         return Grade(status, correct, chance=chance, graded_by=their_name)
-    result = (
-        Grade(status, choice_index=_likeliest(reply))
-        if reply.logprobs
-        else _read_reply(item, reply, match)
-    )
+    if reply.logprobs:
+        result = Grade(status, choice_index=_likeliest(reply))
+    else:
+        result = _read_reply(item, reply, match)
     if reply.logprobs and result.choice_index is None:
         return Grade("error", None, chance=chance)
     result.chance, read = chance, result.status == "ok"

@@ -1,16 +1,14 @@
 """A user's mixer: finding it in a file, and checking it against the contract."""
 
-import importlib.util
 import inspect
 import math
-import sys
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from statebench_lite.errors import InputError, unknown
-from statebench_lite.records import digest
+from statebench_lite.files import run_file
 
 _PROBE_LENGTHS = (7, 38)
 _MOST_CUTS = 40
@@ -19,24 +17,10 @@ _MOST_CUTS = 40
 def from_file(spec: str) -> type[nn.Module]:
     """The class that `FILE.py:CLASS` names. The file may import its neighbours."""
     file, _, name = spec.rpartition(":")
-    path = Path(file).expanduser().absolute()
-    found = importlib.util.spec_from_file_location(f"own_layer_{digest(path)}", path)
-    if not found or not path.is_file():
-        raise InputError(
-            f"{spec}: an architecture of your own is FILE.py:CLASS, and {file or name} is no such file"
-        )
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    sys.path.insert(0, str(path.parent))
-    try:
-        # Cached bytecode could hide a quick edit.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"{file} does not run: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-    classes: dict[str, type] = {
-        key: value for key, value in vars(module).items() if inspect.isclass(value)
-    }
+    if not (file.endswith(".py") and Path(file).expanduser().is_file()):
+        rule = "an architecture of your own is FILE.py:CLASS"
+        raise InputError(f"{spec}: {rule}, and {file or name} is no such file")
+    classes = {key: value for key, value in run_file(file).items() if isinstance(value, type)}
     if name not in classes:
         raise unknown(f"class in {file}", name, classes)
     return classes[name]
@@ -96,10 +80,8 @@ def _check_causal(layer: nn.Module, x: torch.Tensor) -> None:
         changed[0, cut:] = 3 * torch.randn_like(changed[0, cut:])
         moved = (_output(layer, changed) - y).abs() > tolerance
         if moved[0, :cut].any():
-            raise InputError(
-                f"{name} looks ahead: its output before position {cut} changed with the input from there"
-            )
+            leak = f"its output before position {cut} changed with the input from there"
+            raise InputError(f"{name} looks ahead: {leak}")
         if moved[1:].any():
-            raise InputError(
-                f"{name} mixes the traces of a batch. Its input is (B, T, width), so use batch_first=True"
-            )
+            hint = "Its input is (B, T, width), so use batch_first=True"
+            raise InputError(f"{name} mixes the traces of a batch. {hint}")

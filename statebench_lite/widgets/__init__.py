@@ -1,4 +1,4 @@
-"""Explorers for JupyterLab. Each is a box of controls that also leaves a static picture in the notebook."""
+"""Explorers for JupyterLab. Each is a box of controls, and leaves a picture in the notebook."""
 
 from statebench_lite.widgets.automata import AutomatonExplorer, Leaderboard
 from statebench_lite.widgets.results import ResultsExplorer

@@ -16,22 +16,12 @@ from statebench_lite.records import Item, Reply
 from statebench_lite.suites.automata.rules import Rule
 from statebench_lite.suites.automata.suite import MANIFEST, SUITE, mistakes, start_of
 from statebench_lite.suites.grading import grade
-from statebench_lite.widgets.base import (
-    Explorer,
-    LiveChart,
-    block,
-    narrow,
-    row_of,
-    stepper,
-    tabs,
-    text,
-    verdict,
-)
+from statebench_lite.widgets import base
 
 _MOST_CELLS, _RING_HISTORY = 4_096, 36
 
 
-class AutomatonExplorer(Explorer):
+class AutomatonExplorer(base.Explorer):
     """Steps through a board, and crosses the cells where `reply` differs from the step shown.
 
     `item` may be an item, or the id of a frozen or stored one. The default seed is not the frozen
@@ -40,23 +30,28 @@ class AutomatonExplorer(Explorer):
 
     def __init__(self, item: Item | str | None = None, reply: str = "", *, seed: int = 7) -> None:
         self._item, self.seed = None if isinstance(item, str) else item, seed
-        self.task = narrow(w.Dropdown(options=list(MANIFEST["tasks"]), description="Task"), 150)
+        self.task = base.narrow(
+            w.Dropdown(options=list(MANIFEST["tasks"]), description="Task"), 150
+        )
         last = MANIFEST["items_a_task"] - 1
-        self.index = narrow(w.IntSlider(0, min=0, max=last, description="Board"), 220)
+        self.index = base.narrow(w.IntSlider(0, min=0, max=last, description="Board"), 220)
         sets = {} if seed == MANIFEST["seed"] else {f"fresh (seed {seed})": seed}
         sets["frozen"] = MANIFEST["seed"]
-        self.boards = narrow(w.Dropdown(options=sets, description="Set"), 160)
+        self.boards = base.narrow(w.Dropdown(options=sets, description="Set"), 160)
         key = item if isinstance(item, str) else ""
-        self.item_id = narrow(w.Text(key, description="Or an id", continuous_update=False), 270)
+        self.item_id = base.narrow(
+            w.Text(key, description="Or an id", continuous_update=False), 270
+        )
         self.reply = w.Textarea(reply, description="Reply", placeholder="Paste a model's reply")
         self.reply.rows, self.reply.layout.width = 3, "620px"
-        self.step, stepping = stepper("Step")
-        self.about, self.prompt, self.verdict, chart = w.HTML(), w.HTML(), w.HTML(), LiveChart()
+        self.step, stepping = base.stepper("Step")
+        self.about, self.prompt, self.verdict = w.HTML(), w.HTML(), w.HTML()
+        chart = base.LiveChart()
         self._spec = spec_of(charts.board(alt.NamedData("cells")))
         controls = [] if self._item else [self.task, self.index, self.boards, self.item_id]
         board = w.VBox([self.about, w.HBox([chart, self.verdict]), self.reply])
-        pages = tabs({"Board": board.add_class("statebench-shared"), "Prompt": self.prompt})
-        rows = [row_of(*controls), stepping, pages]
+        pages = base.tabs({"Board": board.add_class("statebench-shared"), "Prompt": self.prompt})
+        rows = [base.row_of(*controls), stepping, pages]
         super().__init__(rows, [*controls, self.step, self.reply], chart)
 
     def _board(self, seed: int) -> Item:
@@ -77,8 +72,8 @@ class AutomatonExplorer(Explorer):
         item = self._chosen()
         is_frozen = item.measures["item_set"] == "frozen"
         kind = "a board" if is_frozen else "not a board"
-        self.about.value = text(f"Item {item.item_id}: {kind} of the frozen set.")
-        self.prompt.value = block("The prompt", item.prompt, 26)
+        self.about.value = base.text(f"Item {item.item_id}: {kind} of the frozen set.")
+        self.prompt.value = base.block("The prompt", item.prompt, 26)
         recipe = json.loads(item.recipe or "{}")
         rule, start = Rule.named(recipe["rule"]), start_of(recipe)
         if start.size > _MOST_CELLS:
@@ -106,7 +101,7 @@ class AutomatonExplorer(Explorer):
         ]
         self.chart.draw(self._spec, cells=cells)
         rows = f"{graded.parts_correct} of {graded.parts_total} final rows are right"
-        lines = [f"{verdict(graded.correct, graded.status)}: {rows}"]
+        lines = [f"{base.verdict(graded.correct, graded.status)}: {rows}"]
         if graded.prediction and not graded.correct:
             found = [f"{kind}: {details}" for kind, details in mistakes(item, graded.prediction)]
             lines += found[:12] or ["unexplained"]
@@ -116,20 +111,20 @@ class AutomatonExplorer(Explorer):
                     "This is right for the frozen board of this number. Choose the frozen set."
                 ]
         heading = "Verdict (crosses mark where the reply differs from the step shown)"
-        self.verdict.value = block(heading, "\n".join(lines)) if self.reply.value else ""
+        self.verdict.value = base.block(heading, "\n".join(lines)) if self.reply.value else ""
 
 
-class Leaderboard(Explorer):
+class Leaderboard(base.Explorer):
     """Sorts and flips a table from `stats.leaderboard`."""
 
     def __init__(self, table: pl.DataFrame) -> None:
-        self._table, chart = table, LiveChart()
+        self._table, chart = table, base.LiveChart()
         self.metric = w.ToggleButtons(options=[(label, key) for key, label in METRICS.items()])
         orders = [(name.replace("_", " "), name) for name in SORTS]
         self.sort = w.Dropdown(options=orders, description="Sort by")
         self.reverse = w.Checkbox(description="Reverse", indent=False, layout={"width": "100px"})
         controls = [self.metric, self.sort, self.reverse]
-        super().__init__([row_of(*controls), chart], controls, chart)
+        super().__init__([base.row_of(*controls), chart], controls, chart)
 
     def draw(self) -> None:
         """Draws the table in the chosen order."""

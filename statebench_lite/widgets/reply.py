@@ -6,24 +6,7 @@ import ipywidgets as w
 
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites import Inspection, completed, grading, suite_named
-from statebench_lite.widgets.base import (
-    MARKED,
-    beside,
-    block,
-    grid,
-    narrow,
-    row_of,
-    stepper,
-    text,
-    verdict,
-)
-from statebench_lite.widgets.braid import (
-    about_temporary,
-    clickable_braid,
-    draw_braid,
-    follow_menu,
-    list_registers,
-)
+from statebench_lite.widgets import base, braid
 
 _SHOWN_CHARACTERS, _LINES_AROUND = 20_000, 3
 
@@ -54,7 +37,7 @@ def around_line(working: str, wrong: int) -> str:
     lines = enumerate(working.split("\n")[start : wrong + _LINES_AROUND + 1], start)
     style = "font-family:monospace;font-size:11px;overflow-wrap:anywhere;"
     return "".join(
-        text(f"{at}  {line[:300]}", "div", style + MARKED if at == wrong else style)
+        base.text(f"{at}  {line[:300]}", "div", style + base.MARKED if at == wrong else style)
         for at, line in lines
     )
 
@@ -63,11 +46,16 @@ class ReplyView:
     """`detail` is a reply as text, and `braid_page` the trace that it answers."""
 
     def __init__(self) -> None:
-        self.beside, self.follow = w.HTML(layout={"flex": "0 0 260px"}), follow_menu()
-        self.step, stepping = stepper("Step")
-        narrow(self.step, 440)
-        self.detail, self.dependence, self.braid = w.HTML(), w.HTML(), clickable_braid(self.step)
-        page = [row_of(stepping, self.follow), self.dependence, beside(self.braid, self.beside)]
+        self.beside, self.follow = w.HTML(layout={"flex": "0 0 260px"}), braid.follow_menu()
+        self.step, stepping = base.stepper("Step")
+        base.narrow(self.step, 440)
+        self.detail, self.dependence = w.HTML(), w.HTML()
+        self.braid = braid.clickable_braid(self.step)
+        page = [
+            base.row_of(stepping, self.follow),
+            self.dependence,
+            base.beside(self.braid, self.beside),
+        ]
         self.braid_page = w.VBox(page).add_class("statebench-shared")
         self._inspection: Inspection | None = None
         for control in (self.step, self.follow):
@@ -76,12 +64,12 @@ class ReplyView:
     def _draw(self) -> None:
         if (found := self._inspection) and found.rendering:
             place = max(1, self.step.value), self.follow.value
-            about = draw_braid(self.braid, found.rendering, *place, found.suspects)
-            self.dependence.value = text(about)
+            about = braid.draw_braid(self.braid, found.rendering, *place, found.suspects)
+            self.dependence.value = base.text(about)
 
     def clear(self, reason: str = "") -> None:
         """Shows no reply, and perhaps why."""
-        self._inspection, self.detail.value = None, reason and text(reason)
+        self._inspection, self.detail.value = None, reason and base.text(reason)
         self.beside.value = self.dependence.value = ""
         self.braid.say("Choose a reply to a trace under Replies.")
 
@@ -90,41 +78,42 @@ class ReplyView:
         self.clear()
         item, reply = completed(Item.from_row(row)), Reply.from_row(row)
         stated = row["prediction"] or grading.grade(item, reply).prediction
-        heading = f"Reply of {row['model']} ({verdict(row['correct'], row['status'])})"
-        parts = [block(heading, _reply_text(item, row), 8)]
+        heading = f"Reply of {row['model']} ({base.verdict(row['correct'], row['status'])})"
+        parts = [base.block(heading, _reply_text(item, row), 8)]
         right, names = list(item.answer or []), item.answer_names or [""]
         given = [part or "—" for part in stated or [None] * len(right)]
         wrong = [at for at, part in enumerate(right) if given[at : at + 1] != [part]]
         if right:
             rows = [["Right", *right], ["Stated", *given]]
-            parts.append(grid(["", *names], rows, lambda r, c: r and c - 1 in wrong))
+            parts.append(base.grid(["", *names], rows, lambda r, c: r and c - 1 in wrong))
         if item.recipe and (suite := suite_named(item.suite)):
             working = "\n".join(filter(None, (reply.reasoning, reply.response)))
             if suite.inspect:
                 found = suite.inspect(item, stated, working)
                 self._inspect(found, working, reply.lost_at, wrong[0] if stated and wrong else -1)
-                parts += [text(about_temporary(found.rendering), "p")] if found.rendering else []
+                if found.rendering:
+                    parts.append(base.text(braid.about_temporary(found.rendering), "p"))
             if not row["correct"]:
                 kinds = "There is no answer to explain."
                 if stated and self._inspection:
                     kinds = self._inspection.text
                 elif stated:
                     kinds = ", ".join(suite.diagnose(item, stated)) or "unexplained"
-                parts.append(block("Single mistakes that give this reply", kinds, 8))
+                parts.append(base.block("Single mistakes that give this reply", kinds, 8))
         if reply.reasoning:
-            parts.append(block("Reasoning", _excerpt(reply.reasoning), 8))
-        parts.append(block("Prompt", _excerpt(item.prompt or "(not stored)"), 8))
+            parts.append(base.block("Reasoning", _excerpt(reply.reasoning), 8))
+        parts.append(base.block("Prompt", _excerpt(item.prompt or "(not stored)"), 8))
         self.detail.value = "".join(parts)
 
     def _inspect(self, found: Inspection, working: str, lost_at: int | None, follow: int) -> None:
         found = replace(found, suspects=[lost_at]) if lost_at else found
         if found.wrong_line is not None:
             lines = around_line(working, found.wrong_line)
-            self.beside.value = text("The first wrong line", "b") + lines
+            self.beside.value = base.text("The first wrong line", "b") + lines
         elif lost_at:
-            self.beside.value = text(f"The state is first wrong after statement {lost_at:,}.")
+            self.beside.value = base.text(f"The state is first wrong after statement {lost_at:,}.")
         if found.rendering:
-            list_registers(self.follow, found.rendering, follow)
+            braid.list_registers(self.follow, found.rendering, follow)
             self.step.max = len(found.rendering.trace)
             self.step.value = found.suspects[-1] if found.suspects else self.step.max
         self._inspection = found  # only now, so that moving the controls above draws nothing

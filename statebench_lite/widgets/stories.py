@@ -11,22 +11,12 @@ from statebench_lite.suites.stories import prose
 from statebench_lite.suites.stories.plot import SHORTEST
 from statebench_lite.suites.stories.suite import LADDER, MAX_EVENTS, story_with_end
 from statebench_lite.suites.stories.world import history
-from statebench_lite.widgets.base import (
-    Explorer,
-    LiveChart,
-    block,
-    grid,
-    narrow,
-    number_slider,
-    row_of,
-    stepper,
-    tabs,
-)
+from statebench_lite.widgets import base
 
 _RECENT = 3
 
 
-class StoryExplorer(Explorer):
+class StoryExplorer(base.Explorer):
     """Steps through a story, with what is true beside what each person believes."""
 
     def __init__(
@@ -35,18 +25,18 @@ class StoryExplorer(Explorer):
         check_range("the number of events", length, SHORTEST, MAX_EVENTS)
         check_range("the story's index", index, 0, MAX_SAMPLES)
         self.seed = seed
-        self.length, length_row = number_slider("Events", LADDER, length)
-        self.index, index_row = number_slider("Story", range(40), index)
+        self.length, length_row = base.number_slider("Events", LADDER, length)
+        self.index, index_row = base.number_slider("Story", range(40), index)
         self.reveal = w.Checkbox(
             reveal_on_entry, description="Entering reveals containers", indent=False
         )
-        narrow(self.reveal, 230)
-        self.step, stepping = stepper("Event", length)
-        self.story, self.world, chart = w.HTML(), w.HTML(), LiveChart()
+        base.narrow(self.reveal, 230)
+        self.step, stepping = base.stepper("Event", length)
+        self.story, self.world, chart = w.HTML(), w.HTML(), base.LiveChart()
         controls = [self.length, self.index, self.reveal]
         beliefs = w.VBox([self.story, chart]).add_class("statebench-shared")
-        pages = tabs({"Beliefs": beliefs, "The whole world": self.world})
-        rows = [row_of(length_row, index_row, self.reveal), stepping, pages]
+        pages = base.tabs({"Beliefs": beliefs, "The whole world": self.world})
+        rows = [base.row_of(length_row, index_row, self.reveal), stepping, pages]
         super().__init__(rows, [*controls, self.step], chart)
 
     def draw(self) -> None:
@@ -63,7 +53,9 @@ class StoryExplorer(Explorer):
         recent = [f"{number}. {line}" for number, line in enumerate(lines, 1)][-_RECENT:]
         questions = story.questions.values()
         asked = [f"{prose.asked(question)}  {question.answer(world)}" for question in questions]
-        self.story.value = block("The latest events", "\n".join(recent) or prose.setting(world))
+        self.story.value = base.block(
+            "The latest events", "\n".join(recent) or prose.setting(world)
+        )
 
         rows = [
             [topic, value, *(world.belief(topic, person) for person in people)]
@@ -78,10 +70,10 @@ class StoryExplorer(Explorer):
             "In truth",
             *(f"{person} ({world.whereabouts[person] or 'between rooms'})" for person in people),
         ]
-        self.world.value = grid(
+        self.world.value = base.grid(
             header, rows + held, lambda r, c: r < len(rows) and c > 1 and rows[r][c] != rows[r][1]
         )
-        self.world.value += block("If the story ended here", "\n".join(asked))
+        self.world.value += base.block("If the story ended here", "\n".join(asked))
 
         thing = story.questions["location"].topic
         beliefs: list[Row] = []

@@ -16,19 +16,7 @@ from statebench_lite.suites.traces.plans import RELEASE_LENGTHS
 from statebench_lite.suites.traces.rendering.format_file import FILLER_LEVELS
 from statebench_lite.suites.traces.rendering.formatting import BUILT_IN, DEFAULT_FORMAT, load_format
 from statebench_lite.suites.traces.rendering.render import Rendering
-from statebench_lite.widgets.base import (
-    Explorer,
-    beside,
-    block,
-    choice_slider,
-    grid,
-    narrow,
-    number_slider,
-    row_of,
-    stepper,
-    tabs,
-    text,
-)
+from statebench_lite.widgets import base
 from statebench_lite.widgets.braid import clickable_braid, draw_braid, follow_menu, list_registers
 
 _NEIGHBOURS = 2
@@ -45,7 +33,7 @@ _NO_INCREMENTS = (
 _matched = lru_cache(4)(traces)
 
 
-class TraceExplorer(Explorer):
+class TraceExplorer(base.Explorer):
     """Steps through one source in its four families or, given `trace`, through that trace alone.
 
     sb.widgets.TraceExplorer(family="soluble", length=64)
@@ -85,34 +73,38 @@ class TraceExplorer(Explorer):
                 suite="traces", variant="objective=default", where=_COMPARABLE, formats="commonest"
             )
         families = [(label, key) for key, label in FAMILY_LABELS.items()]
-        self.family = choice_slider("Family", families, family)
-        self.length, length_row = number_slider("Length", RELEASE_LENGTHS, length, 210)
+        self.family = base.choice_slider("Family", families, family)
+        self.length, length_row = base.number_slider("Length", RELEASE_LENGTHS, length, 210)
         most = max(16, num_variables)
         slider = w.IntSlider(num_variables, 2, most, description="Variables")
-        self.num_variables = narrow(slider, 240)
+        self.num_variables = base.narrow(slider, 240)
         sizes = sorted({2, 5, 10, 20, 100, 1000, num_values})
-        self.num_values = choice_slider("Values", sizes, num_values, 215)
-        self.seed, seed_row = number_slider("Seed", range(101), seed, 130)
+        self.num_values = base.choice_slider("Values", sizes, num_values, 215)
+        self.seed, seed_row = base.number_slider("Seed", range(101), seed, 130)
         formats = list(dict.fromkeys([*BUILT_IN, format]))
-        self.format = narrow(w.Dropdown(options=formats, value=format, description="Format"), 220)
+        self.format = base.narrow(
+            w.Dropdown(options=formats, value=format, description="Format"), 220
+        )
         shares = {"max": max(0.9, filler_proportion), "step": 0.05}
-        self.filler = narrow(w.FloatSlider(filler_proportion, description="Filler", **shares), 240)
+        self.filler = base.narrow(
+            w.FloatSlider(filler_proportion, description="Filler", **shares), 240
+        )
         levels = {"options": FILLER_LEVELS, "value": filler_distraction}
-        self.level = narrow(w.Dropdown(description="Filler level", **levels), 170)
+        self.level = base.narrow(w.Dropdown(description="Filler level", **levels), 170)
         self.follow, self._first_followed = follow_menu(), -1 if follow is None else follow
-        self.step, stepping = stepper("Step", step)
-        narrow(self.step, 440)
+        self.step, stepping = base.stepper("Step", step)
+        base.narrow(self.step, 440)
         self.statements, self.dependence, self.prompt = w.HTML(), w.HTML(), w.HTML()
         self.models, chart = w.HTML(layout={"flex": "0 0 auto"}), clickable_braid(self.step)
-        braid = w.VBox([self.dependence, beside(chart, self.models)])
-        prompt = w.VBox([row_of(self.filler, self.level), self.prompt])
-        self.tabs = tabs({"Braid": braid, "Statements": self.statements, "Prompt": prompt})
+        braid = w.VBox([self.dependence, base.beside(chart, self.models)])
+        prompt = w.VBox([base.row_of(self.filler, self.level), self.prompt])
+        self.tabs = base.tabs({"Braid": braid, "Statements": self.statements, "Prompt": prompt})
         controls = [self.format, self.filler, self.level, self.follow, self.step]
-        rows = [row_of(stepping, self.follow), row_of(self.format)]
+        rows = [base.row_of(stepping, self.follow), base.row_of(self.format)]
         if not trace:
             controls += [self.family, self.length, self.num_variables, self.num_values, self.seed]
             rows[-1].children += (self.num_values, seed_row)
-            rows.insert(0, row_of(self.family, length_row, self.num_variables))
+            rows.insert(0, base.row_of(self.family, length_row, self.num_variables))
         super().__init__([*rows, self.tabs], controls, chart)
 
     def code(self) -> str:
@@ -150,7 +142,9 @@ class TraceExplorer(Explorer):
         list_registers(self.follow, rendering, self._followed(trace))
         self._shown, self.step.max = trace, len(trace)
         self.step.value = step = max(1, self.step.value)
-        self.dependence.value = text(draw_braid(self.chart, rendering, step, self.follow.value))
+        self.dependence.value = base.text(
+            draw_braid(self.chart, rendering, step, self.follow.value)
+        )
         self.models.value = _stored_models(self._stored, trace.family, trace.extra_assignments)
 
         renderings, note = [], ""
@@ -161,12 +155,12 @@ class TraceExplorer(Explorer):
                 renderings[-1].vocabulary = rendering.vocabulary
             else:
                 first = rendering.vocabulary.values[0]
-                note = text(_NO_INCREMENTS.format(format=format.name, first=first), "p")
+                note = base.text(_NO_INCREMENTS.format(format=format.name, first=first), "p")
         self.statements.value = _side_by_side(renderings, step) + note
         self.prompt.value = (
-            block("The prompt", rendering.prompt(_PROMPT_LINES))
-            + block("Its answer", rendering.completion(), 4)
-            + block("This view", self.code(), 4)
+            base.block("The prompt", rendering.prompt(_PROMPT_LINES))
+            + base.block("Its answer", rendering.completion(), 4)
+            + base.block("This view", self.code(), 4)
         )
 
 
@@ -176,7 +170,7 @@ def _stored_models(stored: Estimates | None, family: str, length: int) -> str:
         return ""
     points = stored.table.filter(family=family) if stored else pl.DataFrame()
     if points.is_empty():
-        return text("No stored results for this family.", "small")
+        return base.text("No stored results for this family.", "small")
     distance = (pl.col("x").clip(1) / length).log().abs()
     nearest = points.sort(distance, "x").unique(stored.keys, keep="first")
     nearest = nearest.filter(distance <= math.log(4.01))
@@ -194,8 +188,8 @@ def _stored_models(stored: Estimates | None, family: str, length: int) -> str:
     ]
     more = nearest.height - _LISTED_MODELS
     cut = f" Not shown: {more} more." if more > 0 else ""
-    table = grid(["Stored models", "Score", "", "At"], rows, lambda *_: False) if rows else ""
-    note = text(f"At the nearest tested length, on other traces. * is a baseline rule.{cut}")
+    table = base.grid(["Stored models", "Score", "", "At"], rows, lambda *_: False) if rows else ""
+    note = base.text(f"At the nearest tested length, on other traces. * is a baseline rule.{cut}")
     room = "max-width:300px;max-height:calc(100cqh - 58px);overflow:auto"
     return f'<div style="font-size:11px;{room}">{table}{note}</div>'
 
@@ -210,7 +204,7 @@ def _side_by_side(renderings: list[Rendering], step: int) -> str:
     lines = zip(
         numbers, *(rendering.statements(start, stop) for rendering in renderings), strict=True
     )
-    statements = grid(
+    statements = base.grid(
         ["Step", *labels],
         lines,
         lambda row, column: start + row + 1 == step and (differs or not column),
@@ -225,5 +219,5 @@ def _side_by_side(renderings: list[Rendering], step: int) -> str:
         columns.append(changes)
     names = renderings[-1].vocabulary.names[: first.num_registers]
     rows = zip(names, *columns, strict=True)
-    registers = grid(["Before → after", *labels], rows, lambda row, _: row == target)
+    registers = base.grid(["Before → after", *labels], rows, lambda row, _: row == target)
     return f'<div style="font-size:11px">{statements.replace("nowrap", "normal")}{registers}</div>'

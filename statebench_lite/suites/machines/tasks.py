@@ -1,13 +1,12 @@
 """`sb.machine`: a standard task by its name, or a user's own from functions or from a file."""
 
-import runpy
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import InputError, unknown
+from statebench_lite.files import run_file
 from statebench_lite.records import clean_name, known_family
 from statebench_lite.suites.machines.machine import Machine
 from statebench_lite.suites.machines.standard import TASKS, standard
@@ -71,17 +70,9 @@ def _own(start: Any, actions: Any, output: Function, name: str | None) -> Machin
 
 def _from_file(spec: str) -> Machine:
     file, _, name = spec.rpartition(":")
-    path = Path(file).expanduser().absolute()
-    if not path.is_file():
+    if not Path(file).expanduser().is_file():
         raise InputError(f"a task of your own is FILE.py:NAME, and {spec} names no such file")
-    sys.path.insert(0, str(path.parent))  # the file may import its neighbours
-    try:
-        defined = runpy.run_path(str(path))
-    except Exception as error:
-        raise InputError(f"{file} does not run: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-    machines = {key: value for key, value in defined.items() if isinstance(value, Machine)}
+    machines = {key: value for key, value in run_file(file).items() if isinstance(value, Machine)}
     if name not in machines:
         raise unknown(f"machine in {file}", name, machines)
     return machines[name]

@@ -44,7 +44,7 @@ def _release_block(condition: int, n: int) -> Iterator[tuple[int | None, Filler]
         variants = [(0.0, None), *product((0.25, 0.5, 0.75, 0.9), FILLER_LEVELS)]
         return ((None, filler) for filler in _dealt(variants, _SOURCES_A_BLOCK, filler_rng))
     lengths = _dealt(RELEASE_LENGTHS, _SOURCES_A_BLOCK, length_rng)
-    with_filler = [(0.25, level) for level in FILLER_LEVELS]
+    with_filler: list[tuple[float, str | None]] = [(0.25, level) for level in FILLER_LEVELS]
     variants = with_filler if condition == _CODE_ONLY_CONDITION else [(0.0, None)]
     fillers = {
         length: iter(_dealt(variants, lengths.count(length), filler_rng))
@@ -179,24 +179,17 @@ def plan_grid(
             "values": num_values,
         }
         shared |= {"length": length, "resets": list(bounds)}
-        shared |= (
-            {"retire": retire}
-            if item_set == "strict"
-            else {}
-            if ask_temporary
-            else {"ask_temporary": False}
-        )
+        if item_set == "strict":
+            shared |= {"retire": retire}
+        elif not ask_temporary:
+            shared |= {"ask_temporary": False}
         for index in range(samples):
             source_id = digest(
                 "statebench-lite", item_set, seed, n, num_values, length, *bounds, retire, index
             )
             recipes = [shared | {"source": source_id} | version for version in versions[n]]
-            if (
-                item_set == "training"
-                and num_values == 100
-                and n in RELEASE_VARIABLES
-                and length in RELEASE_LENGTHS
-            ):
+            is_released_size = n in RELEASE_VARIABLES and length in RELEASE_LENGTHS
+            if item_set == "training" and num_values == 100 and is_released_size:
                 recipes = [
                     recipe
                     for recipe in recipes

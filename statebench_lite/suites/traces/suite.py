@@ -129,11 +129,8 @@ def _inspect(item: Item, prediction: Answer | None, text: str) -> Inspection:
     rendering = items.item_rendering(item)
     stated = prediction or [None] * len(rendering.answer_names)
     found = replace(explain(rendering, stated), working=check_working(rendering, text))
-    suspects = (
-        [found.lost_at]
-        if found.lost_at
-        else sorted({step for steps in found.steps.values() for step in steps})
-    )
+    explaining = sorted({step for steps in found.steps.values() for step in steps})
+    suspects = [found.lost_at] if found.lost_at else explaining
     return Inspection(str(found), found.first_wrong_line, suspects, rendering)
 
 

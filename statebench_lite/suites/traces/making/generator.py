@@ -168,11 +168,8 @@ def derive_families(
     source: np.ndarray, registers: int, num_values: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The r-trivial, aperiodic and solvable programs with the source's targets."""
-    r_trivial, aperiodic, solvable = (
-        np.empty_like(source),
-        np.empty_like(source),
-        np.empty_like(source),
-    )
+    r_trivial, aperiodic = np.empty_like(source), np.empty_like(source)
+    solvable = np.empty_like(source)
     state = np.full(registers, UNSET, np.int32)
     first = np.full(registers, UNSET, np.int32)
     for at in range(len(source)):

@@ -113,16 +113,8 @@ class Program:
         """Upstream's id: a hash of the family, the sizes, the answer and the program."""
         state, query = self._outcome[0], self.query.tolist()
         temporary = self.num_variables if self.has_temporary else -1
-        header = (
-            self.num_variables,
-            self.num_values,
-            temporary,
-            len(query),
-            *query,
-            len(state),
-            *state,
-            len(self),
-        )
+        sizes = self.num_variables, self.num_values, temporary
+        header = (*sizes, len(query), *query, len(state), *state, len(self))
         hashed = hashlib.sha256(self.family.encode() + struct.pack(f"<{len(header)}i", *header))
         hashed.update(self.program.data)
         return hashed.hexdigest()[:20]

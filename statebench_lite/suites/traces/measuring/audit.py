@@ -93,9 +93,8 @@ def whole_answer(view: View) -> float:
     if len(relative) <= n:
         return 0.0
     literals, shape = view.literals[:, 2], np.array([relative[register] for register in range(n)])
-    states = (
-        shape + (literals[-1] - shape)[:, None]
-    ) % trace.num_values  # the last literal is still held by someone
+    # The last literal is still held by someone.
+    states = (shape + (literals[-1] - shape)[:, None]) % trace.num_values
     fitting = np.unique(states[np.isin(states, literals).all(axis=1)], axis=0)
     return float((fitting == trace.final_state[:n]).all(axis=1).mean()) if len(fitting) else 0.0
 

@@ -76,11 +76,8 @@ def _record(
         moved += value != ahead[output, _TRUTH]
     if not moved:
         return count
-    found[count, KIND], found[count, STATEMENT], found[count, FINGERPRINT] = (
-        kind,
-        at,
-        np.int64(fingerprint),
-    )
+    found[count, KIND], found[count, STATEMENT] = kind, at
+    found[count, FINGERPRINT] = np.int64(fingerprint)
     return count + 1
 
 

@@ -97,11 +97,9 @@ class Format:
         """The pool of variable names, extended to `count` where the format allows."""
         listed = self.spec["vocabulary"]["variables"]
         pattern = self._further_names()
-        return (
-            listed + [pattern.format(i + 1) for i in range(len(listed), count)]
-            if pattern
-            else listed
-        )
+        if not pattern:
+            return listed
+        return listed + [pattern.format(i + 1) for i in range(len(listed), count)]
 
     def values(self, count: int) -> list[str]:
         """The first `count` values, continued by counting where the format allows."""

@@ -152,10 +152,8 @@ def _assignments(targets: list[str], terms: list[str], line: int) -> list[Statem
             literals.append((CONSTANT, target, str(int(term)) if term.isdecimal() else term[1:-1]))
     copies: list[Statement] = []
     while sources:
-        free = next(
-            (name for name in sources if name not in sources.values() or sources[name] == name),
-            None,
-        )
+        unread = (name for name in sources if name not in sources.values() or sources[name] == name)
+        free = next(unread, None)
         if free is None:  # a cycle, which needs somewhere to put one value
             free = next(iter(sources))
             copies.append((COPY, _HELD, free))
@@ -217,15 +215,12 @@ def _read_sentences(
     patterns, skipped, word = statement_patterns(format)
     statements: list[Statement] = []
     moduli, asked = set(), ""
-    gap = re.compile(
-        rf"(?:\s|{re.escape(format.spec['layout']['instruction_separator'].strip() or ' ')})*+"
-    )
+    separator = format.spec["layout"]["instruction_separator"].strip() or " "
+    gap = re.compile(rf"(?:\s|{re.escape(separator)})*+")
     at, unread = 0, None
     while (at := gap.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        kind, match = next(
-            ((kind, m) for kind, pattern in patterns if (m := pattern.match(text, at))),
-            (None, None),
-        )
+        fitting = ((kind, m) for kind, pattern in patterns if (m := pattern.match(text, at)))
+        kind, match = next(fitting, (None, None))
         if match and kind is not None:
             fields = match.groupdict()
             argument = fields.get(("value", "source", "delta")[kind])
@@ -278,9 +273,7 @@ def _assemble(statements: list[Statement], moduli: set[int], format: Format, ask
     if moduli:
         check_range("the modulus", max(moduli), 2, MAX_VALUES)
         values = [str(value) for value in range(max(moduli))]
-    elif values[:1] == ["0"] and all(
-        value.isdecimal() and int(value) < MAX_VALUES for value in literals
-    ):
+    elif values[:1] == ["0"] and all(x.isdecimal() and int(x) < MAX_VALUES for x in literals):
         values = [str(value) for value in range(max(100, 1 + max(map(int, literals), default=0)))]
     elif words["value_selection"] != "prefix" or not set(literals) <= set(values):
         values = words["values"] if set(literals) <= set(words["values"]) else literals

@@ -1,6 +1,6 @@
 """Writes a trace in a format: its statements, filler, prompt and answer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import cycle, islice, repeat
 from string import Template
@@ -145,11 +145,8 @@ class Rendering(Generic[P]):
 
         A row has the count of statements before it, and those two.
         """
-        variants = (
-            self.format.variants(f"filler_{self.filler_distraction}")
-            if self.num_filler_lines
-            else []
-        )
+        filler_template = f"filler_{self.filler_distraction}"
+        variants = self.format.variants(filler_template) if self.num_filler_lines else []
         shown = any({"variable", "value"} <= _compiled(variant["text"])[1] for variant in variants)
         return self._filler.lines if shown else self._filler.lines[:0]
 
@@ -186,7 +183,7 @@ class Rendering(Generic[P]):
         return pattern.format_map(fields if names <= fields.keys() else self._context | fields)
 
     def _fill_many(
-        self, template: str, positions: range, columns: dict[str, Iterable[object]]
+        self, template: str, positions: range, columns: Mapping[str, Iterable[object]]
     ) -> list[str]:
         """`_fill` at each position, with its fields from the columns."""
         if len(self.format.variants(template)) > 1:
