@@ -1,4 +1,4 @@
-"""The manual's `sh` and `python` blocks run, page by page, in a new workspace, and print what their comments say."""
+"""The manual's `sh` and `python` blocks run in a new workspace, and print what they promise."""
 
 import os
 import re

@@ -18,7 +18,8 @@ QUICK = {"samples": 2, "strict_samples": 2}
 NO_RESULTS = "The store has no results"
 EXPECTED = {
     "empty": dict.fromkeys(
-        ["04", "06", "07", "08", "09", "10", "11", "12", "13", "15", "16", "18"], NO_RESULTS
+        ["04", "06", "07", "08", "09", "10", "11", "12", "13", "15", "16", "18", "22", "23"],
+        NO_RESULTS,
     )
     | {"17": "cannot tell: 12"},
     "one model": {
@@ -110,6 +111,13 @@ def reversed_results():
             "mode": "choice",
             "correct": True,
         }
+
+
+@pytest.fixture(autouse=True)
+def fewer_released_traces(monkeypatch):
+    """No store changes the released set, so a few of its traces will do here."""
+    coverage, few = sb.tables.coverage, {"samples": 2, "lengths": [8, 32]}
+    monkeypatch.setattr(sb.tables, "coverage", lambda name, **more: coverage(name, **(more or few)))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """The report's notebook and the machines', on planted results; and the networks that ship."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -43,6 +43,7 @@ def planted_networks(is_right):
 )
 def test_the_verdicts_follow_the_results(is_right, verdicts, db, tmp_path, monkeypatch):
     db.load(pl.DataFrame(planted_networks(is_right)), mode="choice")
+    monkeypatch.setattr(sb.tables, "coverage", partial(sb.tables.coverage, samples=1, lengths=[8]))
     monkeypatch.setattr(report, "wanted", lambda *names: "findings" in names)
     found = run_cells(ROOT / "notebooks/22-report.ipynb", db.path, tmp_path / "out", monkeypatch)
     findings = found.numbers("findings")

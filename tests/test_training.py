@@ -275,7 +275,7 @@ def test_the_released_networks_are_still_taken_as_done():
 
 def test_a_checkpoint_of_release_0_2_gives_its_results_again(tmp_path):
     data = shutil.copytree(ROOT / "tests/fixtures/trained-v2", tmp_path / "data")
-    network = sb.network("GDN± [periodic]", variant="steps=30", data=data)
+    network = sb.network("GDN± [periodic]", data=data)
     db, task = sb.open(data), network.task
     sb.run(network, task.items(Cell("traces", "periodic", 16, 34), 0), name="again", data=data)
     pairs = db.sql("""select old.logprobs as old, new.logprobs as new from results old
@@ -298,5 +298,5 @@ def test_a_checkpoint_cannot_run_code_and_damage_is_named(db, tmp_path):
     for content in path.read_bytes(), b"", whole[:-50], flipped + whole[middle + 200 :], b"text":
         path.write_bytes(content)
         with pytest.raises(sb.InputError, match="is damaged"):
-            sb.network("LSTM [parity]", variant="steps=3", data=db.path)
+            sb.network("LSTM [parity]", data=db.path)
     assert not (tmp_path / "ran").exists()

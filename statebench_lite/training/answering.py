@@ -9,6 +9,7 @@ from torch import nn
 from statebench_lite.errors import InputError
 from statebench_lite.fingerprints import fingerprint
 from statebench_lite.models import Deliver, Model, Request, Settings
+from statebench_lite.training.checkpoints import arrays_of
 from statebench_lite.training.jobs import repeatable
 from statebench_lite.training.networks import Network
 from statebench_lite.variants import variant_text
@@ -48,8 +49,8 @@ def as_model(network: Network, settings: Settings) -> Model:
 def _state_of(network: Network) -> str:
     """A hash of the weights, of which modules hold them, and of those modules' plain settings."""
     state = hashlib.sha256()
-    for tensor in network.state_dict().values():
-        state.update(tensor.cpu().numpy().tobytes())
+    for array in arrays_of(network).values():
+        state.update(array.tobytes())
     for module in network.modules():
         plain = {k: v for k, v in vars(module).items() if isinstance(v, int | float)}
         state.update(repr((type(module).__name__, plain | {"training": None})).encode())

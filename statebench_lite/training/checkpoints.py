@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,9 +27,17 @@ def find(data: Path, name: str) -> Path | None:
     return next((path for path in places if path.exists()), None)
 
 
+def arrays_of(network: Network) -> dict[str, np.ndarray]:
+    """Its weights by name. NumPy has no bfloat16, and float32 holds that exactly."""
+    return {
+        key: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
+        for key, tensor in network.state_dict().items()
+    }
+
+
 def save(network: Network, data: Path, name: str) -> None:
     """Writes the weights and the losses."""
-    arrays = {key: tensor.cpu().numpy() for key, tensor in network.state_dict().items()}
+    arrays: dict[str, Any] = arrays_of(network)
     arrays[_HISTORY] = np.array(json.dumps(network.history).encode())
     with files.replacing(data / "checkpoints" / f"{name}.npz") as path, path.open("wb") as file:
         np.savez_compressed(file, **arrays)

@@ -5,6 +5,8 @@ and `taps` is (3, 3, H, K). Row i of a memory is the value stored under the i-th
 `d_x` is the loss's gradient with respect to x.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -12,7 +14,7 @@ from statebench_lite.training.vectors import load, save, total, zeros
 
 TINY = np.float32(1e-12)
 _Q, _K, _V = range(3)
-_compiled = njit(cache=True, fastmath=True, error_model="numpy")
+_compiled: Any = njit(cache=True, fastmath=True, error_model="numpy")
 Array = np.ndarray
 Lanes = tuple[int, ...]
 

@@ -23,7 +23,7 @@ from statebench_lite.suites.machines.tasks import machine
 from statebench_lite.training import own_layer
 from statebench_lite.training.architectures import Architecture, Source
 from statebench_lite.training.jobs import Job, Tested
-from statebench_lite.training.tasks import Task
+from statebench_lite.training.tasks import Cell, Task
 from statebench_lite.training.tasks.machines import Words
 from statebench_lite.training.tasks.next_token import NextToken
 from statebench_lite.training.tasks.states import States
@@ -92,7 +92,8 @@ def train(
     given_rates = tasks[0].learning_rates if learning_rates is None else learning_rates
     rates, seeds = sorted(map(float, _listed(given_rates))), _listed(seeds)
     _check(tasks[0], rates, seeds, test_length, shard)
-    sources = _listed(architecture or (_FOR_MACHINES if task else list(ARCHITECTURES)))
+    usual: Sequence[Source] = _FOR_MACHINES if task else list(ARCHITECTURES)
+    sources: list[Source] = _listed(architecture or usual)  # type: ignore[arg-type]
     if name and len(sources) > 1:
         raise InputError("--name names one architecture. Choose it with --architecture")
     entrants = [Architecture.of(source, name, dict(options or {})) for source in sources]
@@ -164,7 +165,7 @@ def _check(
             check_range(name, value, low, high)
 
 
-def _cells(entrant: Architecture, task: Task, longest: int | None) -> tuple[Any, ...]:
+def _cells(entrant: Architecture, task: Task, longest: int | None) -> tuple[Cell, ...]:
     return tuple(task.cells(longest, entrant.is_linear))
 
 

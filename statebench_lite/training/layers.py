@@ -5,6 +5,7 @@ Shapes: B sequences, T steps, D width, H heads of size K = D / H.
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -217,7 +218,7 @@ class Attention(Resumable):
         return self.out(rows_at(read.transpose(1, 2).flatten(2), at))
 
 
-MIXERS: dict[str, partial[nn.Module]] = {
+MIXERS: dict[str, partial[Any]] = {
     "transformer-rope": partial(Attention, rotary=True),
     "transformer-nope": partial(Attention, rotary=False),
     "hybrid-plus": partial(GatedDeltaNet, max_beta=1.0),

@@ -4,7 +4,7 @@ Shapes: B sequences, T tokens, D width, M chosen positions.
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 import torch
@@ -96,7 +96,7 @@ class Network(nn.Module):
 
     def remember(self, prompts: Tensor) -> list[Past]:
         """Reads prompts once. `forward` can then take this `past` with any endings for them."""
-        *early, last = self.layers
+        *early, last = cast(list[Layer], self.layers)
         x, past = self.embedding(prompts), [Past() for _ in self.layers]
         for layer, own in zip(early, past, strict=False):
             x = layer(x, past=own)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -17,12 +18,28 @@ from statebench_lite.training.jobs import Job
 from statebench_lite.training.networks import Network
 from statebench_lite.training.tasks import Task
 from statebench_lite.training.tasks.machines import Words
+from statebench_lite.variants import variant_text
 
 _TRAINED = """select * from (
         select run_id, model, min(variant) as variant, min(trained_on) as trained_on,
             min(recipe) filter (suite = 'machines') as recipe
         from results where origin = 'measured' and trained_on is not null group by all
     ) join (select run_id, settings from runs) using (run_id) order by model, variant, run_id"""
+
+
+class _Stored(NamedTuple):
+    """A run of `train`, with all the facts that tell it from others of its name."""
+
+    job: Job
+    facts: Row
+
+    @property
+    def pairs(self) -> list[str]:
+        return (variant_text(**self.facts) or "").split(", ")
+
+    @property
+    def path(self) -> Path | None:
+        return checkpoints.find(self.job.data, self.job.checkpoint)
 
 
 def network(
@@ -43,61 +60,61 @@ def network(
     """
     if objective is not None:
         check_choice("objective", objective, OBJECTIVES)
-    folder = files.data_folder(data)
-    known = _jobs(folder, folder)
-    known += _jobs(files.starter_folder() / "data", folder)
-    known = list({job.checkpoint: (job, row) for job, row in reversed(known)}.values())[::-1]
+    code = Architecture.of(architecture, "layer", {}).code if architecture else None
     pairs = {pair.strip() for pair in (variant or "").split(",")} - {""}
-    matching = [
-        (job, row)
-        for job, row in known
-        if (job.model, job.seed) == (clean_name(model), seed)
-        and objective in (None, job.task.objective or "states")
-        and pairs <= set(row["variant"].split(", "))
-    ]
-    if architecture is not None:
-        code = Architecture.of(architecture, "layer", {}).code
-        matching = [(job, row) for job, row in matching if job.architecture.code == code]
+
+    def fitting(networks: list[_Stored]) -> list[_Stored]:
+        found = [
+            one
+            for one in networks
+            if (one.job.model, one.job.seed) == (clean_name(model), seed)
+            and objective in (None, one.job.task.objective or "states")
+            and code in (None, one.job.architecture.code)
+            and pairs <= set(one.pairs)
+        ]
+        return [one for one in found if pairs == set(one.pairs)] or found
+
+    known = _stored_in(files.data_folder(data))
+    if not (matching := fitting(known)):
+        known += [one for one in _stored_in(files.starter_folder() / "data") if one.path]
+        matching = fitting(known)
     if len(matching) > 1:
         raise InputError(
             f"{model} with seed {seed} fits several networks. Choose with objective= or "
             f"variant=:\n{_listing(matching)}"
         )
-    if not matching or not (path := checkpoints.find(folder, matching[0][0].checkpoint)):
+    if not matching or not (path := matching[0].path):
         cause = "has results but no weights here" if matching else "is not among the networks"
-        loadable = [pair for pair in known if checkpoints.find(folder, pair[0].checkpoint)]
         raise InputError(
             f"{model}, as you describe it, {cause}. `statebench-lite train --data NEW_FOLDER` "
-            f"makes weights. These can be loaded:\n{_listing(loadable) or 'none'}"
+            f"makes weights. These can be loaded:\n{_listing([x for x in known if x.path])}"
         )
-    return _loaded(*matching[0], path, architecture)
+    return _loaded(matching[0], path, architecture)
 
 
-def _loaded(job: Job, row: Row, path: Path, source: Source | None) -> Network:
-    if job.architecture.code:
+def _loaded(stored: _Stored, path: Path, source: Source | None) -> Network:
+    architecture, job = stored.job.architecture, stored.job
+    if architecture.code:
         if source is None:
-            raise InputError(
-                f"{job.model} has a layer of your own. Give its class as architecture="
-            )
-        job = replace(job, architecture=replace(job.architecture, source=source))
+            raise InputError(f"{job.model} has your own layer. Give its class as architecture=")
+        architecture = replace(architecture, source=source)
     with torch.random.fork_rng([]):
-        loaded = checkpoints.load(job.architecture.network(job.task, job.seed), path)
-    loaded.name = job.model
-    loaded.facts = variant_facts(job, json.loads(row["settings"])["learning_rates"])
+        loaded = checkpoints.load(architecture.network(job.task, job.seed), path)
+    loaded.name, loaded.facts = job.model, stored.facts
     return loaded
 
 
-def _jobs(folder: Path, data: Path) -> list[tuple[Job, Row]]:
-    """The jobs behind a store's trained networks. Release 0.1's were of another design."""
+def _stored_in(folder: Path) -> list[_Stored]:
     found = []
     for row in store.Store(folder).sql(_TRAINED).to_dicts():
         said = json.loads(row["settings"])
-        if "recipe" in said:
-            source, options = said.get("built_in", ""), said.get("options", {})
-            made = Architecture(source, said["architecture"], said.get("code"), options)
-            found.append(
-                (Job(made, _task(row, said), said["seed"], said["learning_rate"], data), row)
-            )
+        if "recipe" not in said:  # release 0.1's networks were of another design
+            continue
+        source, options = said.get("built_in", ""), said.get("options", {})
+        made = Architecture(source, said["architecture"], said.get("code"), options)
+        job = Job(made, _task(row, said), said["seed"], said["learning_rate"], folder)
+        facts = variant_facts(job, said["learning_rates"]) | job.task.identity
+        found.append(_Stored(job, facts))
     return found
 
 
@@ -109,5 +126,6 @@ def _task(row: Row, settings: Row) -> Task:
     return kind(condition=row["trained_on"], **given)
 
 
-def _listing(networks: list[tuple[Job, Row]]) -> str:
-    return "\n".join(f"  {job.model}, seed {job.seed}: {row['variant']}" for job, row in networks)
+def _listing(networks: list[_Stored]) -> str:
+    lines = (f"  {x.job.model}, seed {x.job.seed}: {', '.join(x.pairs)}" for x in networks)
+    return "\n".join(dict.fromkeys(lines)) or "  none"

@@ -128,7 +128,7 @@ class NextToken(TraceTask):
         return Batch.of(tokens, marks, following[marks])
 
     def batches(self, seed: int) -> list[Batch]:
-        lengths, batches = self.lengths(np.random.default_rng(seed)), {}
+        lengths, batches = self.lengths(np.random.default_rng(seed)), dict[int, Batch]()
         for length in np.unique(lengths).tolist():
             steps = np.flatnonzero(lengths == length)
             count = len(steps) * max(1, self.batch_tokens // self.size(length))

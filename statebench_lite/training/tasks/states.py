@@ -89,7 +89,7 @@ class States(TraceTask):
         rng = np.random.default_rng(seed)
         lengths, batches = self.lengths(rng), {}
         for length in np.unique(lengths).tolist():
-            steps = np.flatnonzero(lengths == length)
+            steps = np.flatnonzero(lengths == length).tolist()
             size = max(1, min(self.batch, self.batch_statements // length))
             pool = self.examples(length, len(steps) * size, "train", seed, length)
             order = self.order([trace for trace, _ in pool], rng)
