@@ -58,10 +58,10 @@ def test_a_score_between_right_and_wrong_has_wilsons_interval():
     found = stats.accuracy(frame, value="score")["n", "sources", "correct", "low", "high"]
     assert found.row(0) == pytest.approx((7, 7, 4, *score_interval(4 / 7, 7)))
 
-    marks = pl.DataFrame({"source_id": list("abcd"), "mark": [2, 3, 7, 4]})
+    marks = pl.DataFrame({"source_id": list("abcd"), "mark": [3, 4, 8, 5]})
     low, high = score_interval(0.4, 4)
-    found = stats.mean_interval(marks, "mark", 2, 7)["mark", "low", "high"]
-    assert found.row(0) == pytest.approx((4, 2 + 5 * low, 2 + 5 * high))
+    found = stats.mean_interval(marks, "mark", 3, 8)["mark", "low", "high"]
+    assert found.row(0) == pytest.approx((5, 3 + 5 * low, 3 + 5 * high))
 
 
 def test_chance_is_the_mean_over_the_replies_that_have_one():
@@ -263,6 +263,10 @@ def test_a_leaderboard_by_hand(policy, n, rows, exact_mean, row_mean):
     for row in own, theirs:
         assert {name: row[name] for name in expected} == pytest.approx(expected)
 
+    cut_off = published.with_columns(truncated="n", exact_items=0, gen_tokens_median=0)
+    costs = stats.leaderboard(replies, cut_off, policy).filter(model="p")["rows_per_1000_tokens"]
+    assert list(costs) == ([None] if policy == "wrong" else [])
+
     counted = replies if policy == "wrong" else replies.filter(status="ok")
     by_source = stats.accuracy(counted.with_columns(n="parts_total", correct="parts_correct"))
     assert (own["per_row_low"], own["per_row_high"]) == by_source["low", "high"].row(0)
@@ -305,3 +309,10 @@ HORIZON = {"x50": None, "x50_low": None, "x50_high": 2100.2, "x50_bound": None, 
 def test_an_estimate_in_words(changes, ending):
     row = {"accuracy": 0.5, "n": 1200, "low": 0.4, "high": 0.6, "chance": 0.0} | changes
     assert stats.in_words(row) == "50% of 1,200 (40% to 60%)" + ending
+
+
+def test_evidence_gives_the_estimate_its_interval_and_what_it_rests_on():
+    row = {"who": "m", "difference": -0.0001, "low": -0.125, "high": 0.1, "sources": 1200}
+    assert stats.evidence(row, "gap") == "m: gap 0.0% (-12.5% to 10.0%), 1,200 sources"
+    row = {"accuracy": 1, "low": 0.2, "high": 1, "sources": 1}
+    assert stats.evidence(row) == "100.0% (20.0% to 100.0%), 1 source"

@@ -80,6 +80,25 @@ def test_x50_of_many_lengths_is_hardly_moved_by_their_bins():
     assert found == pytest.approx(glm(correct, n, lengths)[1], rel=0.002)
 
 
+def test_halfway_lies_between_chance_and_perfect():
+    bounds = [x50(own, 101, 0.2)["x50_bound"] for own in ([30, 50, 60], [61, 70, 90])]
+    assert bounds == ["below 8", "above 32"]
+
+
+def test_x50_gives_each_reply_its_own_chance_and_each_group_its_row():
+    lengths, chance = np.tile(LENGTHS[:4], 2), np.repeat([0, 0.5], 4)
+    correct = np.array([90, 70, 30, 10, 99, 95, 85, 70])
+
+    def loss(theta):
+        p = chance + (1 - chance) * expit(theta[1] * (theta[0] - np.log(lengths)))
+        return -log_likelihoods(p, correct, 100).sum()
+
+    centre = math.exp(optimize.minimize(loss, [3, 1]).x[0])
+    cells = pl.DataFrame({"length": lengths, "n": 100, "correct": correct, "chance": chance})
+    frame = pl.concat(cells.with_columns(pl.col("length") * k, scale=k) for k in (2, 1))
+    assert list(stats.x50(frame, "scale")["x50"]) == pytest.approx([centre, 2 * centre], rel=1e-3)
+
+
 def test_x50_is_found_where_the_last_length_is_just_under_halfway():
     assert x50([11, 7, 5], 11)["x50"] == pytest.approx(glm([11, 7, 5], 11)[1], rel=1e-3)
 
@@ -127,7 +146,7 @@ def replies():
             "source_id": source.astype(str),
             "length": length,
             "num_variables": rng.choice([4, 8, 16], 160),
-            "max_dependency_length": rng.integers(1, 30, 160),
+            "max_dependency_length": steps + rng.integers(1, 30, 160),
             "sensitivity_coverage": rng.random(160),
             "relevant_statements": steps,
             "chance": 0.2,
@@ -216,6 +235,7 @@ def test_a_forecast_is_fitted_to_the_shorter_half_of_the_lengths(replies):
     measured = table.filter(predictor="measured")["x", "n", "predicted"]
     by_length = frame.group_by("length").agg(pl.len(), pl.mean("correct")).sort("length")
     assert measured.rows() == by_length.rows() and set(table["fitted_up_to"]) == {16}
+    assert set(stats.forecasts(frame.filter(pl.col("length") > 8), "model")["fitted_up_to"]) == {32}
 
     short = (replies["length"] <= 16).to_numpy()
     slip = plain_slip_rate(replies.filter(short))[0]

@@ -7,6 +7,7 @@ import pytest
 from oracles import write_lines
 
 import statebench_lite as sb
+from statebench_lite import stats
 from statebench_lite.database.captions import provenance
 from statebench_lite.loading.graded_rows import lettered_share
 from statebench_lite.records import CORE_COLUMNS, REPLY_COLUMNS, Item, Reply
@@ -129,11 +130,97 @@ def test_the_values_of_a_key_are_numbers_unless_two_would_become_one(db, tmp_pat
 
 @pytest.mark.parametrize(
     ("parameters", "shown"),
-    [(1, "1"), (1000, "1k"), (134_515_008, "135M"), (1_235_814_400, "1.24B")],
+    [(1, "1"), (1000, "1k"), (134_515_008, "135M"), (10**9, "1B"), (1_235_814_400, "1.24B")],
 )
 def test_a_models_size_has_three_digits(parameters, shown):
     rows = pl.DataFrame({"model": "m", "origin": "measured"})
     assert provenance(rows, None, {"m": parameters}) == f"Measured: m ({shown} parameters)."
+
+
+def test_many_models_are_described_by_their_smallest_and_largest():
+    rows = pl.DataFrame({"model": list("abcde"), "origin": "measured"})
+    sizes = {"a": 5000, "b": 70_000, "c": 20, "d": 600}
+    assert provenance(rows, None, sizes) == "Measured: 5 models of 20 to 70k parameters."
+
+
+def test_values_that_differ_in_more_than_a_number_are_only_ranked(store):
+    found = store.estimates(changed(store.select("even"), size=["s10", "m20"]), axis="size")
+    assert found.x_labels == {1: "m20", 2: "s10"}
+
+
+def changed(chosen, **columns):
+    """The first rows of a selection, with these values."""
+    values = pl.DataFrame(columns)
+    return chosen.with_rows(chosen.rows.head(values.height).with_columns(values))
+
+
+def test_lost_at_is_recorded_by_a_variant_that_has_one_or_was_trained_by_a_recipe(store):
+    chosen = changed(
+        store.select("even"),
+        variant=["a", "a", "b", "recipe=2", "recipe=3", None],
+        origin=["imported", "imported", "measured", "measured", "imported", "measured"],
+        lost_at=[3, None, None, None, None, None],
+    )
+    assert list(chosen.with_lost_at().rows["variant"]) == ["a", "a", "recipe=2"]
+
+
+def test_only_filler_of_ones_own_grid_is_left_out(store):
+    chosen = changed(
+        store.select("even"),
+        item_set=["traces", "traces", "traces", "release", None],
+        filler_proportion=[0.1, 0, None, 0.5, 0.5],
+    )
+    assert chosen.without_added_filler().rows.equals(chosen.rows[1:])
+
+
+def test_the_commonest_value_may_differ_between_groups(store):
+    chosen = changed(store.select("even"), family=list("aaabbbb"), format=list("xxyxyyy"))
+    kept = chosen.commonest("format", per="family").rows
+    assert kept["family", "format"].rows() == [("a", "x")] * 2 + [("b", "y")] * 3
+
+
+def test_two_modes_of_one_model_are_paired_in_each_family(store):
+    chosen = changed(
+        store.select("even"),
+        family=list("aabb"),
+        mode=["choice", "generate"] * 2,
+        correct=[1, 0, 1, 1],
+    ).with_columns(source_id=pl.lit("s"), format=pl.lit("x"), length=8)
+    table = stats.paired(chosen, "mode", "choice", "generate", "family")
+    assert table["who", "family", "difference"].rows() == [("even", "a", 1), ("even", "b", 0)]
+
+
+def test_seeds_are_pooled_matched_or_kept_apart(store):
+    """On one item, a is right with seed 0 of 0 and 1, and b with seed 2 of 0 and 2."""
+    columns = {"model": list("aabb"), "sample": [0, 1, 0, 2], "correct": [1, 0, 0, 1]}
+    chosen = changed(store.select("even"), **columns)
+    chosen = chosen.with_columns(who="model", source_id=pl.lit("s"), format=pl.lit("x"), length=8)
+    for seeds, expected in ("pooled", (0.5, 0.5)), ("matched", (1, 0)), ("apart", (1, 0)):
+        table = stats.versus(chosen, "model", "a", "b", seeds=seeds)
+        assert table["a", "b"].rows() == [expected] and ("sample" in table) == (seeds == "apart")
+
+
+def test_curves_of_one_architecture_are_told_apart_by_the_shortest_names(store):
+    def names(*models):
+        columns = {"model": models, "architecture": ["GDN+"] * 2, "family": ["a", "b"]}
+        found = store.estimates(
+            changed(store.select("even"), **columns), series="architecture", by=[]
+        )
+        return [found.name_of(row) for row in found.table.to_dicts()]
+
+    assert names("small [a]", "large [a]") == ["GDN+ (large)", "GDN+ (small)"]
+    assert names("net [a]", "net [b]") == ["GDN+ (net [a])", "GDN+ (net [b])"]
+
+
+def test_findings_pass_over_baselines_and_only_accuracy_has_an_x50(store):
+    chosen = changed(store.select("even"), model=["m", "rule"], origin=["measured", "baseline"])
+    found = store.estimates(chosen)
+    assert [found.findings(x).count("General finite") for x in (False, True)] == [1, 2]
+    assert store.estimates(chosen, model="rule").findings().startswith("rule on General finite")
+    scores = store.estimates(chosen.with_columns(bonus=0.5), value="bonus").overall()
+    assert (
+        list(scores["accuracy"]) == [0.5, 0.5] and "x50" not in scores and "x50" in found.overall()
+    )
 
 
 def question(suite="other", **more):
@@ -177,6 +264,28 @@ def test_scores_that_rank_no_choice_are_an_error(logprobs, tokens, expected):
     assert (found.status, found.correct, found.choice_index) == expected
 
 
+@pytest.mark.parametrize(
+    ("reply", "match", "expected"),
+    [
+        (Reply(response="Red."), None, ("ok", True)),
+        (Reply(response="It is red."), None, ("ok", False)),
+        (Reply(response="It is RED."), "contains", ("ok", True)),
+        (Reply(response="It is redder."), "contains", ("ok", False)),
+        (Reply(response="pink", their_correct=True), None, ("ok", True)),
+        (Reply(response="pink", their_correct=True), "exact", ("ok", False)),
+        (Reply(reply_status="refused", their_correct=True), None, ("refused", False)),
+        (Reply("choice", response="red"), None, ("ok", True)),
+        (Reply("choice", response="pink"), None, ("ok", False)),
+        (Reply("choice", response="B", their_correct=False), None, ("ok", True)),
+        (Reply("choice", response="B", reply_status="truncated"), None, ("truncated", False)),
+        (Reply("choice", response="red or pink"), "contains", ("unparsed", False)),
+    ],
+)
+def test_a_reply_to_another_benchmarks_item(reply, match, expected):
+    found = grade(question(), reply, match=match)
+    assert (found.status, found.correct) == expected
+
+
 def test_an_answer_is_scored_part_by_part():
     item = Item("x", suite="traces", answer=list("1234"), answer_names=list("abcd"))
     found = grade(item, Reply(response="a = 1; b = 2; c = 9; d = 4"))
@@ -208,3 +317,10 @@ def test_replacing_a_reading_of_a_file_keeps_its_equal_verdicts(db, tmp_path):
     db.load(paths)
     db.load(paths, mode="choice", replace=True)
     assert db.sql("select mode, count(*) from results group by all").rows() == [("choice", 18)]
+
+
+def test_a_failure_gives_way_to_an_answer_that_says_less_about_its_item(db, tmp_path):
+    failed = list(replies("m", 2, correct=None, status="error", num_variables=4))
+    db.load(write_lines(tmp_path / "first.jsonl", failed))
+    db.load(write_lines(tmp_path / "retry.jsonl", replies("m", 1)))
+    assert sorted(db.sql("select status from results")["status"]) == ["error", "ok"]
