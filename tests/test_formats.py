@@ -1,4 +1,5 @@
 import contextlib
+import html
 import re
 
 import pytest
@@ -213,10 +214,8 @@ def test_a_program_of_ones_own():
     ):
         with pytest.raises(sb.InputError, match=cause):
             sb.parse(text)
-    assert (
-        "<script>" not in sb.traces()["periodic"]._repr_html_()
-        and "g &lt;- c;" in sb.traces()["periodic"]._repr_html_()
-    )
+    shown = sb.parse('a = "<script>"; b = a')._repr_html_()
+    assert "<script>" not in shown and "&lt;script&gt;" in shown
 
 
 @given(
@@ -242,10 +241,8 @@ def test_a_program_of_ones_own():
 def test_any_paste_gives_a_trace_or_a_clear_error(pieces):
     with contextlib.suppress(sb.InputError):
         trace = sb.parse(" ".join(pieces))
-        assert (
-            all(0 <= value < trace.num_values for value in trace.final_state)
-            and trace._repr_html_()
-        )
+        assert all(0 <= value < trace.num_values for value in trace.final_state)
+        assert html.escape(trace.render().statements()[0]) in trace._repr_html_()
 
 
 def test_pasted_code_keeps_its_numbers_and_its_order():

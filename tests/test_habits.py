@@ -75,7 +75,7 @@ def test_marks_and_merged_cells_leave_a_way_on(db, tmp_path):
     marks = table(tmp_path / "a.csv", "model,task,length,correct\nm,t,8,9\nm,t,8,2\n")
     with pytest.raises(sb.InputError, match="--set pass_mark"):
         db.load(marks)
-    assert db.load(marks, set={"pass_mark": 7}) and score(db) == (1, 2)
+    assert db.load(marks, set={"pass_mark": 7}).added == 2 and score(db) == (1, 2)
     with pytest.raises(sb.InputError, match=r"row 3: .*merged"):
         db.load(
             table(

@@ -1,5 +1,6 @@
 """Every way from rows to a number agrees with plain SQL, and none pools what must stay apart."""
 
+import json
 import random
 from itertools import product
 
@@ -254,7 +255,7 @@ def test_a_key_is_an_axis_in_its_natural_order(db, tmp_path, values, places, are
     assert found.x_labels == (dict(enumerate(values, 1)) if are_words else {})
     assert found.x_title == "Key" and "the points differ in revision" in found.caption
     assert found.overall().height == 6 and found.findings().count("key=") == 6
-    assert spec_of(charts.curves(found))
+    assert '"Key"' in json.dumps(spec_of(charts.curves(found)))
 
 
 def test_no_address_is_shown_and_servers_stay_apart(db, tmp_path):
