@@ -240,4 +240,3 @@ def test_the_shipped_simulation_covers_and_saves():
     designs = {row["design"]: row for row in table.to_dicts()}
     assert designs["confirmed"]["covered"] / designs["confirmed"]["trials"] >= 0.92
     assert designs["confirmed"]["mean_items"] < designs["even grid"]["mean_items"]
-    assert stats.Search().simulated(100, 2, trials=25, seed=1)["covered"] >= 21

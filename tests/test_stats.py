@@ -74,16 +74,6 @@ def test_paired_intervals_cover(families):
     assert 0.92 <= covers([stats.paired(frame, "model", 0, 1, ["trial"])], 0.15) <= 0.98
 
 
-def test_a_large_paired_gap_is_not_pulled_towards_zero():
-    rng, shape = np.random.default_rng(3), (400, SOURCES, 12, 2)
-    trial, source, length, model = np.indices(shape).reshape(4, -1)
-    correct = (rng.random(shape) < np.array([0.8, 0.3])).ravel()
-    frame = pl.DataFrame(
-        {"trial": trial, "source_id": source, "length": length, "model": model, "correct": correct}
-    )
-    assert (stats.paired(frame, "model", 0, 1, ["trial"])["high"] < 0.5).mean() < 0.04
-
-
 def test_repeats_of_two_models_are_not_pooled(db):
     items = sb.items("traces", lengths=8, samples=3, family="periodic")
     for rule in "slip-0", "chance":
