@@ -130,7 +130,7 @@ def test_the_values_of_a_key_are_numbers_unless_two_would_become_one(db, tmp_pat
 
 @pytest.mark.parametrize(
     ("parameters", "shown"),
-    [(1, "1"), (1000, "1k"), (134_515_008, "135M"), (10**9, "1B"), (1_235_814_400, "1.24B")],
+    [(1, "1"), (1000, "1k"), (134_515_008, "135M"), (999_885_952, "1B"), (1_235_814_400, "1.24B")],
 )
 def test_a_models_size_has_three_digits(parameters, shown):
     rows = pl.DataFrame({"model": "m", "origin": "measured"})

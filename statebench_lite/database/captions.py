@@ -25,6 +25,7 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 
 def _size(parameters: int) -> str:
+    parameters = int(float(f"{parameters:.3g}"))  # so that 999.9M is 1B
     units = ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, ""))
     scale, unit = next(pair for pair in units if parameters >= pair[0])
     return f"{parameters / scale:.3g}{unit}"

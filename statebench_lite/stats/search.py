@@ -31,7 +31,7 @@ class Search:
     """A plan for finding x50 between two lengths, with at most `most_items` items."""
 
     shortest: int = 8
-    longest: int = 4096
+    longest: int = 4096  # of the search. Confirming a break near it can take 3 times this length
     within: float = 1.6  # the aim: an interval whose upper end is this many times its lower end
     most_items: int = 600
     batch: int = 30
