@@ -35,6 +35,10 @@ PALETTE = (
 )
 _REPORTS_COLOURS = ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8")
 _MODEL_COLOURS = dict(zip(ARCHITECTURES.values(), _REPORTS_COLOURS, strict=False)) | {
+    "LSTM": "#E69F00",
+    "DeltaProduct": "#009E73",
+    "Diagonal+": "#BB9955",
+    "Diagonal±": "#AA4499",
     "SmolLM2-135M": "#009E73",
     "pythia-160m": "#E69F00",
     "SmolLM2-360M-Instruct": "#332288",

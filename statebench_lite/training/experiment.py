@@ -243,9 +243,10 @@ def keep(db: store.Store, job: Job, by_rate: dict[float, float], tested: Tested)
             k: v if math.isfinite(v) else None for k, v in by_rate.items()
         }
         if job.learning_rate in (rates[0], rates[-1]):
+            # It names no network, so that a caption of many says it once.
             warnings.append(
-                f"{job.model} did best at an edge of the learning rates tried, "
-                f"{job.learning_rate:g}. Widen --learning-rates"
+                f"a network did best at an edge of the learning rates tried, {rates[0]:g} to "
+                f"{rates[-1]:g}. Widen --learning-rates"
             )
     rows = [result_row(item, reply) for item, reply in tested.answers]
     if failed := sum(row["reply_status"] == "unparsed" for row in rows):
@@ -254,7 +255,7 @@ def keep(db: store.Store, job: Job, by_rate: dict[float, float], tested: Tested)
             "which count as wrong"
         )
     for warning in warnings:
-        warn(warning)
+        warn(f"{warning} ({label} on {job.task.condition}, at {job.learning_rate:g})")
     details = {"parameters": tested.parameters, "settings": settings, "warnings": warnings}
     run_id = _run_id(job, rates)
     run = store.describe_run(run_id, [job.model], "measured", ["torch"], **details)
