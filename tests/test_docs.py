@@ -44,20 +44,25 @@ def test_the_readmes_findings_are_the_figures_numbers():
     def plotted(figure, column="accuracy", **point):
         return pl.read_csv(ROOT / "figures" / f"{figure}.csv").filter(**point)[column].item()
 
-    networks = [("GDN±", 4096), ("GDN±", 64000), ("Transformer (RoPE)", 256)]
-    near, far, rope = (
-        plotted("metrics-trained", family="periodic", architecture=a, x=x) for a, x in networks
+    flips, plain = (
+        plotted("fig3", family="periodic", architecture=f"GDN{x}", x=1024) for x in "±+"
+    )
+    own, exact = (
+        plotted("inside-corrections", change=x, x=8192) for x in ("None", "One exact reflection")
     )
     smol = {"model": "hf/HuggingFaceTB/SmolLM2-135M", "x": 64}
     recall, swaps = (
         plotted("accuracy-by-length", family=family, **smol) for family in ("r-trivial", "periodic")
     )
     held = {"fit": "with the other two held"}
-    updates, tokens = (
-        plotted("locodiff-odds", "odds_ratio", term=x, **held) for x in ("Commits", "Prompt tokens")
+    size, updates, tokens = (
+        plotted("locodiff-odds", "odds_ratio", term=x, **held)
+        for x in ("Size of the file", "Commits", "Prompt tokens")
     )
     said = " ".join((ROOT / "README.md").read_text().split())
-    assert f"on {near:.0%} of General finite traces at 4,096, and on {far:.0%} at 64,000" in said
-    assert f"Transformers get {rope:.0%} at 256" in said
+    assert f"on {flips:.0%} of General finite traces at 1,024" in said
+    assert f"GDN+, which may not, on {plain:.0%}" in said
+    assert f"gets {own:.0%} of the variables right, and {exact:.0%} once" in said
     assert f"on {recall:.0%} of R-trivial traces, and on {swaps:.0%} of General finite" in said
-    assert f"by {updates:.2f}, and doubling the prompt by {tokens:.2f}" in said
+    assert f"by {size:.2f}, doubling the updates by {updates:.2f}" in said
+    assert f"doubling the prompt by {tokens:.2f}" in said
