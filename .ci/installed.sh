@@ -1,13 +1,12 @@
 #!/usr/bin/env bash
-# Usage: installed.sh BIN_FOLDER NEW_FOLDER. Checks that init, figures and lab work away from the repository.
+# Usage: installed.sh BIN_FOLDER NEW_FOLDER ENTRY TABLE. Checks that init, figures and lab work away from the repository.
 set -euo pipefail
 export PATH="$1:$PATH"
 committed="$PWD/figures"
 mkdir "$2" && cd "$2"
 statebench-lite init work && cd work
-statebench-lite figures accuracy paper
-cmp figures/findings.csv "$committed/findings.csv"
-cmp figures/accuracy-by-length.csv "$committed/accuracy-by-length.csv"
+statebench-lite figures "$3"
+cmp "figures/$4.csv" "$committed/$4.csv"
 
 port="$(python -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')"
 statebench-lite lab --no-browser --ip 127.0.0.1 --port "$port" --IdentityProvider.token=check >lab.log 2>&1 &
