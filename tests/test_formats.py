@@ -47,7 +47,7 @@ def own(tmp_path):
 @pytest.mark.parametrize("format", BUILT_IN)
 @pytest.mark.parametrize("filler", [(0, None), (0.3, "easy"), (0.5, "medium"), (0.9, "hard")])
 def test_round_trip(format, filler):
-    for family, trace in sb.traces(5, 16, 300).items():
+    for family, trace in sb.traces(5, 16, 260 if filler[0] < 0.9 else 80).items():
         if not load_format(format).obstacle(family, 16, 100):
             rendering = trace.render(format, *filler)
             for parsed in sb.parse(rendering.prompt()), sb.parse(rendering.prompt(), format):

@@ -143,7 +143,7 @@ def test_a_read_only_store_can_be_read(cli, tmp_path):
         ("load missing", "no such file"),
         ("sql nonsense", "syntax error"),
         ("summary --by colour", "colour"),
-        ("figures", "statebench-lite init"),
+        ("lab", "statebench-lite init"),
     ],
 )
 def test_a_mistake_gets_a_message(cli, command, cause):

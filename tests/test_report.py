@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from conftest import ROOT
 from running import run_cells
+from scipy.stats import ttest_rel
 
 import statebench_lite as sb
 from statebench_lite import report
@@ -81,8 +82,9 @@ def test_the_machines_table_takes_the_seed_as_its_unit(db, tmp_path, monkeypatch
     assert "90% or more for no layer" in ran.printed
     seeds = ran.numbers("machines-seeds").filter(who="GDN± [parity]")
     assert seeds["seeds", "mean", "sd", "control_passed"].row() == (3, 0.75, 0.25, False)
+    expected = ttest_rel(right["GDN±"], right["GDN+"]).pvalue
     (paired,) = ran.numbers("machines-paired").to_dicts()
-    assert paired["difference"] == 0.25 and paired["p_value"] == pytest.approx(0.240, abs=0.001)
+    assert paired["difference"] == 0.25 and paired["p_value"] == pytest.approx(expected, abs=1e-4)
 
 
 @cache

@@ -15,11 +15,13 @@ from statebench_lite.training.vectors import load, save, total, zeros
 TINY = np.float32(1e-12)
 _Q, _K, _V = range(3)
 _compiled: Any = njit(cache=True, fastmath=True, error_model="numpy")
+# Compiled apart, a helper rounds in one way when it is new, and in another from the cache.
+_inlined: Any = njit(inline="always")
 Array = np.ndarray
 Lanes = tuple[int, ...]
 
 
-@_compiled
+@_inlined
 def _mix(projected: Array, taps: Array, head: int, qkv: Array, scales: Array, lanes: Lanes) -> None:
     """Fills one head's `qkv` (T, 3, K), and the `scales` (T, 3) that gave q and k a length of 1."""
     for t in range(len(projected)):
@@ -33,7 +35,7 @@ def _mix(projected: Array, taps: Array, head: int, qkv: Array, scales: Array, la
             save(qkv, (t, part), scale * mixed)
 
 
-@_compiled
+@_inlined
 def _run_head(
     qkv: Array, beta: Array, decay: Array, head: int, memories: Array, read: Array, lanes: Lanes
 ) -> None:
@@ -66,7 +68,7 @@ def forward(
     return read
 
 
-@_compiled
+@_inlined
 def _run_head_backwards(
     qkv: Array,
     beta: Array,
@@ -103,7 +105,7 @@ def _run_head_backwards(
         d_decay[t, head] = total(d_kept - d_surprise * recalled)
 
 
-@_compiled
+@_inlined
 def _mix_backwards(
     projected: Array,
     taps: Array,
