@@ -91,7 +91,7 @@ def test_every_label_is_the_next_word_and_every_answer_is_right():
 
 
 def test_the_curriculum_only_reorders_from_low_to_high_sensitivity():
-    budget = {"steps": 12, "train_length": 32, "num_variables": 4}
+    budget = {"steps": 30, "train_length": 32, "num_variables": 4}
     plain, ordered = (
         [words for words in documents(NextToken(condition=x, **budget)) if len(words) > 120]
         for x in ("periodic", "periodic-curriculum")
@@ -99,7 +99,8 @@ def test_the_curriculum_only_reorders_from_low_to_high_sensitivity():
     assert plain != ordered and Counter(map(tuple, plain)) == Counter(map(tuple, ordered))
     programs = [sb.parse(" ".join(words[: 3 * 37])) for words in ordered]
     coverage = [program.sensitivity_coverage for program in programs]
-    assert max(coverage[:8]) < min(coverage[-8:])
+    third = len(coverage) // 3
+    assert max(coverage[:third]) < min(coverage[-third:])
 
 
 @pytest.mark.parametrize("name", ["hybrid-pm", "lstm"])

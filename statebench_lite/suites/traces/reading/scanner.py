@@ -218,9 +218,11 @@ class _Pass:
         is_prose = not events and (line.strip() or (self.lead == "\n" and self.scan.claims))
         if (is_step or is_prose) and not is_under_marker:
             self.ending = ""
-        done = 0
+        done, last_of = 0, {x.register: x for _, _, x in events if isinstance(x, Claim)}
         for start, end, event in events:
             if isinstance(event, Claim):
+                if event is not last_of[event.register] and self.words.is_too_large(event.value):
+                    event = event._replace(form=Form.ASIDE)  # a sum that the line goes on to reduce
                 last = self.tokens[end - 1]
                 first, stop = self.tokens[start].start, last.start + len(last.text)
                 self._pass_over(line[done:first])

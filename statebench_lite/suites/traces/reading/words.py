@@ -91,6 +91,7 @@ class Words:
     def __init__(self, names: Sequence[str], values: Sequence[str]) -> None:
         self.names = [replies.plain(name) or name for name in names]
         self.numeric = all(value.isdecimal() for value in values)
+        self._largest = max(map(int, values)) if self.numeric else None
         case_matters = len({name.casefold() for name in names}) < len(names)
         self._fold = str if case_matters else str.casefold
         self._learn_names()
@@ -103,6 +104,14 @@ class Words:
             r"|(?:(?<![\w)])-)?\d{1,18}+(?!\d))(?:\.0++(?!\d))?(?P<suffix>\.\d++|[^\W\d]\w*+)?"
             rf"|\w++(?:['’-][^\W\d]++)*+@?|{_SIGN}|[-+%×/()\[\],;.!?|#]",
             0 if case_matters else re.I,
+        )
+
+    def is_too_large(self, value: str | None) -> bool:
+        """Whether it is a number beyond all of the trace's values."""
+        return (
+            self._largest is not None
+            and (value or "").isdecimal()
+            and int(value or 0) > self._largest
         )
 
     def _learn_names(self) -> None:
