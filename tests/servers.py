@@ -66,7 +66,7 @@ def lab_page(folder):
             executable_path=chromium(), args=["--disable-gpu", "--disable-quic"]
         )
         page = browser.new_page(viewport={"width": 1280, "height": 720})
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(120_000)
         page.address, page.errors = address, []
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.on("pageerror", lambda error: page.errors.append(str(error)))

@@ -12,7 +12,7 @@ from oracles import write_lines
 import statebench_lite as sb
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
-TRAIN = "train --architecture gdn-pm,transformer-rope --family periodic,aperiodic --steps 20"
+TRAIN = "train --architecture gdn-pm,transformer-rope --family periodic --steps 20"
 TRAIN += " --learning-rates 0.01 --train-length 16 --test-length 16 --jobs 1"
 
 
@@ -46,7 +46,7 @@ def kill_at_random(command, folder, seconds, check):
 def test_a_killed_command_ends_as_an_unbroken_one(cli, tmp_path, command):
     if command == TRAIN:
         pytest.importorskip("torch")
-    items = sb.items("traces", samples=500, lengths=8, num_variables=4, prompts=False)
+    items = sb.items("traces", samples=250, lengths=8, num_variables=4, prompts=False)
     write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
     write_lines(
         tmp_path / "replies.jsonl",

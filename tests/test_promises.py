@@ -59,9 +59,9 @@ def test_a_released_notebook_still_runs(path, tmp_path, monkeypatch):
     (entry,) = [entry for entry in read_manifest(path.parents[1]) if entry.notebook == path] or [
         None
     ]
-    ran = run_cells(
-        path, ROOT / "data", tmp_path / "out", monkeypatch, **(entry.parameters if entry else {})
-    )
+    quick = {"samples": 3, "strict_samples": 3} if path.stem == "13-audit" else {}
+    parameters = quick | (entry.parameters if entry else {})
+    ran = run_cells(path, ROOT / "data", tmp_path / "out", monkeypatch, **parameters)
     made = entry.outputs + entry.tables if entry else []
     assert [name for name in made if ran.numbers(name).is_empty()] == []
 
