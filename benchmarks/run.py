@@ -346,8 +346,9 @@ def training(folder: Path) -> None:
     loops = [fitting(network, batches * 100, 0.003) for network in networks]
     with repeatable():
         times = in_turns(*(lambda x=x: list(islice(x, len(batches))) for x in loops), repeat=3)
-    speeds = [sum(batch.tokens.numel() for batch in batches) / 1000 / x for x in times]
-    show("Thousand tokens a second: GDN± / the transformer", *speeds, "ratio at least 1", "")
+    speed = sum(batch.tokens.numel() for batch in batches) / times[0]
+    target = f"ratio at most 1: {speed:,.0f} tokens a second"
+    show("60 steps of training: GDN± / the transformer", *times, target)
     test = f"""if True:
         import statebench_lite as sb
         items = sb.items("release", family="periodic", format="integer-code", lengths=64000,

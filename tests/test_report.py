@@ -111,7 +111,7 @@ def test_a_shipped_network_gives_its_stored_results_again(model, db):
     assert network.losses["step"][-1] == 4000
 
 
-def test_a_hook_or_an_edit_makes_another_variant_and_a_vague_name_lists_the_networks(db):
+def test_a_hook_or_an_edit_makes_another_variant_and_a_vague_name_lists_the_networks(db, capsys):
     pytest.importorskip("torch")
     with pytest.raises(sb.InputError, match=r"(?s)several.*objective=next-token.*steps=4800"):
         sb.network("GDN± [periodic]", data=ROOT / "data")
@@ -130,6 +130,9 @@ def test_a_hook_or_an_edit_makes_another_variant_and_a_vague_name_lists_the_netw
     hook.remove()
     network.layers[1].mixer.out.weight.data.zero_()
     assert right() == (6, 0)
+    assert "another format" not in capsys.readouterr().err
+    sb.run(network, sb.items("traces", lengths=8, samples=1), data=db.path)
+    assert "format='integer-code'" in capsys.readouterr().err
     with pytest.raises(sb.InputError, match="no token for"):
         sb.run(network, sb.items("traces", format="ruler", samples=1), data=db.path)
 

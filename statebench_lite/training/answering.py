@@ -6,7 +6,7 @@ from itertools import islice
 
 from torch import nn
 
-from statebench_lite.errors import InputError
+from statebench_lite.errors import InputError, warn
 from statebench_lite.fingerprints import fingerprint
 from statebench_lite.models import Deliver, Model, Request, Settings
 from statebench_lite.training.checkpoints import arrays_of
@@ -24,13 +24,19 @@ def as_model(network: Network, settings: Settings) -> Model:
 
     @repeatable()
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:
-        pending, was_training = iter(requests), network.training
+        pending, was_training, formats = iter(requests), network.training, set()
         try:
             while asked := list(islice(pending, _ITEMS_AT_ONCE)):
                 replies = network.task.replies(network.eval(), [one.item for one in asked])
                 deliver([(x, own[settings.mode]) for x, own in zip(asked, replies, strict=True)])
+                formats |= {one.item.format for one in asked}
         finally:
             network.train(was_training)
+        if (usual := network.task.format) and formats - {usual}:
+            warn(
+                f"{network.name} was trained on another format, so some of these words are new to "
+                f"it. For its own, make the items with format={usual!r}"
+            )
 
     facts = network.facts | {"weights": _state_of(network), "hooks": _hooks_of(network)}
     return Model(

@@ -69,6 +69,11 @@ class Task(ABC):
         return {one.name: getattr(self, one.name) for one in fields(self) if one.type is not str}
 
     @property
+    def format(self) -> str | None:
+        """The format of its training text, if a network reads text."""
+        return None
+
+    @property
     def identity(self) -> Row:
         """What tells this task from others of the same condition and budget."""
         return {"objective": self.objective} if self.objective else {}

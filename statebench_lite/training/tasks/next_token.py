@@ -94,6 +94,10 @@ class NextToken(TraceTask):
         return RELEASE_VARIABLES if self.num_variables is None else (self.num_variables,)
 
     @property
+    def format(self) -> str:
+        return "integer-code-modular" if self.family == "solvable" else "integer-code"
+
+    @property
     def outputs(self) -> int:
         return len(VOCABULARY)
 
@@ -150,7 +154,7 @@ class NextToken(TraceTask):
         return [cell for cell in cells if cell.length <= max(longest, _LENGTHS[0])]
 
     def items(self, cell: Cell, seed: int) -> list[Item]:
-        return _items(cell, self.counts)
+        return _items(cell, self.counts, self.format)
 
     def tokens(self, item: Item | str) -> np.ndarray:
         """The task's sentence, before the first empty line, is one token."""
@@ -187,7 +191,6 @@ class NextToken(TraceTask):
 
 
 @lru_cache(16)
-def _items(cell: Cell, counts: tuple[int, ...]) -> list[Item]:
+def _items(cell: Cell, counts: tuple[int, ...], format: str) -> list[Item]:
     """The same for every seed. Of the released rows, these are the first without filler."""
-    format = "integer-code-modular" if cell.family == "solvable" else "integer-code"
     return cell_items(cell, format=[format], num_variables=counts)
