@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The commands behind the committed runs. Each one resumes, so on the committed store they add nothing.
+# The commands behind the committed runs. Each one resumes, so it adds only what the store lacks.
 # To repeat them: STATEBENCH_LITE_DATA=fresh bash data/remake.sh [PART...], with parts from the last line.
 set -euo pipefail
 export STATEBENCH_LITE_DATA="$(realpath -m "${STATEBENCH_LITE_DATA:-data}")"

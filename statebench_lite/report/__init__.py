@@ -211,10 +211,10 @@ def figure(
     return made
 
 
-def hierarchy(name: str = "fig1") -> Figure:
+def hierarchy(name: str = "fig1", title: str = "Four classes of state tracking") -> Figure:
     """Shows the report's Figure 1: the four classes, and what it says of each."""
     chart = shells(classes.TABLE, classes.FOOTNOTE)
-    return figure(name, chart, classes.TABLE, "Four classes of state tracking", classes.CAPTION)
+    return figure(name, chart, classes.TABLE, title, classes.CAPTION)
 
 
 def table(name: str, numbers: pl.DataFrame) -> None:
