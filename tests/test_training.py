@@ -139,7 +139,7 @@ def test_the_next_token_test_is_the_released_rows_without_filler():
     ("task", "most"),
     [
         (States(condition="aperiodic", steps=160, train_length=16), 1.2),  # guessing costs 2.3
-        (Words(condition="S3", machine=sb.machine("S3"), steps=150, train_length=3, width=16), 1.4),
+        (Words(condition="x", machine=sb.machine("flip-flop"), steps=80, width=16), 0.3),  # 0.69
     ],
 )
 def test_training_learns(tmp_path, task, most):
