@@ -81,7 +81,7 @@ def test_a_diagonal_layer_is_its_recurrence(name, lowest, steps):
 
 
 def test_the_lstm_is_its_recurrence():
-    layer, x = layers.MIXERS["lstm"](8), torch.randn(3, 7, 8)
+    layer, x = layers.MIXERS["lstm"](8, dropout=0.5).eval(), torch.randn(3, 7, 8)
     from_input, from_state, *biases = layer.lstm.parameters()
     h, c, read = torch.zeros(3, 8), torch.zeros(3, 8), []
     for t in range(7):
@@ -89,6 +89,7 @@ def test_the_lstm_is_its_recurrence():
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
         read.append(h := o.sigmoid() * c.tanh())
     assert torch.allclose(layer(x), layer.out(torch.stack(read, 1)), atol=1e-5)
+    assert not torch.allclose(layer.train()(x), layer.eval()(x), atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "most"), [("gdn-plus", 1), ("gdn-pm", 2), ("hybrid-pm", 2)])

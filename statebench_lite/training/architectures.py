@@ -24,7 +24,7 @@ LABELS = ARCHITECTURES | {
     "diagonal-plus": "Diagonal+",
     "diagonal-pm": "Diagonal±",
 }
-_USUAL_OPTIONS = {"deltaproduct": {"reflections": 2}}
+_USUAL_OPTIONS = {"deltaproduct": {"reflections": 2}, "lstm": {"dropout": 0.2}}
 Source = str | type[nn.Module]  # a built-in name, FILE.py:CLASS, or a class
 
 

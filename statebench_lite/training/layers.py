@@ -151,15 +151,19 @@ class Diagonal(nn.Module):
 
 
 class LSTM(nn.Module):
-    """Torch's own, whose update is not linear in its state."""
+    """Torch's own, whose update is not linear in its state.
 
-    def __init__(self, width: int) -> None:
+    Trained without noise on its input, it settles for a state that drifts on longer sequences.
+    """
+
+    def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         self.lstm = nn.LSTM(width, width, batch_first=True)
         self.out = nn.Linear(width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.out(self.lstm(x)[0])
+        return self.out(self.lstm(self.dropout(x))[0])
 
 
 @lru_cache(64)
