@@ -1,22 +1,26 @@
-"""The searches behind the two training recipes: GDN± under each candidate, on validation traces.
+"""The searches behind the training recipes: a task's control under each candidate.
 
-The candidate with the highest mean exact match wins. Each search takes under 10 CPU minutes.
+The candidate that is most often right on validation data wins. Each search takes under 10 CPU
+minutes.
 
-    python data/choose_recipe.py states|next-token
+    python data/choose_recipe.py states|next-token|machines
 """
 
 import sys
 import tempfile
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
+import statebench_lite as sb
 from statebench_lite.suites.grading import grade
 from statebench_lite.training.architectures import Architecture
 from statebench_lite.training.jobs import Job, repeatable
 from statebench_lite.training.networks import Network
 from statebench_lite.training.tasks import Cell, Task
+from statebench_lite.training.tasks.machines import Words
 from statebench_lite.training.tasks.next_token import NextToken
 from statebench_lite.training.tasks.states import States, labelled
 from statebench_lite.training.tasks.traces import cell_items
@@ -24,10 +28,10 @@ from statebench_lite.training.tasks.traces import cell_items
 SEED = 100  # none of the seeds whose networks are tested
 
 
-def trained(task: Task) -> Network:
+def trained(task: Task, layer: str = "gdn-pm", **options: float) -> Network:
+    rate = median(task.learning_rates)
     with tempfile.TemporaryDirectory() as folder:
-        architecture = Architecture.of("gdn-pm", None, {})
-        return Job(architecture, task, SEED, task.learning_rates[0], Path(folder)).trained()
+        return Job(Architecture.of(layer, None, options), task, SEED, rate, Path(folder)).trained()
 
 
 def states() -> None:
@@ -61,6 +65,20 @@ def next_token() -> None:
             print(loss_on, length, *(f"{share:.2f}" for share in shares), sep=",", flush=True)
 
 
+def machines() -> None:
+    lengths = (39, 255)
+    print("task,steps,width,dropout", *lengths, sep=",")
+    budgets = [(1000, 32), (3000, 48)]
+    for name, (steps, width), dropout in product(("cycle", "arithmetic"), budgets, (0, 0.2)):
+        task = Words.on(sb.machine(name), steps=steps, width=width)
+        network, shares = trained(task, "lstm", dropout=dropout), []
+        for length in lengths:
+            items = task.items(Cell("machines", name, length, 200), SEED)
+            pairs = zip(items, task.replies(network, items), strict=True)
+            shares.append(np.mean([grade(item, x["generate"]).correct for item, x in pairs]))
+        print(name, steps, width, dropout, *(f"{x:.2f}" for x in shares), sep=",", flush=True)
+
+
 if __name__ == "__main__":
     with repeatable():
-        {"states": states, "next-token": next_token}[sys.argv[1]]()
+        {"states": states, "next-token": next_token, "machines": machines}[sys.argv[1]]()

@@ -14,11 +14,13 @@ import statebench_lite as sb
 torch = pytest.importorskip("torch")
 
 from statebench_lite.training.architectures import Architecture  # noqa: E402
+from statebench_lite.training.experiment import variant_facts  # noqa: E402
 from statebench_lite.training.jobs import Job  # noqa: E402
 from statebench_lite.training.tasks import Cell, next_token  # noqa: E402
 from statebench_lite.training.tasks.machines import Words  # noqa: E402
 from statebench_lite.training.tasks.next_token import VOCABULARY, NextToken  # noqa: E402
 from statebench_lite.training.tasks.states import States  # noqa: E402
+from statebench_lite.variants import variant_text  # noqa: E402
 
 SMALL = {"family": "periodic", "steps": 3, "train_length": 8, "test_length": 16, "width": 16}
 TINY = {"steps": 3, "train_length": 6, "test_length": 8, "width": 16, "learning_rates": 0.01}
@@ -229,6 +231,17 @@ def test_an_edit_an_option_or_another_budget_shares_nothing(db, tmp_path):
         "Mine [parity]", variant="gain=0", architecture=layer_file(tmp_path, scale=2), data=db.path
     )
     assert network.layers[1].mixer.gain == 0
+
+
+def test_a_machine_s_usual_budget_makes_no_variant_and_any_other_does(db):
+    def variant(name, **budget):
+        task = Words.on(sb.machine(name), **budget)
+        job = Job(Architecture.of("gdn-pm", None, {}), task, 0, 0.01, db.path)
+        return task.steps, variant_text(**variant_facts(job, list(task.learning_rates)))
+
+    assert [variant("parity"), variant("cycle")] == [(1000, "recipe=2"), (3000, "recipe=2")]
+    assert variant("parity", steps=3000) == (3000, "recipe=2, steps=3000")
+    assert variant("cycle", steps=1000, width=32) == (1000, "recipe=2, steps=1000, width=32")
 
 
 def test_a_class_trains_beside_a_built_in_and_seeds_are_samples(db):

@@ -5,7 +5,7 @@ Weights and results are stored as each network finishes, so a rerun goes on wher
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -146,7 +146,7 @@ def _tasks(family: Any, objective: str, task: Any, budget: Row) -> list[Task]:
             "--family, --objective next-token, --num-variables and --num-values"
         )
     machines = dict.fromkeys(map(machine, _listed(task)))
-    return [Words(condition=one.name, machine=one, **budget) for one in machines]
+    return [Words.on(one, **budget) for one in machines]
 
 
 def _check(
@@ -198,11 +198,11 @@ def _run_id(job: Job, rates: list[float]) -> str:
 
 def variant_facts(job: Job, rates: list[float]) -> Row:
     """What tells the network from others of its name. A task's usual budget goes without saying."""
-    task, identity = job.task, job.identity
-    usual = {one.name: one.default for one in fields(task)}
+    task, identity, usual = job.task, job.identity, job.task.usual_budget
     facts = {name: value for name, value in task.budget.items() if value != usual[name]}
     facts |= {name: identity.get(name) for name in ("code", "objective", "recipe")}
-    facts |= {"steps": task.steps}
+    if not isinstance(task, Words):  # machines differ in their usual steps, and share figures
+        facts |= {"steps": task.steps}
     facts |= {} if rates == list(task.learning_rates) else {"learning_rates": rates}
     for name, value in job.architecture.options.items():
         is_taken = name in {*facts, *usual, "learning_rates", "seed"}

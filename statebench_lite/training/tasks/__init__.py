@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MODES = ("generate", "choice")
 LONGEST_WITH_ATTENTION = 4_096  # its cost grows with the square of the length
-_TOKENS_A_PASS = {"cuda": 2**21}
+_TOKENS_A_PASS = {"cuda": 2**18}
 
 
 class Batch(NamedTuple):
@@ -67,6 +67,11 @@ class Task(ABC):
     def budget(self) -> Row:
         """The fields that are numbers."""
         return {one.name: getattr(self, one.name) for one in fields(self) if one.type is not str}
+
+    @property
+    def usual_budget(self) -> Row:
+        """What the budget is, unless a user changes it."""
+        return {one.name: one.default for one in fields(self) if one.name in self.budget}
 
     @property
     def format(self) -> str | None:

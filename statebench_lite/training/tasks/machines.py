@@ -1,7 +1,7 @@
 """A state machine as a task: one token an action, and its output as a label after each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,8 @@ from statebench_lite.training.tasks import Batch, Cell, Task
 
 _LENGTHS = (20, 40, 64, 100, 160, 256)
 _WORDS = 48  # for each length and seed
+# Standard machines that the control does not learn with the smaller budget, or that are as large.
+_HARDER = ("cycle", "arithmetic", "S5-swaps", "S4", "Z60", "A4xZ5", "A5", "S5")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,17 @@ class Words(Task):
     @property
     def budget(self) -> Row:
         return {name: value for name, value in super().budget.items() if name != "machine"}
+
+    @property
+    def usual_budget(self) -> Row:
+        more = {"steps": 3000, "width": 48} if self.condition in _HARDER else {}
+        return super().usual_budget | more
+
+    @classmethod
+    def on(cls, machine: Machine, **budget: int) -> Self:
+        """With the machine's usual budget, apart from what is given."""
+        task = cls(condition=machine.name, machine=machine)
+        return replace(task, **task.usual_budget | budget)
 
     @property
     def identity(self) -> Row:
