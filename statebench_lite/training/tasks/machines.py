@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -47,7 +47,7 @@ class Words(Task):
         return super().usual_budget | more
 
     @classmethod
-    def on(cls, machine: Machine, **budget: int) -> Self:
+    def on(cls, machine: Machine, **budget: Any) -> Self:
         """With the machine's usual budget, apart from what is given."""
         task = cls(condition=machine.name, machine=machine)
         return replace(task, **task.usual_budget | budget)
