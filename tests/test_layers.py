@@ -107,7 +107,7 @@ def test_only_a_plus_minus_layer_can_reflect(name, most):
 def test_endings_after_a_prompt_read_once_equal_the_whole_text(name, kind):
     """It also shows that no layer looks ahead, since the prompt is read without its ending."""
     task = NextToken(condition="periodic", width=16)
-    network = Architecture.of(name, None, {}).network(task, 0).to(kind)
+    network = Architecture.of(name, None, {}).network(task, 0).to(kind).eval()
     prompts, endings = torch.randint(100, (2, 70)), torch.randint(100, (2 * 3, 5))
     with torch.no_grad():
         whole = network(text := torch.cat([prompts.repeat_interleave(3, 0), endings], 1))
