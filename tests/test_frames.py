@@ -22,6 +22,31 @@ def test_a_frame_loads_once_and_another_is_no_version_of_it(db):
     assert not list(db.path.glob("staging/*"))
 
 
+@pytest.mark.parametrize("as_counts", [{}, {"n": 1}])
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("reasoning_effort", [None, "none"]),
+        ("prompt_style", [None, "None"]),
+        ("trained_on", ["aperiodic", "periodic"]),
+        ("architecture", ["GDN+", "GDN±"]),
+    ],
+)
+def test_rows_that_differ_in_a_label_replace_nothing(column, values, as_counts, db):
+    for correct, value in enumerate(values):
+        row = {"family": "t", "length": 8, "correct": correct, column: value}
+        db.load(pl.DataFrame([row | as_counts]), model="m", replace=True)
+    assert score(db) == (1, 2)
+
+
+def test_counts_by_epoch_get_a_warning_and_the_caption_says_what_is_pooled(db):
+    rows = pl.DataFrame({"epoch": [1, 20], "correct": [1, 5], "n": 5, "family": "t", "length": 8})
+    assert "'epoch' are pooled" in db.load(rows, model="m").warnings[0]
+    assert "pools up to 2 samples" in db.estimates().caption
+    assert not db.load(rows, model="m", columns={"variant": "epoch"}).warnings
+    assert "pools" not in db.estimates().caption
+
+
 def test_pandas_frames_with_an_index_or_mixed_columns(db):
     pandas = pytest.importorskip("pandas")
     grouped = pandas.DataFrame(ROWS).groupby(["task", "length"])["correct"]

@@ -129,6 +129,7 @@ def _counts(table: Table) -> Batch:
     _drop_unfinished(table)
     if table.cells.is_empty():
         return Batch("counts", table.cells)
+    table.doubt_epochs()
     score = "accuracy" if "accuracy" in table.mapping else "correct"
     if score == "accuracy" and (scale := _scale(table)) == "count":
         table.mapping["correct"], score = table.mapping.pop("accuracy"), "correct"

@@ -28,6 +28,7 @@ _WHOLE = (
     "lost_at",
 )
 _SHARES = ("chance", "filler_proportion", "sensitivity_coverage")
+_MAY_BE_NONE = ("reasoning_effort", "prompt")  # where `none` is a choice, and not the default
 IDS = ("item_id", "example_id")
 _MOST_SETTINGS = 12
 _SUMMARY_ROWS = ("average", "avg", "mean", "total", "overall")
@@ -145,6 +146,14 @@ class Table:
         pairs = self.cells[[*models, header]].unique()
         return pairs.height > (pairs[models].n_unique() if models else 1)
 
+    def doubt_epochs(self) -> None:
+        """Inspect calls a repeat an epoch, but among counts it may as well be one of training."""
+        if (
+            self._is_guessed("sample")
+            and headers.plain(header := self.mapping["sample"]) == "epoch"
+        ):
+            self.tally["setting", header] += self._varies_within_a_model(header)
+
     def check_shape(self) -> None:
         """Refuses a table that holds no results, and else tells the report how it is read."""
         if headers.recognised(self.block.cells.columns, self.source.options) < 2:
@@ -178,8 +187,9 @@ class Table:
         header = self.mapping[name]
         texts, parsed = self.cells[header].unique(maintain_order=True), {}
         for text in texts:
+            is_setting = name in _MAY_BE_NONE and text.lower() == "none"
             try:
-                parsed[text] = None if cells.is_missing(text) else parse(text)
+                parsed[text] = parse(text) if is_setting or not cells.is_missing(text) else None
             except InputError as error:
                 fault = InputError if any(_parses(parse, x) for x in texts) else ShapeError
                 rows = self.cells.filter(self.cells[header] == text)

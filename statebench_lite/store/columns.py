@@ -39,4 +39,6 @@ def columns_of(table: str) -> dict[str, str]:
         names = [*RUN_COLUMNS, *_COUNTED.split()]
         kinds |= {"n": "BIGINT", "correct": "BIGINT"}
     in_order = sorted(names, key=lambda name: name in _ADDED_IN_FORMAT_2)
+    if table == "counts":
+        in_order += ["architecture", "trained_on"]  # added in format 3
     return {name: kinds[name] for name in in_order}
