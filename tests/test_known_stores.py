@@ -77,7 +77,7 @@ def test_a_selection_says_how_many_replies_and_models_it_has(store):
     assert repr(chosen.filter(length=1)).startswith("None of the results")
 
 
-def test_baselines_stand_beside_the_same_kinds_of_item_from_the_same_set_if_possible(store):
+def test_baselines_stand_beside_the_same_kinds_of_item_from_the_same_set_if_possible(store, capsys):
     cell = {"item_set": pl.lit("mine"), "num_variables": 4}
     own = store.select(["even", "evne"]).with_columns(**cell)
     rules = store.select(["rule", "even", "rul"]).with_columns(num_variables=4)
@@ -89,7 +89,9 @@ def test_baselines_stand_beside_the_same_kinds_of_item_from_the_same_set_if_poss
         ("rule", 8, "mine", 2),
         ("rule", 64, "other", 5),
     ]
-    assert list(both.mistyped) == ["evne", "rul"] and "no model 'rul'" in both.left_out[-1]
+    assert list(both.mistyped) == ["evne", "rul"]
+    assert "warning: The store has no model 'rul'" in capsys.readouterr().err
+    assert "rul'" not in " ".join(both.left_out)
 
 
 def test_a_comparison_is_labelled_by_what_tells_it_from_the_others(store):
@@ -99,6 +101,8 @@ def test_a_comparison_is_labelled_by_what_tells_it_from_the_others(store):
         ("effort=low", 4, 0),
     ]
     assert list(store.compare("even", "short", by=None).table["comparison"]) == ["choice"]
+    high, low, *_ = store.compare("two", "short").findings().splitlines()
+    assert "effort=high" in high and " -100.0% " in high and " 0.0% " in low
 
 
 def test_a_remark_on_budgets_names_at_most_six_budgets_and_six_networks_of_each(db, tmp_path):

@@ -10,6 +10,24 @@ from statebench_lite.records import short_name
 from statebench_lite.stats.paired import MATCHED_ON, rivals
 
 
+class Comparison(Estimates):
+    """`table` has a row for each difference between two models."""
+
+    def overall(self) -> pl.DataFrame:
+        """The table, whose rows already cover all the lengths that were not asked for apart."""
+        return self.table
+
+    def findings(self, baselines: bool = False) -> str:
+        """A sentence for each difference."""
+        if not self:
+            return self.reason
+        lines = []
+        for row in self.table.to_dicts():
+            where = ", ".join(f"{name} {row[name]}" for name in self.by)
+            lines.append(f"{stats.evidence(row, where)}.")
+        return "\n".join([*lines, *self.notes])
+
+
 def _side(chosen: Selection, name: str, models: list[str]) -> Selection:
     """One model's rows. A name as a legend has it, like `m (temperature=0)`, picks among them."""
     own = chosen.filter(model=models)
@@ -77,4 +95,4 @@ def compare(chosen: Selection, models: dict[str, list[str]], by: list[str]) -> E
     if repeats.select("who", "len").n_unique() > repeats["who"].n_unique():
         remarks.append("An item counts once, however often it was asked.")
     table = _labelled(stats.versus(both, "_side", 0, 1, by))
-    return Estimates(**vars(kept), table=table, axis=None, by=by, remarks=remarks)
+    return Comparison(**vars(kept), table=table, axis=None, by=by, remarks=remarks)

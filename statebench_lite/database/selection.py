@@ -10,7 +10,7 @@ import polars as pl
 from statebench_lite.database import variant_keys
 from statebench_lite.database.captions import listing
 from statebench_lite.database.variant_keys import facts_of
-from statebench_lite.errors import check_choice
+from statebench_lite.errors import check_choice, warn
 from statebench_lite.records import TRAINING_LABELS, cut_prompts_warning, known_family, short_name
 from statebench_lite.stats.bins import AXES
 from statebench_lite.stats.groups import APART
@@ -181,7 +181,8 @@ class Selection:
         rules = rules.filter(is_same_set | ~is_same_set.any().over("model", *cell))
         both = self.with_rows(pl.concat([self.rows, rules], how="diagonal_relaxed"))
         both.mistyped = self.mistyped | baselines.mistyped
-        both.left_out = [*both.left_out, *baselines.mistyped.values()]
+        for text in baselines.mistyped.values():
+            warn(text.removesuffix("."))
         return both
 
     def __repr__(self) -> str:
