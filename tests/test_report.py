@@ -56,6 +56,24 @@ def test_the_verdicts_follow_the_results(is_right, verdicts, db, tmp_path, monke
     assert set(findings.filter(pl.col("finding") >= 14)["verdict"]) == {"cannot tell"}
 
 
+def test_a_finding_needs_each_network_that_it_names(db, tmp_path, monkeypatch):
+    """However many results the others have, and also where they come as counts."""
+    rows = pl.DataFrame(planted_networks(as_the_report_says)).drop("source_id", "item_id").unique()
+    rows = rows.filter(~pl.col("architecture").is_in(["GDN+", "Transformer (NoPE)"]))
+    rows = rows.with_columns(n=200, correct=200 * pl.col("correct"))
+    for name in "one", "two":
+        db.load(rows.with_columns(model=name + pl.col("architecture")), mode="choice")
+    pair = {"model": "pair", "family": "periodic", "length": 8, "n": 500, "correct": 250}
+    db.load(pl.DataFrame([pair | {"num_choices": 2}]), mode="choice")
+    monkeypatch.setattr(sb.tables, "coverage", partial(sb.tables.coverage, samples=1, lengths=[8]))
+    monkeypatch.setattr(report, "wanted", lambda *names: bool({"findings", "fig3"} & set(names)))
+    found = run_cells(ROOT / "notebooks/22-report.ipynb", db.path, tmp_path / "out", monkeypatch)
+    findings = found.numbers("findings").filter(~pl.col("finding").is_in([12, 13]))
+    assert set(findings["verdict"]) == {"cannot tell"}
+    assert "lacks the results for GDN+ on General finite" in findings["evidence"][6]
+    assert found.numbers("fig3")["n"].to_list() == [200] * (2 * 4 * 4 * len(LENGTHS))
+
+
 def test_table_1_is_the_published_one_as_it_was_rounded():
     table = pl.read_csv(ROOT / "figures/table-1.csv").filter(pl.col("quantity") != "Prompt tokens")
     assert table.height == 16
