@@ -1,11 +1,13 @@
 """Machines against plain second implementations: of the tasks, the prompts and the algebra."""
 
+import os
 import pickle
 import random
 import re
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import dataclass
 from functools import reduce
 from itertools import permutations, product
 
@@ -207,6 +209,34 @@ def test_the_level_is_the_outputs():
     assert from_tables([(1, 2, 3, 4, 5, 1), (1, 2, 1, 3, 4, 5)], range(6)).level == "periodic"
 
 
+class Lamp:
+    lit = False
+
+    def toggle(self):
+        self.lit = not self.lit
+        return self
+
+
+@dataclass(unsafe_hash=True)
+class HashedLamp(Lamp):
+    lit: bool = False
+
+
+def test_a_machine_with_sets_is_the_same_in_every_process():
+    code = """import statebench_lite as sb
+flips = {x: lambda bag, x=x: bag ^ {x} for x in "abcd"}
+for output in str, lambda bag: (len(bag), frozenset({bag, "e"})), lambda bag: f"{bag}":
+    print(sb.machine(start=frozenset(), actions=flips, output=output).fingerprint)"""
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": x}
+        )
+        for x in "12"
+    }
+    assert len(printed) == 1
+    assert sb.machine(start=frozenset("ba"), actions={"stay": frozenset}).outputs == ("{a, b}",)
+
+
 @pytest.mark.parametrize(
     ("start", "action", "cause"),
     [
@@ -218,6 +248,8 @@ def test_the_level_is_the_outputs():
         ((), list, r"'go' gives \[\], which is not hashable"),
         (0, lambda _: random.random(), "'go' gives unequal results"),
         (0, "open", "'go' fails"),
+        (Lamp(), Lamp.toggle, "'go' changes the state"),
+        (HashedLamp(), Lamp.toggle, "'go' changes the state"),
     ],
 )
 def test_refusals_name_the_cause(start, action, cause):

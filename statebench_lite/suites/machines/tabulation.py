@@ -45,15 +45,24 @@ def _checked(state: Any, origin: str) -> Any:
     return state
 
 
+def _contents(state: Any) -> object:
+    """What changes if the state is edited in place."""
+    is_by_identity = type(state).__hash__ is object.__hash__
+    return repr(getattr(state, "__dict__", None)) if is_by_identity else hash(state)
+
+
 def _explored(start: Any, actions: Mapping[str, Function]) -> tuple[list[Any], list[list[int]]]:
     """The states that can be reached, nearest first, and where each action takes each."""
     states, numbers = [_checked(start, "the start is")], {start: 0}
     moves: list[list[int]] = [[] for _ in actions]
     most = min(MAX_STATES, MAX_MOVES // len(actions))
     for state in states:
+        before = _contents(state)
         for (name, action), targets in zip(actions.items(), moves, strict=True):
             what = f"the action {name!r}"
             after = _checked(_called(what, action, state), f"{what} gives")
+            if _contents(state) != before:
+                raise InputError(f"{what} changes the state that it is given. Return a new one")
             if after != _called(what, action, state):
                 raise InputError(
                     f"{what} gives unequal results when it is tried twice on {state!r}. It must "

@@ -1,5 +1,6 @@
 """`sb.machine`: a standard task by its name, or a user's own from functions or from a file."""
 
+import ast
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -51,7 +52,21 @@ def _text(value: Any) -> str:
         value = f"{{{', '.join(sorted(map(_text, value)))}}}" if value else ""
     if " at 0x" in str(value):
         raise ValueError(f"{value} has no text that a model could give")
-    return str(value) or "(empty)"
+    return _with_sorted_sets(str(value)) or "(empty)"
+
+
+def _with_sorted_sets(text: str) -> str:
+    """For the text of a tuple or a record that holds sets."""
+    if "frozenset({" not in text:
+        return text
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:
+        raise ValueError("its text holds a set, whose order may change. Sort the set") from None
+    for node in reversed(list(ast.walk(tree))):  # the innermost first
+        if isinstance(node, ast.Set):
+            node.elts.sort(key=ast.unparse)
+    return ast.unparse(tree)
 
 
 def _own(start: Any, actions: Any, output: Function, name: str | None) -> Machine:
@@ -64,7 +79,9 @@ def _own(start: Any, actions: Any, output: Function, name: str | None) -> Machin
         raise InputError(f"each action needs a name of its own, but they are {list(actions)}")
     if name is not None and (not clean_name(str(name)) or known_family(str(name))):
         raise InputError(f"a machine's name must not be empty or a family of traces: {name!r}")
-    made = tabulate("", start, named, lambda state: _text(output(state)))
+    made = tabulate(
+        "", start, named, _text if output is str else lambda state: _text(output(state))
+    )
     return replace(made, name=clean_name(str(name or f"machine-{made.fingerprint}")))
 
 
