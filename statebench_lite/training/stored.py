@@ -83,6 +83,12 @@ def network(
             f"{model} with seed {seed} fits several networks. Choose with objective= or "
             f"variant=:\n{_listing(matching)}"
         )
+    namesakes = [one for one in known if one.job.model == clean_name(model)]
+    if code and namesakes and all(one.job.architecture.code != code for one in namesakes):
+        raise InputError(
+            f"{model} was trained with other code than this class's ({code}). Give the class as "
+            f"it was then, or train this one:\n{_listing(namesakes)}"
+        )
     if not matching or not (path := matching[0].path):
         cause = "has results but no weights here" if matching else "is not among the networks"
         raise InputError(
