@@ -15,9 +15,10 @@ from statebench_lite.records import FAMILY_LABELS
 from statebench_lite.report.tex import escaped
 
 # A page has no room for one of these if all rows agree on it.
-_BOOKKEEPING = ("suite", "origin", "mode", "stored_as", "variant", "chance", "seeds")
+_BOOKKEEPING = ("suite", "origin", "mode", "stored_as", "variant", "chance", "seeds", "lengths")
 _P_VALUE = re.compile(r"(?i)(.+[_ ])?p([_ -]?value)?|p_(?:adjusted|holm)")
 _LONGEST_CELL = 45  # in characters, before its column wraps
+_LINE = 70  # about as many characters as an article's line holds
 
 
 def worded(numbers: pl.DataFrame, change: Callable[[str], str]) -> pl.DataFrame:
@@ -97,7 +98,9 @@ def latex(numbers: pl.DataFrame, wording: Wording | None = None) -> bytes:
     comments = [f"% {name}: {escaped(columns.pop(name)[0])}" for name in shared]
     long = [name for name, own in columns.items() if any(len(x) > _LONGEST_CELL for x in own)]
     kinds = {name: "r" if numbers[name].dtype.is_numeric() else "l" for name in columns}
-    kinds |= {name: rf"p{{{0.76 / len(long):.2f}\linewidth}}" for name in long}
+    taken = sum(2.5 + (0 if x in long else max(map(len, [x, *own]))) for x, own in columns.items())
+    share = max(0.2, (1 - taken / _LINE) / max(1, len(long)))
+    kinds |= dict.fromkeys(long, rf"p{{{share:.2f}\linewidth}}")
     texts = [[_header(name, wording) for name in columns], *zip(*columns.values(), strict=True)]
     header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in texts)
     start = rf"\begin{{tabular}}{{{''.join(kinds.values()) or 'l'}}}"
