@@ -98,11 +98,35 @@ def test_the_machines_table_takes_the_seed_as_its_unit(db, tmp_path, monkeypatch
     ran = run_cells(ROOT / "notebooks/23-machines.ipynb", db.path, tmp_path / "out", monkeypatch)
     assert "parity: the control did not clearly learn it" in ran.printed
     assert "90% or more for no layer" in ran.printed
-    seeds = ran.numbers("machines-seeds").filter(who="GDN± [parity]")
+    seeds = ran.numbers("machines-seeds").filter(layer="GDN±")
     assert seeds["seeds", "mean", "sd", "control_passed"].row() == (3, 0.75, 0.25, False)
     expected = ttest_rel(right["GDN±"], right["GDN+"]).pvalue
     (paired,) = ran.numbers("machines-paired").to_dicts()
     assert paired["difference"] == 0.25 and paired["p_value"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_control_vouches_only_for_its_own_machine_and_budget(db, tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    class Mine(torch.nn.Linear):
+        def __init__(self, width, reflections):
+            super().__init__(width, width)
+
+    actions = {"up": lambda _: 1, "down": lambda _: 0}
+    lamp = sb.machine(start=0, actions=actions, name="lamp")
+    edited = sb.machine(start=0, actions=actions | {"off": lambda _: 2}, name="lamp")
+    small = {"learning_rates": [0.03], "train_length": 10, "test_length": 20, "data": db.path}
+    sb.train("lstm", task=lamp, steps=30, jobs=1, **small)
+    for task, steps in (lamp, 30), (lamp, 2), (edited, 30):
+        sb.train(Mine, task=task, steps=steps, options={"reflections": 3}, jobs=1, **small)
+    notebook = ROOT / "notebooks/23-machines.ipynb"
+    ran = run_cells(notebook, db.path, tmp_path / "out", monkeypatch, far=20)
+    mine = ran.numbers("machines-seeds").filter(pl.col("layer").str.starts_with("Mine"))
+    is_alike = (pl.col("task") == f"lamp {lamp.fingerprint}") & (pl.col("tokens") > 5000)
+    assert mine.height == 3 and mine.filter("control_passed").equals(mine.filter(is_alike))
+    assert mine.filter(is_alike).height == 1
+    assert set(ran.numbers("machines-paired")["task"]) == {f"lamp {lamp.fingerprint}"}
+    assert set(ran.numbers("machines-by-length")["architecture"]) == {"LSTM", "Mine"}
 
 
 @cache

@@ -217,11 +217,16 @@ def hierarchy(name: str = "fig1", title: str = "Four classes of state tracking")
     return figure(name, chart, classes.TABLE, title, classes.CAPTION)
 
 
-def table(name: str, numbers: pl.DataFrame) -> None:
-    """Shows a table whole. If there is an output, it is saved, and a rebuild's gallery has it."""
+def table(name: str, numbers: pl.DataFrame, if_empty: str = "") -> None:
+    """Shows a table whole. If there is an output, it is saved, and a rebuild's gallery has it.
+
+    `if_empty` is what to say where it has no rows.
+    """
     if not wanted(name):
         return
     style = _style()
-    _keep(Figure(name, "", "", numbers), style)
+    if lack := numbers.is_empty() and if_empty:
+        print(lack)
+    _keep(Figure(name, "", "", numbers), style, empty=lack)
     shown = exports.html_table(numbers, Wording(style.labels) if style else None)
     display(HTML(shown), metadata={"statebench": {"name": name}})
