@@ -161,7 +161,7 @@ def changed(chosen, **columns):
 def test_lost_at_is_recorded_by_a_variant_that_has_one_or_was_trained_by_a_recipe(store):
     chosen = changed(
         store.select("even"),
-        variant=["a", "a", "b", "recipe=2", "recipe=3", None],
+        variant=["a", "a", "b", "recipe=2", "recipe=3", "objective=next-token, recipe=2"],
         origin=["imported", "imported", "measured", "measured", "imported", "measured"],
         lost_at=[3, None, None, None, None, None],
     )

@@ -134,6 +134,12 @@ def shipped():
     return sb.open(ROOT / "data")
 
 
+def test_a_network_that_is_said_to_have_kept_track_has_the_right_answer():
+    networks = shipped().select(mode="generate", where="trained_on is not null and length <= 256")
+    kept = shipped().working(networks).filter(working="tracked rightly").rows
+    assert kept.height > 1000 and kept["correct"].min() == 1
+
+
 @pytest.mark.parametrize("model", [f"GDN{x} [{y}]" for x in "+±" for y in ("solvable", "periodic")])
 def test_a_shipped_network_gives_its_stored_results_again(model, db):
     pytest.importorskip("torch")
