@@ -76,6 +76,7 @@ report() {
   statebench-lite train --objective next-token --architecture gdn-plus,gdn-pm --family solvable,periodic --seeds 1,2
 }
 
+# About two and a half CPU hours.
 machines() {
   statebench-lite train --seeds 0,1,2 --task parity,even-pairs,cycle,arithmetic,S3,S5-swaps
   statebench-lite train --seeds 0,1,2 --task S5 --architecture lstm
