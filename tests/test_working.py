@@ -372,7 +372,11 @@ def test_some_of_davincis_wrong_answers_were_tracked_flawlessly(reference):
 def test_a_network_that_was_never_wrong_is_on_track_and_one_that_kept_no_record_is_not():
     shipped = sb.open(ROOT / "data")
     flawless = shipped.select(
-        "GDN± [r-trivial]", family="r-trivial", mode="generate", where="length = 64"
+        "GDN± [r-trivial]",
+        family="r-trivial",
+        mode="generate",
+        where="length = 64",
+        variant="objective=default",
     )
     assert (
         flawless.rows["lost_at"].is_null().all()
