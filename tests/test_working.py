@@ -385,7 +385,11 @@ def test_a_network_that_was_never_wrong_is_on_track_and_one_that_kept_no_record_
     assert set(shipped.working(flawless).rows["working"]) == {"tracked rightly"}
 
     lost = shipped.select(
-        "GDN+ [periodic]", family="periodic", mode="generate", where="length = 256"
+        "GDN+ [periodic]",
+        family="periodic",
+        mode="generate",
+        where="length = 256",
+        variant="objective=default",
     )
     earlier = lost.rows.with_columns(variant=pl.lit("steps=1200"), lost_at=pl.lit(None, pl.Int64))
     both = dataclasses.replace(lost, rows=pl.concat([lost.rows, earlier]))
