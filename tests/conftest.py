@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,13 @@ def reference():
     if not (folder := os.environ.get("STATEBENCH_LITE_REFERENCE")):
         pytest.skip("STATEBENCH_LITE_REFERENCE does not name the folder of reference data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def first_seeds(tmp_path_factory):
+    """The shipped store with one seed of each network, since a query pays for every file."""
+    later = shutil.ignore_patterns("*-seed-[1-9]-*", "cache", "checkpoints")
+    return shutil.copytree(ROOT / "data", tmp_path_factory.mktemp("shipped") / "data", ignore=later)
 
 
 @pytest.fixture

@@ -231,8 +231,8 @@ def test_plain_papermill_writes_the_figure(tmp_path):
     assert "chance (baseline)" in (tmp_path / "mine/accuracy-by-length.svg").read_text()
 
 
-def test_the_other_notebooks_run_and_leave_a_picture(tmp_path, monkeypatch):
-    monkeypatch.setenv("STATEBENCH_LITE_DATA", str(ROOT / "data"))
+def test_the_other_notebooks_run_and_leave_a_picture(first_seeds, tmp_path, monkeypatch):
+    monkeypatch.setenv("STATEBENCH_LITE_DATA", str(first_seeds))
     for path in set(NOTEBOOKS) - {entry.notebook for entry in read_manifest(ROOT)}:
         executed = papermill.execute_notebook(path, tmp_path / path.name, progress_bar=False)
         assert any(

@@ -211,8 +211,8 @@ def test_reversed_results_reverse_the_words(
     assert [text for text in sentences if text not in said(ran)] == []
 
 
-def test_a_loaded_network_gets_a_verdict_of_its_own(tmp_path, monkeypatch):
-    data = shutil.copytree(ROOT / "data", tmp_path / "data")
+def test_a_loaded_network_gets_a_verdict_of_its_own(first_seeds, tmp_path, monkeypatch):
+    data = shutil.copytree(first_seeds, tmp_path / "data")
     network = {"model": "mine", "architecture": "Transformer (RoPE)", "trained_on": "periodic"}
     row = network | {"family": "periodic", "length": 1024, "mode": "choice", "correct": True}
     rows = [row | {"item_id": str(at)} for at in range(500)]

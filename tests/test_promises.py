@@ -55,13 +55,13 @@ def test_every_released_call_still_binds(today, promised):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: f"{path.parts[-3]}/{path.stem}")
-def test_a_released_notebook_still_runs(path, tmp_path, monkeypatch):
+def test_a_released_notebook_still_runs(path, first_seeds, tmp_path, monkeypatch):
     (entry,) = [entry for entry in read_manifest(path.parents[1]) if entry.notebook == path] or [
         None
     ]
     quick = {"samples": 3, "strict_samples": 3} if path.stem == "13-audit" else {}
     parameters = quick | (entry.parameters if entry else {})
-    ran = run_cells(path, ROOT / "data", tmp_path / "out", monkeypatch, **parameters)
+    ran = run_cells(path, first_seeds, tmp_path / "out", monkeypatch, **parameters)
     made = entry.outputs + entry.tables if entry else []
     assert [name for name in made if ran.numbers(name).is_empty()] == []
 
