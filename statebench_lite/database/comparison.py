@@ -19,8 +19,6 @@ class Comparison(Estimates):
 
     def findings(self, baselines: bool = False) -> str:
         """A sentence for each difference."""
-        if not self:
-            return self.reason
         lines = []
         for row in self.table.to_dicts():
             where = ", ".join(f"{name} {row[name]}" for name in self.by)

@@ -186,11 +186,8 @@ def estimate(
     found.remarks += mixes.uneven_mixes(found.rows, found.keys, found.axis)
     found.remarks += mixes.uneven_budgets(found.rows, [series, *by, *found._own_axis])
     found.table = _with_seed_spread(found.table, found.rows, found.keys, value)
-    samples = found.rows.group_by(*found.keys, "bin").agg(
-        pl.col("sample").n_unique().alias("_count")
-    )
-    if "seeds" not in found.table and (most := max(samples["_count"])) > 1:
-        found.remarks.append(f"A point pools up to {most} samples, such as seeds or repeats.")
+    if "seeds" not in found.table:  # or else the caption speaks of them
+        found.remarks += mixes.pooled_samples(found.rows, found.keys)
     return found
 
 

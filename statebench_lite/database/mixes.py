@@ -69,6 +69,12 @@ def uneven_budgets(rows: pl.DataFrame, shown: Sequence[str]) -> list[str]:
     return remarks
 
 
+def pooled_samples(rows: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    """How many samples a point adds up, if any has several."""
+    most = max(rows.group_by(*keys, "bin").agg(_count=pl.col("sample").n_unique())["_count"])
+    return [f"A point pools up to {most} samples, such as seeds or repeats."] if most > 1 else []
+
+
 def changing_with(rows: pl.DataFrame, axis: str, keys: Sequence[str]) -> list[str]:
     """The keys that go one to one with `axis` in every model, as a revision with its checkpoint."""
     points = rows.n_unique(list({"model", axis}))
