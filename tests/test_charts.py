@@ -280,6 +280,17 @@ def test_pdflatex_takes_a_table_of_any_text(tmp_path):
     assert done.returncode == 0, done.stdout[-800:]
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
+@pytest.mark.parametrize("others", [1, 3, 5])
+def test_a_column_of_sentences_leaves_room_for_the_others(others, tmp_path):
+    table = pl.DataFrame({"claim": ["a few words " * 12]} | {f"n{x}": 0.125 for x in range(others)})
+    report.Figure("t", "", "", table).save(tmp_path / "t.tex")
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    command = ["pdflatex", "-halt-on-error", start + r"\noindent\input{t}\end{document}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-800:]
+
+
 def test_a_latex_table_states_once_what_all_rows_share(tmp_path):
     table = pl.DataFrame({"mode": "choice", "variant": ["low", "high"], "accuracy": [0.25, 0.5]})
     lines = (

@@ -231,6 +231,8 @@ def test_an_edit_an_option_or_another_budget_shares_nothing(db, tmp_path):
         "Mine [parity]", variant="gain=0", architecture=layer_file(tmp_path, scale=2), data=db.path
     )
     assert network.layers[1].mixer.gain == 0
+    with pytest.raises(sb.InputError, match="trained with other code"):
+        sb.network("Mine [parity]", architecture=layer_file(tmp_path, scale=3), data=db.path)
 
 
 def test_a_machine_s_usual_budget_makes_no_variant_and_any_other_does(db):
