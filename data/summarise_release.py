@@ -11,9 +11,9 @@ from pathlib import Path
 import polars as pl
 
 import statebench_lite as sb
+from statebench_lite.suites.tokens import counter
 from statebench_lite.suites.traces import plans
 from statebench_lite.suites.traces.items import rendering_of
-from statebench_lite.tokens import counter
 from statebench_lite.training.tasks.next_token import NextToken
 
 COMPUTED = Path(__file__).parent / "computed"

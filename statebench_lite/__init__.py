@@ -10,15 +10,15 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:  # what an editor sees
     from statebench_lite import charts, report, stats, widgets
-    from statebench_lite.breaking_point import find_break
     from statebench_lite.database import open as open
     from statebench_lite.errors import InputError
-    from statebench_lite.evaluate import run
-    from statebench_lite.generate import items
-    from statebench_lite.readers import read_items
-    from statebench_lite.real_code import code_sensitivity
+    from statebench_lite.loading.readers import read_items
+    from statebench_lite.models.breaking_point import find_break
+    from statebench_lite.models.evaluate import run
     from statebench_lite.records import FAMILY_LABELS
+    from statebench_lite.suites.generate import items
     from statebench_lite.suites.machines.tasks import machine
+    from statebench_lite.suites.real_code import code_sensitivity
     from statebench_lite.suites.traces import algebra, tables
     from statebench_lite.suites.traces.making.trace import Trace, traces
     from statebench_lite.suites.traces.measuring.audit import audit
@@ -54,16 +54,16 @@ _NAMES = {
     "InputError": "errors",
     "Trace": "suites.traces.making.trace",
     "audit": "suites.traces.measuring.audit",
-    "code_sensitivity": "real_code",
+    "code_sensitivity": "suites.real_code",
     "diagnose": "suites.traces.reading.diagnosis",
-    "find_break": "breaking_point",
-    "items": "generate",
+    "find_break": "models.breaking_point",
+    "items": "suites.generate",
     "machine": "suites.machines.tasks",
     "network": "training",
     "open": "database",
     "parse": "suites.traces.rendering.parse",
-    "read_items": "readers",
-    "run": "evaluate",
+    "read_items": "loading.readers",
+    "run": "models.evaluate",
     "traces": "suites.traces.making.trace",
     "train": "training",
 }

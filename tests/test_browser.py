@@ -3,7 +3,7 @@
 import pytest
 from servers import chromium, control, lab_page, nudge, redrawn, run_notebook, set_theme
 
-from statebench_lite.workspace import lay_out
+from statebench_lite.report.workspace import lay_out
 
 pytest.importorskip("playwright")
 pytestmark = pytest.mark.skipif(not chromium(), reason="Chromium is not on the PATH")

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from conftest import ROOT
 
-from statebench_lite.workspace import lay_out
+from statebench_lite.report.workspace import lay_out
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

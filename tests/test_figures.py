@@ -11,10 +11,10 @@ import pytest
 from conftest import COMMAND, ROOT
 
 import statebench_lite as sb
-from statebench_lite.rebuild import pages, rebuild
-from statebench_lite.rebuild.manifest import read_manifest, selected, typed
-from statebench_lite.rebuild.runner import Target
-from statebench_lite.workspace import lay_out
+from statebench_lite.report.rebuild import pages, rebuild
+from statebench_lite.report.rebuild.manifest import read_manifest, selected, typed
+from statebench_lite.report.rebuild.runner import Target
+from statebench_lite.report.workspace import lay_out
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 WRITE = """

@@ -18,8 +18,8 @@ from statebench_lite import stats
 from statebench_lite.models import Model
 from statebench_lite.records import Reply
 from statebench_lite.suites import suite_named
+from statebench_lite.suites.tokens import token_range
 from statebench_lite.suites.traces.rendering.formatting import BUILT_IN
-from statebench_lite.tokens import token_range
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 

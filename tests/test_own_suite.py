@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import pytest
 
 import statebench_lite as sb
-from statebench_lite import charts, generate, report, suites
+from statebench_lite import charts, report, suites
 from statebench_lite.records import Item, digest
+from statebench_lite.suites import generate
 
 
 def plan(*, samples: int = 3, lengths: Sequence[int] = (4, 8)):

@@ -8,7 +8,7 @@ from oracles import read_lines, write_lines
 import statebench_lite as sb
 from statebench_lite import charts, stats
 from statebench_lite.charts.theme import picture, spec_of
-from statebench_lite.readers import read_items
+from statebench_lite.loading.readers import read_items
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import pytest
 from oracles import read_lines
 
 import statebench_lite as sb
-from statebench_lite import vendors
+from statebench_lite.loading import vendors
 from statebench_lite.models import batch_file
-from statebench_lite.variants import without_addresses
+from statebench_lite.store.variants import without_addresses
 
 pytest.importorskip("inspect_ai")
 LOCAL, CLAUDE = "openai-api/local/mock", "anthropic/claude-sonnet-4-5"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from oracles import write_lines
 
 import statebench_lite as sb
-from statebench_lite.readers import cells
-from statebench_lite.readers.plain_table import read
-from statebench_lite.readers.source import Source
+from statebench_lite.loading.readers import cells
+from statebench_lite.loading.readers.plain_table import read
+from statebench_lite.loading.readers.source import Source
 
 CLEAN = """model,family,length,n,correct,chance
 modèle,periodic,4096,100,37,0.2

@@ -13,6 +13,7 @@ import statebench_lite as sb
 
 torch = pytest.importorskip("torch")
 
+from statebench_lite.store.variants import variant_text  # noqa: E402
 from statebench_lite.training.architectures import Architecture  # noqa: E402
 from statebench_lite.training.experiment import variant_facts  # noqa: E402
 from statebench_lite.training.jobs import Job  # noqa: E402
@@ -20,7 +21,6 @@ from statebench_lite.training.tasks import Cell, next_token  # noqa: E402
 from statebench_lite.training.tasks.machines import Words  # noqa: E402
 from statebench_lite.training.tasks.next_token import VOCABULARY, NextToken  # noqa: E402
 from statebench_lite.training.tasks.states import States  # noqa: E402
-from statebench_lite.variants import variant_text  # noqa: E402
 
 SMALL = {"family": "periodic", "steps": 3, "train_length": 8, "test_length": 16, "width": 16}
 TINY = {"steps": 3, "train_length": 6, "test_length": 8, "width": 16, "learning_rates": 0.01}

@@ -114,7 +114,7 @@ def generate(
     jobs: Jobs = None,
 ) -> None:
     """Write a set of items to a file."""
-    from statebench_lite.generate import write
+    from statebench_lite.suites.generate import write
 
     options = given(
         seed=seed, samples=samples, num_values=num_values, retire=retire, penalty=penalty, size=size
@@ -143,7 +143,7 @@ def audit(
     min_length: int = 0,
 ) -> None:
     """Score rules that pass trace items without tracking state."""
-    from statebench_lite.readers import read_items
+    from statebench_lite.loading.readers import read_items
     from statebench_lite.stats import audit_table
     from statebench_lite.suites.traces.measuring.audit import audit as score
 

@@ -28,7 +28,7 @@ def figures(
     data: Data = None,
 ) -> None:
     """Rebuild the figures by running their notebooks."""
-    from statebench_lite.rebuild import rebuild
+    from statebench_lite.report.rebuild import rebuild
 
     overrides, batches = pairs(parameter, "-p", "KEY=VALUE"), pairs(each, "--each", "KEY=A,B")
     built = rebuild(
@@ -39,14 +39,14 @@ def figures(
 
 def lab(context: typer.Context, data: Data = None) -> None:
     """Open JupyterLab on the start notebook. Other options go to JupyterLab."""
-    from statebench_lite.workspace import open_lab
+    from statebench_lite.report.workspace import open_lab
 
     open_lab(data, context.args)
 
 
 def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     """Lay out notebooks, data and figures in a folder, without overwriting anything."""
-    from statebench_lite.workspace import lay_out
+    from statebench_lite.report.workspace import lay_out
 
     written, kept = lay_out(folder)
     print(f"Wrote {written} files to {folder} and kept {kept} that were there.")

@@ -79,7 +79,7 @@ def run(
     """Ask a model every item that the store has no answer to yet."""
     arguments: dict[str, Any] = dict(locals())
     arguments |= {"shard": shard_of(shard), "price": split(price, "price", float)}
-    from statebench_lite import evaluate
+    from statebench_lite.models import evaluate
 
     report = evaluate.run(**arguments)
     print(report)

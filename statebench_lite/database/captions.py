@@ -6,7 +6,7 @@ import polars as pl
 
 from statebench_lite.database.variant_keys import facts_of
 from statebench_lite.records import short_name
-from statebench_lite.variants import without_addresses
+from statebench_lite.store.variants import without_addresses
 
 _NAMED_MODELS = 4
 _HEADINGS = {

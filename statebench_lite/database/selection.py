@@ -15,7 +15,7 @@ from statebench_lite.records import TRAINING_LABELS, cut_prompts_warning, known_
 from statebench_lite.stats.bins import AXES
 from statebench_lite.stats.groups import APART
 from statebench_lite.store import Store
-from statebench_lite.variants import without_addresses
+from statebench_lite.store.variants import without_addresses
 
 # Whether an empty `lost_at` means "never wrong". `train` records it if its variant names a recipe,
 # unless it names an objective too: only the default one labels every step.

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from statebench_lite.store import Store, columns_of, quoted
-from statebench_lite.variants import variant_text, without_addresses
+from statebench_lite.store.variants import variant_text, without_addresses
 
 UNSTATED = "default"
 Wanted = str | Mapping[str, object] | None

@@ -20,11 +20,11 @@ from statebench_lite.loading.load_report import (
     tell_of_overlaps,
 )
 from statebench_lite.loading.matching import Catalogue
+from statebench_lite.loading.readers import read_items
+from statebench_lite.loading.readers.headers import known_columns
+from statebench_lite.loading.readers.source import NotResultsError, Options, ShapeError, Source
+from statebench_lite.loading.readers.way_on import way_on
 from statebench_lite.loading.staging import NoModelError, StagedFile
-from statebench_lite.readers import read_items
-from statebench_lite.readers.headers import known_columns
-from statebench_lite.readers.source import NotResultsError, Options, ShapeError, Source
-from statebench_lite.readers.way_on import way_on
 from statebench_lite.store.folders import Decision, Settlement, write_decision
 
 _PER_ROW = ("item_id", "example_id", "response", "reasoning", "answer", "correct", "accuracy")

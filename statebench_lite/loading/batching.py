@@ -9,11 +9,11 @@ import polars as pl
 
 from statebench_lite import files
 from statebench_lite.errors import InputError
-from statebench_lite.readers import cells
-from statebench_lite.readers.source import Batch, Entry, Source
+from statebench_lite.loading.readers import cells
+from statebench_lite.loading.readers.source import Batch, Entry, Source
 from statebench_lite.records import Item, Row, clean_name, known_family, without_secrets
 from statebench_lite.store import columns_of
-from statebench_lite.variants import VARIANT_HEADERS, variant_text
+from statebench_lite.store.variants import VARIANT_HEADERS, variant_text
 
 # What --set may say about the reading of a file, as against a column. None allows any value.
 READING_CHOICES = {

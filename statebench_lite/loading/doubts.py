@@ -6,7 +6,7 @@ import polars as pl
 
 from statebench_lite.errors import InputError
 from statebench_lite.loading.graded_rows import UNGRADABLE
-from statebench_lite.readers.source import Source
+from statebench_lite.loading.readers.source import Source
 from statebench_lite.records import OUR_GRADER
 from statebench_lite.suites import SUITES, declarations
 

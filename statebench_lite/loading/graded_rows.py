@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from statebench_lite.loading.batching import frame_of, with_columns_of
-from statebench_lite.readers.source import Options
+from statebench_lite.loading.readers.source import Options
 from statebench_lite.records import (
     GRADE_COLUMNS,
     GRADER_VERSION,

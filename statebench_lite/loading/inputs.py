@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from statebench_lite.errors import InputError
-from statebench_lite.readers.source import Options, Source
+from statebench_lite.loading.readers.source import Options, Source
 from statebench_lite.store.folders import DECISION, PART, checksum
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson", ".eval")

@@ -10,7 +10,7 @@ import polars as pl
 from statebench_lite import store
 from statebench_lite.errors import InputError
 from statebench_lite.loading.batching import frame_of, with_columns_of
-from statebench_lite.readers.source import Source
+from statebench_lite.loading.readers.source import Source
 from statebench_lite.records import Item, Row, digest
 from statebench_lite.store import folders
 from statebench_lite.suites import SUITES, declarations, stored_row, suite_named

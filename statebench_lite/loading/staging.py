@@ -12,8 +12,8 @@ from statebench_lite import store
 from statebench_lite.errors import InputError
 from statebench_lite.loading import batching, doubts, graded_rows, matching
 from statebench_lite.loading.load_report import FileReport
-from statebench_lite.readers import reader_for
-from statebench_lite.readers.source import Batch, Source
+from statebench_lite.loading.readers import reader_for
+from statebench_lite.loading.readers.source import Batch, Source
 from statebench_lite.records import GRADER_VERSION, REPLY_COLUMNS, Row, digest
 from statebench_lite.store import folders
 from statebench_lite.suites import stored_row

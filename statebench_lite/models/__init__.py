@@ -10,7 +10,7 @@ from statebench_lite.errors import MAX_LENGTH, InputError, check_range
 from statebench_lite.models.cost import Meter
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites.grading import chat_prompt
-from statebench_lite.tokens import counter, token_range
+from statebench_lite.suites.tokens import counter, token_range
 
 # Any other prefix is one of Inspect's providers.
 KINDS = {"baseline": "baselines", "hf": "huggingface"}

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from statebench_lite import vendors
 from statebench_lite.errors import InputError, missing_extra, warn
+from statebench_lite.loading import vendors
 from statebench_lite.models import Deliver, Model, Request, Settings
 from statebench_lite.models.function import run_to_end
 from statebench_lite.records import Item, Reply, Row, without_secrets
+from statebench_lite.store.variants import server_settings
 from statebench_lite.suites.grading import chat_prompt
-from statebench_lite.tokens import shared_prefix
-from statebench_lite.variants import server_settings
+from statebench_lite.suites.tokens import shared_prefix
 
 try:
     from inspect_ai.model import GenerateConfig, get_model

@@ -14,7 +14,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from statebench_lite.fingerprints import code_objects, is_users
+from statebench_lite.models.fingerprints import code_objects, is_users
 from statebench_lite.records import digest
 
 _CHANGING_METHODS = {

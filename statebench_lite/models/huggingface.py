@@ -10,7 +10,7 @@ from statebench_lite.errors import InputError, missing_extra
 from statebench_lite.models import Deliver, Model, Request, Settings
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites.grading import answer_template, chat_prompt
-from statebench_lite.tokens import shared_prefix
+from statebench_lite.suites.tokens import shared_prefix
 
 try:
     import torch

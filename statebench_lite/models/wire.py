@@ -15,8 +15,8 @@ from typing import Any
 import httpx
 from inspect_ai.model import GenerateConfig
 
-from statebench_lite import vendors
 from statebench_lite.errors import warn
+from statebench_lite.loading import vendors
 from statebench_lite.models import Settings
 from statebench_lite.records import Reply, Row
 

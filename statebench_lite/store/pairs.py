@@ -10,8 +10,8 @@ from functools import cached_property
 import polars as pl
 
 from statebench_lite.store.folders import Decision, Run
+from statebench_lite.store.variants import VARIANT_HEADERS
 from statebench_lite.suites import measure_columns
-from statebench_lite.variants import VARIANT_HEADERS
 
 _WHO = ("variant", "architecture", "trained_on")
 _ASKED = ("suite", "mode", "format", "num_variables", "sample")

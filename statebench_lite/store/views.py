@@ -6,7 +6,7 @@ from pathlib import Path
 from statebench_lite.store import pairs
 from statebench_lite.store.columns import columns_of, usual_chances
 from statebench_lite.store.folders import LATEST, Run, quoted, scan
-from statebench_lite.variants import SAMPLE_HEADERS, VARIANT_HEADERS, run_variant
+from statebench_lite.store.variants import SAMPLE_HEADERS, VARIANT_HEADERS, run_variant
 
 
 def _empty(table: str) -> str:

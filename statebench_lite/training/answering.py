@@ -7,12 +7,12 @@ from itertools import islice
 from torch import nn
 
 from statebench_lite.errors import InputError, warn
-from statebench_lite.fingerprints import fingerprint
 from statebench_lite.models import Deliver, Model, Request, Settings
+from statebench_lite.models.fingerprints import fingerprint
+from statebench_lite.store.variants import variant_text
 from statebench_lite.training.checkpoints import arrays_of
 from statebench_lite.training.jobs import repeatable
 from statebench_lite.training.networks import Network
-from statebench_lite.variants import variant_text
 
 _ITEMS_AT_ONCE = 64
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from statebench_lite.errors import InputError, check_choice, unknown
-from statebench_lite.fingerprints import fingerprint
+from statebench_lite.models.fingerprints import fingerprint
 from statebench_lite.records import ARCHITECTURES, Row
 from statebench_lite.training import own_layer
 from statebench_lite.training.layers import MIXERS, stack_of

@@ -17,6 +17,7 @@ from statebench_lite import files, parallel, store
 from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, warn
 from statebench_lite.models.devices import pick_device
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, known_family
+from statebench_lite.store.variants import variant_text
 from statebench_lite.suites.grading import result_row
 from statebench_lite.suites.machines.machine import Machine
 from statebench_lite.suites.machines.tasks import machine
@@ -28,7 +29,6 @@ from statebench_lite.training.tasks.machines import Words
 from statebench_lite.training.tasks.next_token import NextToken
 from statebench_lite.training.tasks.states import States
 from statebench_lite.training.tasks.traces import CONDITIONS, CURRICULUM, STRICT
-from statebench_lite.variants import variant_text
 
 OBJECTIVES: dict[str, type[States | NextToken]] = {"states": States, "next-token": NextToken}
 _FOR_MACHINES = (

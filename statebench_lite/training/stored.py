@@ -10,6 +10,7 @@ import torch
 from statebench_lite import files, store
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.records import Item, Row, clean_name
+from statebench_lite.store.variants import variant_text
 from statebench_lite.suites.machines.suite import word_of
 from statebench_lite.training import checkpoints
 from statebench_lite.training.architectures import Architecture, Source
@@ -18,7 +19,6 @@ from statebench_lite.training.jobs import Job
 from statebench_lite.training.networks import Network
 from statebench_lite.training.tasks import Task
 from statebench_lite.training.tasks.machines import Words
-from statebench_lite.variants import variant_text
 
 _TRAINED = """select * from (
         select run_id, model, min(variant) as variant, min(trained_on) as trained_on,

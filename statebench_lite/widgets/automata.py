@@ -7,12 +7,13 @@ import ipywidgets as w
 import numpy as np
 import polars as pl
 
-from statebench_lite import charts, generate
+from statebench_lite import charts
 from statebench_lite.charts.neighbours import METRICS, SORTS
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
 from statebench_lite.errors import InputError
 from statebench_lite.records import Item, Reply
+from statebench_lite.suites import generate
 from statebench_lite.suites.automata.rules import Rule
 from statebench_lite.suites.automata.suite import MANIFEST, SUITE, mistakes, start_of
 from statebench_lite.suites.grading import grade

@@ -16,8 +16,8 @@ from statebench_lite.errors import InputError
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
 from statebench_lite.stats.groups import as_list
 from statebench_lite.store import quoted
+from statebench_lite.store.variants import without_addresses
 from statebench_lite.suites import declaration_of
-from statebench_lite.variants import without_addresses
 from statebench_lite.widgets.base import (
     Explorer,
     LiveChart,

@@ -13,9 +13,9 @@ from typing import Any
 import polars as pl
 
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
-from statebench_lite.readers import cells
-from statebench_lite.readers.headers import ours_for, recognised
-from statebench_lite.readers.source import Source
+from statebench_lite.loading.readers import cells
+from statebench_lite.loading.readers.headers import ours_for, recognised
+from statebench_lite.loading.readers.source import Source
 from statebench_lite.records import Row
 
 LINE = "\0line"  # the column of row numbers, under a name that no header has

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from statebench_lite.readers.source import Source
-from statebench_lite.readers.table_text import is_markdown, separator_of, top_rows
+from statebench_lite.loading.readers.source import Source
+from statebench_lite.loading.readers.table_text import is_markdown, separator_of, top_rows
 
 _SELECT = 'frame = frame.select(family=pl.lit("TASK"), length=LENGTH, correct="COLUMN")'
 _LOAD = 'db.load(frame, model="MODEL")'

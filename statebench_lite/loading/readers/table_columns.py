@@ -11,12 +11,12 @@ from typing import Any
 import polars as pl
 
 from statebench_lite.errors import InputError
-from statebench_lite.readers import cells, headers
-from statebench_lite.readers.source import NotResultsError, ShapeError, Source
-from statebench_lite.readers.table_text import LINE, Block
+from statebench_lite.loading.readers import cells, headers
+from statebench_lite.loading.readers.source import NotResultsError, ShapeError, Source
+from statebench_lite.loading.readers.table_text import LINE, Block
 from statebench_lite.records import Row
+from statebench_lite.store.variants import VARIANT_HEADERS, names_a_setting
 from statebench_lite.suites import measure_columns
-from statebench_lite.variants import VARIANT_HEADERS, names_a_setting
 
 _WHOLE = (
     "length",

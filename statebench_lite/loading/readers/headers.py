@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from statebench_lite.errors import InputError, check_choice
-from statebench_lite.readers.source import Options, ShapeError
+from statebench_lite.loading.readers.source import Options, ShapeError
+from statebench_lite.store.variants import SAMPLE_HEADERS, VARIANT_HEADERS
 from statebench_lite.suites import measure_columns
-from statebench_lite.variants import SAMPLE_HEADERS, VARIANT_HEADERS
 
 # Other names for the right answer. `answer` itself may also be the model's.
 TRUTHS: tuple[str, ...] = (

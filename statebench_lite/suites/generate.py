@@ -13,10 +13,10 @@ from tqdm.auto import tqdm
 
 from statebench_lite import files, parallel
 from statebench_lite.errors import InputError, unknown
-from statebench_lite.readers import cells
+from statebench_lite.loading.readers import cells
 from statebench_lite.records import CORE_COLUMNS, Item, Row
 from statebench_lite.suites import Suite, declarations, measure_columns, suite_named
-from statebench_lite.token_targets import sized_sources
+from statebench_lite.suites.token_targets import sized_sources
 
 # Work is counted in statements, events or steps. An item's fixed cost is worth about this many.
 _ITEM_WORK = 4_000

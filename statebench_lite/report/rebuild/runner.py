@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from statebench_lite import files
-from statebench_lite.rebuild.kernel import Kernel
-from statebench_lite.rebuild.manifest import Entry, in_words
 from statebench_lite.records import Row, digest
+from statebench_lite.report.rebuild.kernel import Kernel
+from statebench_lite.report.rebuild.manifest import Entry, in_words
 
 _FILE_NAME = re.compile(r"([^.].*?)\.(svg|png|pdf|csv|tex|caption\.txt)")
 

@@ -7,8 +7,8 @@ model's settings: `ITEM-s2-1a2b3c4d`.
 import re
 from collections.abc import Iterator
 
-from statebench_lite import vendors
-from statebench_lite.readers.source import Entry, Source
+from statebench_lite.loading import vendors
+from statebench_lite.loading.readers.source import Entry, Source
 from statebench_lite.records import Reply, Row
 
 NAME = "batch"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from statebench_lite.errors import InputError
-from statebench_lite.readers.source import Batch, Entry, Source
+from statebench_lite.loading.readers.source import Batch, Entry, Source
 from statebench_lite.records import Item
 
 # Tried in this order. Plain tables come last, because they recognise the most.

@@ -4,10 +4,12 @@ import os
 import sys
 from pathlib import Path
 
-from statebench_lite import files, workspace
+from statebench_lite import files
 from statebench_lite.errors import InputError, check_choice, warn
-from statebench_lite.rebuild import pages
-from statebench_lite.rebuild.manifest import (
+from statebench_lite.records import Row
+from statebench_lite.report import workspace
+from statebench_lite.report.rebuild import pages
+from statebench_lite.report.rebuild.manifest import (
     FORMATS,
     Entry,
     expanded,
@@ -15,9 +17,8 @@ from statebench_lite.rebuild.manifest import (
     read_manifest,
     selected,
 )
-from statebench_lite.rebuild.runner import Outcome, Target, run_all
-from statebench_lite.rebuild.stamps import Stamps
-from statebench_lite.records import Row
+from statebench_lite.report.rebuild.runner import Outcome, Target, run_all
+from statebench_lite.report.rebuild.stamps import Stamps
 
 
 def _style(name: str | None) -> Row | None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import Any
 
-from statebench_lite import vendors
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
-from statebench_lite.readers.scores import Scores
-from statebench_lite.readers.source import Entry, Source
-from statebench_lite.readers.upstream_items import stated_values
+from statebench_lite.loading import vendors
+from statebench_lite.loading.readers.scores import Scores
+from statebench_lite.loading.readers.source import Entry, Source
+from statebench_lite.loading.readers.upstream_items import stated_values
 from statebench_lite.records import Reply, Row, digest
-from statebench_lite.variants import names_a_setting
+from statebench_lite.store.variants import names_a_setting
 
 if sys.version_info >= (3, 14):
     import zipfile

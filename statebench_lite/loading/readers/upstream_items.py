@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from statebench_lite.errors import InputError
-from statebench_lite.readers import own_items
-from statebench_lite.readers.source import Entry, Source
+from statebench_lite.loading.readers import own_items
+from statebench_lite.loading.readers.source import Entry, Source
 from statebench_lite.records import Item, Row, canonical_json, digest, trace_family
 from statebench_lite.suites import OWN_PROMPT, measure_columns
 

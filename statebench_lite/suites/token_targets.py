@@ -7,7 +7,7 @@ from itertools import islice
 from statebench_lite.errors import MAX_LENGTH, InputError, check_range, warn
 from statebench_lite.records import Row
 from statebench_lite.suites import Suite
-from statebench_lite.tokens import counter
+from statebench_lite.suites.tokens import counter
 
 _PROMISED, _GOOD_ENOUGH = 0.05, 0.015  # how far a prompt may be from its target
 _FIRST_LENGTH = 256  # one that every set of items can be made at

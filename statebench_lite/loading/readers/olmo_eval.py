@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from statebench_lite.errors import InputError
-from statebench_lite.readers.source import Entry, Source, read_json
+from statebench_lite.loading.readers.source import Entry, Source, read_json
 from statebench_lite.records import ARCHITECTURES, Reply, Row, digest, trained_name
 from statebench_lite.suites import measure_columns
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from statebench_lite import generate
 from statebench_lite.database import Database
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.errors import InputError
-from statebench_lite.evaluate import RunReport, run
 from statebench_lite.models import AnyModel, kind_of
+from statebench_lite.models.evaluate import RunReport, run
 from statebench_lite.stats import Search
 from statebench_lite.store import quoted
+from statebench_lite.suites import generate
 
 
 @dataclass

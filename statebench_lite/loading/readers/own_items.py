@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from statebench_lite import files
 from statebench_lite.errors import InputError
-from statebench_lite.readers.source import Entry, Source
+from statebench_lite.loading.readers.source import Entry, Source
 from statebench_lite.records import CORE_COLUMNS, Item, Row
 from statebench_lite.suites import measure_columns
 

@@ -10,11 +10,11 @@ from tqdm.auto import tqdm
 
 from statebench_lite import files, store
 from statebench_lite.errors import InputError, check_choice, check_range, unknown, warn
+from statebench_lite.loading.readers import read_items
 from statebench_lite.models import AnyModel, Model, Request, Settings, kind_of, load_model
 from statebench_lite.models import batch_file as batches
 from statebench_lite.models.cost import Meter, as_dollars
 from statebench_lite.models.run_report import Estimate, RunReport
-from statebench_lite.readers import read_items
 from statebench_lite.records import (
     CUT_PROMPT,
     Item,
@@ -26,9 +26,9 @@ from statebench_lite.records import (
     digest,
 )
 from statebench_lite.store import folders
+from statebench_lite.store.variants import run_variant, variant_text
 from statebench_lite.suites import Suite, completed, stored_row, suite_named, verified
 from statebench_lite.suites.grading import chat_prompt, result_row
-from statebench_lite.variants import run_variant, variant_text
 
 # A server that reports less than this share of a prompt's fewest possible tokens has cut it.
 _CUT_SHARE = 0.8

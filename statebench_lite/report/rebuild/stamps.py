@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from statebench_lite import files
-from statebench_lite.rebuild.manifest import Entry
-from statebench_lite.rebuild.runner import Target
 from statebench_lite.records import digest
+from statebench_lite.report.rebuild.manifest import Entry
+from statebench_lite.report.rebuild.runner import Target
 
 
 def _hash(path: Path) -> str:
@@ -16,7 +16,7 @@ def _hash(path: Path) -> str:
 
 def _shared_inputs(target: Target) -> str:
     """The package's source, the style, and the store's listing. A part's name is its checksum."""
-    package, data = Path(__file__).parent.parent, target.data
+    package, data = Path(__file__).parents[2], target.data
     code = [path for kind in ("py", "yaml", "toml", "txt") for path in package.rglob(f"*.{kind}")]
     tables = [*data.glob("published/*"), *data.glob("computed/*")]
     stored = sorted(str(path.relative_to(data)) for path in data.glob("runs/*/[!.]*"))

@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 from statebench_lite import files
-from statebench_lite.rebuild.manifest import Entry, in_words
-from statebench_lite.rebuild.runner import Target
+from statebench_lite.report.rebuild.manifest import Entry, in_words
+from statebench_lite.report.rebuild.runner import Target
 
 _UNGROUPED = "Other figures"
 _WIDGET = "application/vnd.jupyter.widget-view+json"

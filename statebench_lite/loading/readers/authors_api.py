@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from string import ascii_uppercase
 
-from statebench_lite import vendors
-from statebench_lite.readers.source import Entry, Source
+from statebench_lite.loading import vendors
+from statebench_lite.loading.readers.source import Entry, Source
 
 NAME = "StateBench API script"
 _MEASURES = ("num_variables", "num_assignments", "max_dependency_length", "token_length")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from statebench_lite.errors import check_choice
-from statebench_lite.readers.scores import Scores
-from statebench_lite.readers.source import Entry, NotResultsError, Source, read_json
-from statebench_lite.readers.upstream_items import item_of, stated_values
+from statebench_lite.loading.readers.scores import Scores
+from statebench_lite.loading.readers.source import Entry, NotResultsError, Source, read_json
+from statebench_lite.loading.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import Reply, Row, digest
-from statebench_lite.tokens import token_range
+from statebench_lite.suites.tokens import token_range
 
 NAME = "lm-eval"
 _SETTINGS = ("load_in_4bit", "load_in_8bit", "quantization", "peft")

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from statebench_lite.errors import check_choice
-from statebench_lite.readers import cells
-from statebench_lite.readers.source import Source
+from statebench_lite.loading.readers import cells
+from statebench_lite.loading.readers.source import Source
 
 _WORDS = {"C": 1.0, "I": 0.0, "N": 0.0, "P": 0.5}
 

@@ -9,13 +9,13 @@ from functools import partial
 
 import polars as pl
 
-from statebench_lite import vendors
 from statebench_lite.errors import InputError, unknown
-from statebench_lite.readers import cells, headers
-from statebench_lite.readers.source import Batch, NotResultsError, Source
-from statebench_lite.readers.table_columns import IDS, NO_TABLE, Table
-from statebench_lite.readers.table_text import LINE, blocks
-from statebench_lite.readers.upstream_items import item_of, stated_values
+from statebench_lite.loading import vendors
+from statebench_lite.loading.readers import cells, headers
+from statebench_lite.loading.readers.source import Batch, NotResultsError, Source
+from statebench_lite.loading.readers.table_columns import IDS, NO_TABLE, Table
+from statebench_lite.loading.readers.table_text import LINE, blocks
+from statebench_lite.loading.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import STATUSES, Reply, Row
 
 NAME = "table"
