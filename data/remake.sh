@@ -85,6 +85,6 @@ machines() {
   done
 }
 
-layers() { papermill "$notebooks/18-your-own-layer.ipynb" layers.ipynb -y '{train: true, seeds: [0, 1, 2]}'; }
+layers() { papermill "$notebooks/10-your-layer.ipynb" layers.ipynb -y '{train: true, seeds: [0, 1, 2]}'; }
 
 for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained report machines layers}; do $part; done

@@ -127,13 +127,13 @@ def test_the_story_and_automaton_explorers_in_the_dark(page):
     page.set_viewport_size(
         {"width": 1280, "height": 2400}
     )  # JupyterLab draws only the cells that are in view
-    run_notebook(page, "15-stories.ipynb")
+    run_notebook(page, "13-stories.ipynb")
     set_theme(page, "Dark")
     for label, key in ("Event", "ArrowLeft"), ("Story", "ArrowRight"), ("Events", "ArrowRight"):
         redrawn(page, nudge(page, label, key))
     check(page, "stories")
 
-    run_notebook(page, "16-automata.ipynb")
+    run_notebook(page, "14-automata.ipynb")
     for label, key in ("Step", "ArrowLeft"), ("Board", "ArrowRight"):
         redrawn(page, nudge(page, label, key))
     control(page, "Sort by").scroll_into_view_if_needed()

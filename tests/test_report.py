@@ -46,7 +46,7 @@ def test_the_verdicts_follow_the_results(is_right, verdicts, db, tmp_path, monke
     db.load(pl.DataFrame(planted_networks(is_right)), mode="choice")
     monkeypatch.setattr(sb.tables, "coverage", partial(sb.tables.coverage, samples=1, lengths=[8]))
     monkeypatch.setattr(report, "wanted", lambda *names: "findings" in names)
-    found = run_cells(ROOT / "notebooks/22-report.ipynb", db.path, tmp_path / "out", monkeypatch)
+    found = run_cells(ROOT / "notebooks/01-report.ipynb", db.path, tmp_path / "out", monkeypatch)
     findings = found.numbers("findings")
     assert findings["finding"].to_list() == list(range(1, 20))
     assert (
@@ -67,7 +67,7 @@ def test_a_finding_needs_each_network_that_it_names(db, tmp_path, monkeypatch):
     db.load(pl.DataFrame([pair | {"num_choices": 2}]), mode="choice")
     monkeypatch.setattr(sb.tables, "coverage", partial(sb.tables.coverage, samples=1, lengths=[8]))
     monkeypatch.setattr(report, "wanted", lambda *names: bool({"findings", "fig3"} & set(names)))
-    found = run_cells(ROOT / "notebooks/22-report.ipynb", db.path, tmp_path / "out", monkeypatch)
+    found = run_cells(ROOT / "notebooks/01-report.ipynb", db.path, tmp_path / "out", monkeypatch)
     findings = found.numbers("findings").filter(~pl.col("finding").is_in([12, 13]))
     assert set(findings["verdict"]) == {"cannot tell"}
     assert "lacks the results for GDN+ on General finite" in findings["evidence"][6]
@@ -95,7 +95,7 @@ def test_the_machines_table_takes_the_seed_as_its_unit(db, tmp_path, monkeypatch
         suite="machines",
         mode="generate",
     )
-    ran = run_cells(ROOT / "notebooks/23-machines.ipynb", db.path, tmp_path / "out", monkeypatch)
+    ran = run_cells(ROOT / "notebooks/09-your-machine.ipynb", db.path, tmp_path / "out", monkeypatch)
     assert "parity: the control did not clearly learn it" in ran.printed
     assert "90% or more for no layer" in ran.printed
     seeds = ran.numbers("machines-seeds").filter(layer="GDN±")
@@ -119,7 +119,7 @@ def test_a_control_vouches_only_for_its_own_machine_and_budget(db, tmp_path, mon
     sb.train("lstm", task=lamp, steps=30, jobs=1, **small)
     for task, steps in (lamp, 30), (lamp, 2), (edited, 30):
         sb.train(Mine, task=task, steps=steps, options={"reflections": 3}, jobs=1, **small)
-    notebook = ROOT / "notebooks/23-machines.ipynb"
+    notebook = ROOT / "notebooks/09-your-machine.ipynb"
     ran = run_cells(notebook, db.path, tmp_path / "out", monkeypatch, far=20)
     mine = ran.numbers("machines-seeds").filter(pl.col("layer").str.starts_with("Mine"))
     is_alike = (pl.col("task") == f"lamp {lamp.fingerprint}") & (pl.col("tokens") > 5000)
@@ -188,7 +188,7 @@ def test_a_hook_or_an_edit_makes_another_variant_and_a_vague_name_lists_the_netw
 def test_the_analysis_of_a_network_runs_with_other_parameters(db, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     small = {"compute": True, "lengths": [64, 2048], "samples": 2, "variables": 4}
-    path = ROOT / "notebooks/24-inside-a-network.ipynb"
+    path = ROOT / "notebooks/11-inside-a-network.ipynb"
     ran = run_cells(path, db.path, tmp_path / "out", monkeypatch, **small)
     far = dict(ran.numbers("inside-corrections").filter(x=2048)["change", "accuracy"].rows())
     assert far["One exact reflection"] == 1 > far["Control"]
