@@ -9,7 +9,6 @@ from statebench_lite.charts.theme import (
     FAMILY_COLOURS,
     PALETTE,
     colour_of,
-    family_colour,
     labelled,
     message,
 )
@@ -25,7 +24,6 @@ __all__ = [
     "cited_marks",
     "colour_of",
     "curves",
-    "family_colour",
     "histograms",
     "intervals",
     "labelled",

@@ -119,12 +119,6 @@ def labelled(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.col("family").replace(FAMILY_LABELS))
 
 
-def family_colour(**options: Any) -> alt.Color:
-    """The colour channel for a column `family` that holds the figures' names."""
-    scale = alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values()))
-    return alt.Color("family:N", scale=scale, title=None, **options)
-
-
 def message(text: str) -> alt.Chart:
     """Stands in for a chart that has nothing to draw."""
     lines = textwrap.wrap(text, 90) or [""]
