@@ -15,7 +15,7 @@ from statebench_lite.files import MANIFEST, starter_folder
 from statebench_lite.records import Row
 
 FORMATS = ("svg", "png", "pdf", "tex", "html")
-_KEYS = ("notebook", "group", "parameters", "each", "outputs", "tables")
+_KEYS = ("notebook", "group", "parameters", "each", "outputs", "tables", "also", "primer", "prose")
 
 
 @dataclass
@@ -31,6 +31,9 @@ class Entry:
     tables: list[str]
     each: dict[str, list[Any]] = field(default_factory=dict)
     group: str = ""  # its heading in the gallery
+    also: list[str] = field(default_factory=list)  # the entries that its name builds too
+    primer: bool = False  # whether its page opens with traces to step through
+    prose: bool = True  # whether its page has the notebook's fixed prose
     overridden: Row = field(default_factory=dict)  # the parameters that the command line gave
     batch: Row = field(default_factory=dict)  # this run's values from `each`
     only: list[str] = field(default_factory=list)  # what was asked for, unless that is everything
@@ -113,11 +116,14 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
         if not isinstance(values, list) or not values:
             raise InputError(f'each takes a list of values, as in each = {{ {key} = ["a", "b"] }}')
         each[key] = [_checked(key, value, defaults) for value in values]
-    outputs, tables = (_as_list(settings.get(key, [])) for key in ("outputs", "tables"))
+    outputs, tables, also = (_as_list(settings.get(x, [])) for x in ("outputs", "tables", "also"))
     group = settings.get("group", "")
     if not all(isinstance(text, str) for text in (group, *outputs, *tables)):
         raise InputError("the group and the names of outputs and tables must be texts in quotes")
-    return Entry(name, path, title, defaults, parameters, outputs, tables, each, group)
+    page = {key: settings[key] for key in ("primer", "prose") if key in settings}
+    return Entry(
+        name, path, title, defaults, parameters, outputs, tables, each, group, also, **page
+    )
 
 
 def read_manifest(root: Path) -> list[Entry]:
@@ -172,6 +178,7 @@ def _unknown_figure(name: str, entries: list[Entry]) -> InputError:
 def _named(entries: list[Entry], names: list[str]) -> list[Entry]:
     """A name is an entry, or else one figure or table."""
     spellings, single = _spellings(entries), set()
+    names = names + [other for entry in entries if entry.name in names for other in entry.also]
     for name in set(names) - {entry.name for entry in entries}:
         if name.casefold() not in spellings:
             raise _unknown_figure(name, entries)
