@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from statebench_lite.errors import InputError
@@ -33,6 +33,9 @@ def counter(tokenizer: str) -> Callable[[str], int]:
         raise InputError(
             f"cannot load the tokenizer {tokenizer}: {str(error).splitlines()[0]}"
         ) from None
+    if hasattr(loaded, "compile"):  # tokenizers 1.0. With transformers comes an earlier one
+        whole = partial(loaded.compile().encode, padding=None, truncation=None)
+        return lambda text: len(whole(text, add_special_tokens=False))
     loaded.no_truncation()
     loaded.no_padding()
     return lambda text: len(loaded.encode_batch_fast([text], add_special_tokens=False)[0])
