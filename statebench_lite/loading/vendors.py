@@ -84,7 +84,10 @@ def tokens(usage: Row | None) -> Row:
     reasoning = _first(details, "reasoning_tokens", "thinking_tokens")
     if thoughts := _first(usage, "thoughtsTokenCount", "thoughts_token_count"):
         written, reasoning = (written or 0) + thoughts, thoughts
-    elif reasoning and usage.get("total_tokens") == (read or 0) + (written or 0) + reasoning:
+    # Services differ in whether their output count has the reasoning, so take the larger reading.
+    if (total := _first(usage, "total_tokens", "totalTokenCount", "total_token_count")) and read:
+        written = max(written or 0, total - read)
+    if reasoning and reasoning > (written or 0):
         written = (written or 0) + reasoning
     return {"input_tokens": read, "output_tokens": written, "reasoning_tokens": reasoning}
 
