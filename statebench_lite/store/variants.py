@@ -70,9 +70,9 @@ def _shown(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:g}"
+        return f"{value:.12g}"
     is_commit = re.fullmatch("[0-9a-f]{40}", str(value))
-    return str(value)[:8] if is_commit else str(value)
+    return str(value)[:8] if is_commit else str(value).replace(", ", "; ")  # commas part the pairs
 
 
 def variant_text(**facts: object) -> str | None:
@@ -112,4 +112,4 @@ def run_variant(settings: Row, revision: str | None) -> str | None:
     if settings.get("mode") == "choice":
         implied = "letter" if "max_tokens" in settings else "likelihood"
         facts["scoring"] = settings.get("scoring") or implied
-    return variant_text(**facts, revision=revision)
+    return variant_text(**facts | {"revision": revision} | (settings.get("variant") or {}))
