@@ -10,7 +10,7 @@ from oracles import write_lines
 
 import statebench_lite as sb
 from statebench_lite.records import Item
-from statebench_lite.store import DamagedFileWarning
+from statebench_lite.store.listing import DamagedFileWarning
 from statebench_lite.suites import replies
 
 
@@ -123,7 +123,7 @@ def test_odd_names_stay_text(tmp_path, items, name):
     assert (
         len([path for path in tmp_path.rglob("*") if path.is_file()])
         == len(list(db.path.glob("runs/*/*")))
-        == 2
+        == 3
     )
 
 

@@ -115,7 +115,7 @@ def _commit(
         elif versions[db.listing.runs[run_id].path] > 1:  # the file has gone back to this version
             write_decision(db.run_folder(run_id), Decision("loaded"))
     for folder in [folder for folder in staging.iterdir() if folder.is_dir()]:
-        db.adopt(folder)
+        db.adopt(folder, folder.name)
     db.refresh()
     for run_id in sorted(loaded):
         for decision in db.overlap.decisions(run_id, settle, loaded):

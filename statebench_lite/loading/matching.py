@@ -31,7 +31,7 @@ class Catalogue:
         # Regenerating the released set takes many seconds, so what has been built once is kept.
         self._cache = db.path / "cache"
         cached = sorted(self._cache.glob("items-*.parquet"))
-        self._unread = [x for x in cached if folders.is_whole(x, True)]
+        self._unread = list(filter(folders.verified, cached))
         self.add(map(Item.from_row, db.sql("from loaded_items").to_dicts()), self._earlier)
 
     def add(self, items: Iterable[Item], shelf: Shelf | None = None) -> None:

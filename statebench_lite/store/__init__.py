@@ -4,15 +4,12 @@ Nothing is locked. A part appears by rename, and is deleted only once a merged p
 The views drop the duplicates that exist in between, and a query that loses a file looks again.
 """
 
-import json
-import os
+import shutil
 import tempfile
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -28,30 +25,19 @@ from statebench_lite.parallel import result_of
 from statebench_lite.records import Row
 from statebench_lite.store import folders, views
 from statebench_lite.store.columns import RUNS_VIEW, columns_of
-from statebench_lite.store.folders import Decision, Run, describe_run, quoted, run_name
+from statebench_lite.store.folders import Run, describe_run, quoted, run_name
+from statebench_lite.store.listing import Lister, Listing
 from statebench_lite.store.overlap import Overlap
+from statebench_lite.store.pack import Pack, pack_for
 from statebench_lite.store.pairs import Load
 
 __all__ = ["Run", "RunWriter", "Store", "columns_of", "describe_run", "quoted", "run_name"]
 
 _ATTEMPTS = 20
 _MERGE_EVERY = 200  # parts
-_HIDDEN_COLUMNS = {"run_id": "VARCHAR", "position": "BIGINT"}
+_HIDDEN_COLUMNS = {"run_id": "VARCHAR", "positions": "BIGINT[]"}
 _BAD_QUERIES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 T = TypeVar("T")
-
-
-class DamagedFileWarning(UserWarning):
-    """A file of the store cannot be read, and is left out."""
-
-
-@dataclass
-class _Listing:
-    """What the folder holds, less what is damaged."""
-
-    runs: dict[str, Run] = field(default_factory=dict)
-    parts: dict[str, list[Path]] = field(default_factory=dict)
-    decisions: dict[str, list[Decision]] = field(default_factory=dict)
 
 
 class Store:
@@ -63,15 +49,18 @@ class Store:
             raise InputError(f"{self.path} is a file, and the store is a folder")
         self.runs: dict[str, Run] = {}  # those with rows that count
         self.overlap = Overlap([])
-        self.listing = _Listing()
+        self.listing = Listing()
         self._connection = duckdb.connect()
         self._connection.execute(
             "set enable_progress_bar = false; set parquet_metadata_cache = true"
         )
         self._lock = threading.Lock()
-        self._checked: dict[str, tuple[tuple[int, int], Any]] = {}
+        self._lister = Lister(self.path / "runs")
+        self._pack: Pack | None = None
         self._compared: dict[tuple[Path, ...], pl.DataFrame] = {}
-        self.refresh(force=True)
+        self.refresh()
+        if not self.listing.runs:
+            self._create_views(self.listing)
 
     def run_folder(self, run_id: str) -> Path:
         """Where a run's files are, or will be."""
@@ -93,7 +82,7 @@ class Store:
         """Runs `action` on the views, and again if a file is merged away under it."""
         self.refresh()
         for _ in range(_ATTEMPTS):
-            seen = self.listing
+            seen = self.listing, self._pack
             try:
                 with self._connection.cursor() as cursor:  # threads must not share one
                     return _interruptible(action, cursor)
@@ -101,9 +90,7 @@ class Store:
                 raise InputError(str(error)) from None
             except (duckdb.Error, RuntimeError, UnicodeError, pa.ArrowException) as error:
                 self.refresh()
-                if self.listing == seen:
-                    self.refresh(thorough=True)
-                if self.listing == seen:
+                if (self.listing, self._pack) == seen:
                     raise InputError(str(error)) from None
         raise InputError(f"{self.path} kept changing during the query. Try again")
 
@@ -116,19 +103,17 @@ class Store:
         own = self.runs[run_id].warnings if run_id in self.runs else []
         return [*own, *self.overlap.warnings.get(run_id, [])]
 
-    def adopt(self, folder: Path) -> None:
-        """Moves a finished run into the store. Over a damaged copy, it moves file by file."""
-        target = self.run_folder(folder.name)
+    def adopt(self, folder: Path, run_id: str) -> None:
+        """Moves a new run into the store. Beside a copy of it, it moves file by file."""
+        target = self.run_folder(run_id)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             folder.rename(target)
         except OSError:
-            self.refresh()
             if not target.is_dir():
                 raise
-            if not self.holds(folder.name):  # or else another process has just loaded the file
-                for file in sorted(folder.iterdir()):
-                    file.replace(target / file.name)
+            for file in sorted(folder.iterdir()):
+                file.replace(target / file.name)
 
     def remove(self, run_id: str) -> Path:
         """Moves a run to a new folder under `removed`, and returns that folder.
@@ -146,20 +131,18 @@ class Store:
         """Merges a run's parts, at a cost that does not grow with the store."""
         found = sorted(self.run_folder(run_id).glob("results-*.parquet"))
         try:
-            whole = [
-                part for part in found if len(found) > 1 and folders.is_whole(part, thorough=False)
-            ]
+            whole = [part for part in found if len(found) > 1 and folders.verified(part)]
         except FileNotFoundError:  # another process is merging them
             return
         folders.merge_parts(whole)
 
-    def refresh(self, force: bool = False, thorough: bool = False) -> None:
-        """Brings the views up to date. `thorough` verifies the checksums of large files too."""
+    def refresh(self) -> None:
+        """Brings the views up to date."""
         with self._lock:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
-                    listing = self._list(thorough)
-                    if force or listing != self.listing:
+                    listing = self._lister.listing()
+                    if listing != self.listing or (self._pack and not self._pack.path.exists()):
                         self._create_views(listing)
                         self.listing = listing
                     return
@@ -167,46 +150,7 @@ class Store:
                     if not attempts_left:
                         raise
 
-    def _check(
-        self, entry: os.DirEntry[str], read: Callable[[Path], Any], again: bool = False
-    ) -> Any:
-        """What `read` makes of a file, kept until the file changes. A false value is damage."""
-        status = entry.stat()
-        stamp = (status.st_size, status.st_mtime_ns)
-        known = self._checked.get(entry.path)
-        if not known or known[0] != stamp or (again and known[1]):
-            try:
-                value = read(Path(entry.path))
-            except PermissionError:
-                value = None
-            self._checked[entry.path] = known = (stamp, value)
-            if not value:
-                message = f"{entry.path} is damaged or unreadable, and is left out"
-                warnings.warn(message, DamagedFileWarning, stacklevel=1)
-        return known[1]
-
-    def _list(self, thorough: bool) -> _Listing:
-        def whole(path: Path) -> Path | None:
-            return path if folders.is_whole(path, thorough) else None
-
-        listing, root = _Listing(), self.path / "runs"
-        for folder in _entries(root).values():
-            entries = _entries(folder)
-            parts = [entry for name, entry in entries.items() if folders.PART.fullmatch(name)]
-            decisions = [x for name, x in entries.items() if folders.DECISION.fullmatch(name)]
-            if "run.json" not in entries:
-                if parts:
-                    message = f"{folder.path} has no run.json, and is left out"
-                    warnings.warn(message, DamagedFileWarning, stacklevel=1)
-            elif run := self._check(entries["run.json"], folders.read_run):
-                listing.runs[folder.name] = run
-                whole_parts = (self._check(entry, whole, thorough) for entry in parts)
-                listing.parts[folder.name] = list(filter(None, whole_parts))
-                decided = (self._check(entry, folders.read_decision) for entry in decisions)
-                listing.decisions[folder.name] = list(filter(None, decided))
-        return listing
-
-    def _loads(self, listing: _Listing, runs: dict[str, Run]) -> list[Load]:
+    def _loads(self, listing: Listing, runs: dict[str, Run]) -> list[Load]:
         """The loads that the rule on overlaps has to look at. Each is read only once."""
         parts = {x: tuple(listing.parts[x]) for x, run in runs.items() if run.origin == "imported"}
         tables = {x: own[0].name.partition("-")[0] for x, own in parts.items() if own}
@@ -229,31 +173,31 @@ class Store:
             Load(runs[x], tables[x], listing.decisions[x], self._compared[parts[x]]) for x in wanted
         ]
 
-    def _create_views(self, listing: _Listing) -> None:
+    def _create_views(self, listing: Listing) -> None:
         superseded = {
             old for x, run in listing.runs.items() if listing.parts[x] for old in run.supersedes
         }
         runs = {name: run for name, run in listing.runs.items() if name not in superseded}
         overlap = Overlap(self._loads(listing, runs))
         runs = {name: run for name, run in runs.items() if not overlap.is_covered(name)}
-        hidden = [{"run_id": name, "position": at} for name in runs for at in overlap.hidden[name]]
+        hidden = [{"run_id": name, "positions": list(overlap.hidden[name])} for name in runs]
         rows = [
-            vars(run)
-            | {"model": model}
-            | {x: json.dumps(getattr(run, x)) for x in ("settings", "versions")}
+            {name: getattr(run, name) for name in RUNS_VIEW} | {"model": model}
             for run in runs.values()
             for model in run.models or (None,)
         ]
         partly_hidden = {name for name in runs if overlap.hidden[name]}
-        view = partial(views.counted, runs=runs, parts=listing.parts, partly_hidden=partly_hidden)
+        pack = pack_for(self.path / "cache", listing.parts, self._pack)
+        view = partial(
+            views.counted, runs=runs, parts=listing.parts, partly_hidden=partly_hidden, pack=pack
+        )
         item_columns = ", ".join(f'"{name}"' for name in columns_of("items"))
         with self._connection.cursor() as cursor:
-            cursor.register("listed_runs", files.arrow_table(rows, RUNS_VIEW))
-            cursor.register("listed_hidden", files.arrow_table(hidden, _HIDDEN_COLUMNS))
             cursor.execute(f"""
                 begin;
-                create or replace table runs as select * from listed_runs;
-                create or replace table hidden_rows as select * from listed_hidden;
+                create or replace table runs as {views.literal(rows, RUNS_VIEW)};
+                create or replace table hidden_rows as select run_id, unnest(positions) as position
+                    from ({views.literal(hidden, _HIDDEN_COLUMNS)});
                 create or replace view results as {view("results")};
                 create or replace view counts as {view("counts")};
                 create or replace view loaded_items as {view("items")};
@@ -262,11 +206,7 @@ class Store:
                     qualify row_number()
                         over (partition by item_id order by answer is null, choices is null) = 1;
                 commit""")
-        self.runs, self.overlap = runs, overlap
-
-
-def _entries(folder: Path | os.DirEntry[str]) -> dict[str, os.DirEntry[str]]:
-    return dict(sorted((x.name, x) for x in os.scandir(folder))) if folder.is_dir() else {}
+        self.runs, self.overlap, self._pack = runs, overlap, pack
 
 
 def _interruptible(
@@ -320,12 +260,22 @@ class RunWriter:
             raise InputError(
                 f"the measure {min(undeclared)!r} would be lost: add it to its suite's DECLARATION"
             )
-        if not (self._folder / "run.json").exists() or (
-            not self._recent and self._run_id not in self._db.runs
-        ):
-            folders.write_run(self._folder, self._describe())
         table = files.arrow_table([row | {"run_id": self._run_id} for row in rows], columns)
-        self._recent.append(folders.write_part(self._folder, "results", [table]))
+        if (self._folder / "run.json").exists() and (self._recent or self._run_id in self._db.runs):
+            self._recent.append(folders.write_part(self._folder, "results", [table]))
+        else:
+            self._begin(table)
         if len(self._recent) >= _MERGE_EVERY:
             folders.merge_parts(self._recent)
             self._recent = []
+
+    def _begin(self, table: pa.Table) -> None:
+        """A run appears together with its first part, or it would seem to have lost its rows."""
+        scratch = files.temporary_beside(self._folder)
+        try:
+            folders.write_run(scratch, self._describe())
+            part = folders.write_part(scratch, "results", [table])
+            self._db.adopt(scratch, self._run_id)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        self._recent.append(self._folder / part.name)

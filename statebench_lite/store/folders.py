@@ -3,12 +3,11 @@
 import glob
 import hashlib
 import json
-import os
 import re
 import shlex
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -32,7 +31,8 @@ LATEST = """qualify row_number() over (
     partition by run_id, model, mode, item_id, attempt
     order by reply_status = 'error', replied_at, graded_at desc
 ) = 1"""
-_ALWAYS_VERIFIED_BYTES = 8 * 2**20
+RECEIPT = ".written"  # an empty file beside each part, which shows when the part has gone
+_FOLDERS = re.compile(r"(?:^|(?<=[=,]))(?:[A-Za-z]:)?[/\\](?:[^/\\,]+[/\\])+")
 Settlement = Literal["replace", "keep-both"]
 
 
@@ -106,9 +106,7 @@ def describe_run(
     is_ours = Path(sys.argv[0]).stem in ("statebench-lite", "__main__")
     from_command_line = is_ours and "ipykernel" not in sys.modules
     # A path would name the user's folders, and a store is meant to be shared.
-    arguments = [
-        re.sub(r"^/(?:[^/]+/)+", "", without_secrets(argument)) for argument in sys.argv[1:]
-    ]
+    arguments = [_FOLDERS.sub("", without_secrets(argument)) for argument in sys.argv[1:]]
     return Run(
         FORMAT_VERSION,
         run_id,
@@ -166,11 +164,19 @@ def read_decision(path: Path) -> Decision | None:
 def write_part(
     folder: Path, table: str, chunks: Iterable[pa.Table], columns: dict[str, str] | None = None
 ) -> Path:
-    """Writes one part, named after its checksum."""
-    temporary = files.temporary_beside(folder / table)
+    """Writes one part, and then its receipt."""
+    columns = columns or columns_of(table)
+    path = write_checksummed(folder / table, lambda x: files.write_parquet(x, chunks, columns))
+    path.with_suffix(RECEIPT).touch()
+    return path
+
+
+def write_checksummed(stem: Path, write: Callable[[Path], object]) -> Path:
+    """Names the Parquet file that `write` makes after its checksum."""
+    temporary = files.temporary_beside(stem)
     try:
-        files.write_parquet(temporary, chunks, columns or columns_of(table))
-        path = folder / f"{table}-{checksum(temporary)}.parquet"
+        write(temporary)
+        path = stem.with_name(f"{stem.name}-{checksum(temporary)}.parquet")
         files.publish(temporary, path)
     finally:
         if temporary.exists():
@@ -184,13 +190,9 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def is_whole(path: Path, thorough: bool) -> bool:
-    """By its checksum or, for a large part unless `thorough`, by its last bytes."""
-    if thorough or path.stat().st_size <= _ALWAYS_VERIFIED_BYTES:
-        return path.stem.endswith(checksum(path))
-    with path.open("rb") as file:
-        file.seek(-4, os.SEEK_END)
-        return file.read() == b"PAR1"
+def verified(path: Path) -> Path | None:
+    """The path, if the file has the checksum that its name states."""
+    return path if path.stem.endswith(checksum(path)) else None
 
 
 def arrow_chunks(
@@ -220,4 +222,5 @@ def merge_parts(parts: list[Path]) -> None:
         return
     for part in parts:
         if part != merged:
+            part.with_suffix(RECEIPT).unlink(missing_ok=True)
             part.unlink(missing_ok=True)

@@ -1,39 +1,46 @@
 """The SQL behind the views: a table's parts as one relation, in today's columns, less repeats."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from statebench_lite.records import Row
 from statebench_lite.store import pairs
 from statebench_lite.store.columns import columns_of, usual_chances
 from statebench_lite.store.folders import LATEST, Run, quoted, scan
+from statebench_lite.store.pack import Pack, name_of
 from statebench_lite.store.variants import SAMPLE_HEADERS, VARIANT_HEADERS, run_variant
 
-
-def _empty(table: str) -> str:
-    columns = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns_of(table).items())
-    return f"select {columns} where false"
+Parts = Mapping[str, list[Path]]
 
 
-def _whole(table: str, parts: Mapping[str, list[Path]]) -> str:
+def literal(rows: list[Row], columns: dict[str, str]) -> str:
+    """A table written out in SQL. By way of Arrow it would import pandas, which takes a second."""
+    values, kinds = quoted(json.dumps(rows)), quoted(json.dumps([columns]))
+    return f"select unnest(from_json({values}, {kinds}), max_depth := 2)"
+
+
+def _whole(table: str, parts: Parts, pack: Pack | None = None) -> str:
     """Every stored row, with a `position` that is unique within a loaded run."""
     by_run = [[part for part in listed if part.name.startswith(table)] for listed in parts.values()]
     # A lone part has no duplicates, so a finished store is read at the speed of its bare files.
-    alone = [part for listed in by_run if len(listed) == 1 or table != "results" for part in listed]
-    several = [
-        part for listed in by_run if len(listed) > 1 and table == "results" for part in listed
-    ]
-    selects = [
-        _empty(table)
-        if table != "counts"
-        else f"select *, 0::bigint as file_row_number from ({_empty(table)})"
-    ]
+    # Counts and items are written at once, so further parts of them are copies from a merge.
+    alone = [own[0] for own in by_run if own and (len(own) == 1 or table != "results")]
+    several = [part for own in by_run if len(own) > 1 and table == "results" for part in own]
+    columns = columns_of(table) | {"file_row_number": "BIGINT"}
+    empty = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns.items())
+    selects = [f"select {empty} where false"]
+    if pack and table == "results":
+        unwanted = ", ".join(map(quoted, pack.parts - set(map(name_of, alone))))
+        selects.append(scan([pack.path]) + (f" where part not in ({unwanted})" if unwanted else ""))
+        alone = [part for part in alone if name_of(part) not in pack.parts]
     if alone:
         selects.append(scan(alone, ", file_row_number = true" if table == "counts" else ""))
     if several:
         selects.append(f"{scan(several)} {LATEST}")
-    position = {"results": "attempt", "counts": "file_row_number", "items": "0"}[table]
+    position = "attempt" if table == "results" else "file_row_number"
     union = " union all by name ".join(f"({select})" for select in selects)
-    return f"select *, {position} as position from ({union})"
+    return f"select * exclude (file_row_number), {position} as position from ({union})"
 
 
 def _by_run(values: Mapping[str, object], kind: str) -> str:
@@ -74,12 +81,12 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
     return f"select * replace ({', '.join(replaced)}) from ({rows})"
 
 
-def stored(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]) -> str:
+def stored(table: str, runs: Mapping[str, Run], parts: Parts, pack: Pack | None = None) -> str:
     """The runs' rows, whether they count or not."""
     old = {
         run_id: run for run_id, run in runs.items() if run.format_version == 1 and table != "items"
     }
-    current = _whole(table, {run_id: parts[run_id] for run_id in runs if run_id not in old})
+    current = _whole(table, {run_id: parts[run_id] for run_id in runs if run_id not in old}, pack)
     if not old:
         return current
     upgraded = _upgraded(table, old, _whole(table, {run_id: parts[run_id] for run_id in old}))
@@ -87,12 +94,12 @@ def stored(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]])
 
 
 def counted(
-    table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]], partly_hidden: set[str]
+    table: str, runs: Mapping[str, Run], parts: Parts, partly_hidden: set[str], pack: Pack | None
 ) -> str:
     """The view of a table. It expects a table `hidden_rows` of run ids and positions."""
     names = ", ".join(f'"{name}"' for name in columns_of(table))
     shown = {run_id: run for run_id, run in runs.items() if run_id not in partly_hidden}
-    whole = stored(table, shown, parts)
+    whole = stored(table, shown, parts, pack)
     if not (partly_hidden & runs.keys()) or table == "items":
         return f"select {names} from ({whole})"
     in_part = {run_id: run for run_id, run in runs.items() if run_id in partly_hidden}
@@ -101,7 +108,7 @@ def counted(
         select {names} from ({partial}) anti join hidden_rows using (run_id, position)"""
 
 
-def for_comparison(table: str, runs: Mapping[str, Run], parts: Mapping[str, list[Path]]) -> str:
+def for_comparison(table: str, runs: Mapping[str, Run], parts: Parts) -> str:
     """Loaded rows as `pairs.Load` takes them. Texts are hashed, so they never reach Python."""
     known = columns_of(table)
     columns = {
