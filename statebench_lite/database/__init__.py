@@ -11,16 +11,20 @@ from statebench_lite import store
 from statebench_lite.database import choosing
 from statebench_lite.database.comparison import compare
 from statebench_lite.database.estimates import Estimates, estimate
+from statebench_lite.database.networks import OWN_SET, OWN_TASK, Networks, with_controls
+from statebench_lite.database.replication import Replication
 from statebench_lite.database.selection import RECORDS_LOST_AT, Selection
 from statebench_lite.database.summary import summary
 from statebench_lite.database.variant_keys import Wanted
-from statebench_lite.errors import InputError, unknown, warn
-from statebench_lite.records import LEFT_OUT, Item, Reply, Row
+from statebench_lite.errors import InputError, check_choice, check_range, warn
+from statebench_lite.records import LEFT_OUT, Item, Reply, Row, known_family
 from statebench_lite.stats.groups import Names, as_list
 from statebench_lite.suites import completed, grading, suite_named
 
 if TYPE_CHECKING:
     from statebench_lite.loading.load_report import LoadReport
+
+_TOKENS = {"tokens": "coalesce(input_tokens, token_length)"}
 
 
 class Database(store.Store):
@@ -87,8 +91,50 @@ class Database(store.Store):
         """
         filters = {"suite": suite, "mode": mode, "family": family, "item_set": item_set}
         filters["stored_as"] = "results" if replies_only else None
-        columns = {"tokens": "coalesce(input_tokens, token_length)", **(define or {})}
-        return choosing.choose(self, models, filters, where, variant, columns, leave_out)
+        columns = _TOKENS | dict(define or {})
+        return choosing.choose(self, models, filters, where, variant, columns, leave_out).warned()
+
+    def networks(
+        self,
+        tasks: Names = None,
+        layers: Names = None,
+        *,
+        mode: str = "generate",
+        where: str | None = None,
+        learned: float = 0.8,
+        **choice: Any,
+    ) -> Networks:
+        """Trained networks on their own tasks, each with its budget and the controls for it.
+
+        A seed has `learned` its task if it is clearly above that accuracy at its training length.
+        Controls come from the whole store, whatever is chosen. `choice` goes to `select`.
+
+            db.networks(["parity", "S3"]).scores()
+        """
+        check_range("`learned`", learned, 0, 1)
+        names = [known_family(name) or name for name in as_list(tasks)]
+        if names:
+            known = self.sql("select distinct trained_on from results order by all").to_series()
+            for name in names if known.count() else ():
+                check_choice("task", name, known.drop_nulls())
+        among = f"trained_on in ({', '.join(map(store.quoted, names))})" if names else "true"
+        own_set = "true" if choice.get("item_set") else OWN_SET
+        wanted = f"{OWN_TASK} and {among} and {own_set} and ({where or 'true'})"
+        chosen = self.select(mode=mode, where=wanted, **choice)
+        if not chosen and not where and chosen.reason.startswith("The store has no results where"):
+            chosen.reason = (
+                "The store has no trained networks. Add some with `statebench-lite train`."
+            )
+        within = f"{OWN_TASK} and {among} and {OWN_SET} and length <= try_cast(train_length as int)"
+        short = choosing.choose(
+            self, None, {"suite": choice.get("suite")}, within, None, {}, LEFT_OUT
+        )
+        found = with_controls(self, chosen, short, learned)
+        return found.of_layers(layers) if layers else found
+
+    def replication(self, frontier_models: Names = None, where: str = "true") -> Replication:
+        """The results that stand for the report's experiments, and a verdict on its findings."""
+        return Replication(self, as_list(frontier_models), where)
 
     def estimates(
         self,
@@ -99,7 +145,6 @@ class Database(store.Store):
         by: Names = "family",
         value: str = "correct",
         formats: str = "apart",
-        pool: Names = None,
         fewest: int = 1,
         bins: str = "tested",
         **choice: Any,
@@ -107,8 +152,8 @@ class Database(store.Store):
         """Accuracy along `axis`, with a curve for each `series` in each panel of `by`.
 
         Each of the three may be a key of a variant. `choice` goes to `select`, or to a selection's
-        `filter`. Models, variants, modes, origins, suites and counts stay apart unless `pool` names
-        them. A curve's `formats` are drawn `apart`, `pooled` in one mix, or cut down to the
+        `filter`. Models, variants, modes, origins, suites and counts stay apart unless a selection
+        is `pooled`. A curve's `formats` are drawn `apart`, `pooled` in one mix, or cut down to the
         `commonest`. A point stands at a value that was `tested`, or as in the `report`. One with
         fewer than `fewest` sources is merged with a neighbour if it is a bin of a measure, and else
         left out, unless most of its curve is so thin.
@@ -120,13 +165,14 @@ class Database(store.Store):
             chosen = chosen.filter(**choice)
         else:
             chosen = self.select(models, **choice)
-        chosen = chosen.pooled(*as_list(pool)) if pool else chosen
         return estimate(chosen, axis, series, as_list(by), value, formats, fewest, bins)
 
     def compare(
         self, first: str, second: str, by: Names = ("family", "format"), **choice: Any
     ) -> Estimates:
         """The first model's accuracy less the second's, on the items that both answered.
+
+        Two trained networks are paired over seeds, and only on equal budgets.
 
         db.compare("SmolLM2-135M", "pythia-160m").table
         """
@@ -143,7 +189,8 @@ class Database(store.Store):
             for values in [chosen.rows[name].unique()]
         ]
         wanted = chosen.rows.with_columns(variant="stored_variant")
-        return self.graded(" and ".join(among)).join(wanted, key, "semi", nulls_equal=True)
+        stored = self.sql(f"from {choosing.graded(LEFT_OUT)} where n > 0 and {' and '.join(among)}")
+        return stored.join(wanted, key, "semi", nulls_equal=True)
 
     def own_models(self) -> list[str]:
         """The models to look at first: the loaded ones, or else those run in the commonest way."""
@@ -156,13 +203,10 @@ class Database(store.Store):
             limit 1"""
         return next(iter(self.sql(query).to_series().to_list()), [])
 
-    def graded(
-        self, where: str | None = None, columns: str = "*", leave_out: Sequence[str] = LEFT_OUT
-    ) -> pl.DataFrame:
-        """Results and counts together: `n` replies, of which `correct` were right."""
+    def graded(self, where: str | None = None, columns: str = "*") -> pl.DataFrame:
+        """Results and counts together."""
         return self.sql(
-            f"select {columns} from {choosing.graded(leave_out)} "
-            f"where n > 0 and ({where or 'true'})"
+            f"select {columns} from {choosing.graded(LEFT_OUT)} where n > 0 and ({where or 'true'})"
         )
 
     def summary(
@@ -181,14 +225,6 @@ class Database(store.Store):
         """
         groups = [part.strip() for part in (by.split(",") if isinstance(by, str) else by)]
         return summary(self, list(dict.fromkeys(groups)), where, variant, leave_out, as_list(pool))
-
-    def check_models(self, names: Names) -> None:
-        """Refuses a name that the store lacks, which would otherwise give an empty figure."""
-        query = "select distinct model from runs where model is not null order by model"
-        known = self.sql(query)["model"]
-        for name in as_list(names):
-            if name not in known:
-                raise unknown("model", name, known)
 
     def item(self, item_id: str) -> Item:
         """A stored item, with its prompt and answer rebuilt."""

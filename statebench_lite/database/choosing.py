@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from statebench_lite.database import variant_keys
+from statebench_lite.database import shortcuts, variant_keys
 from statebench_lite.database.captions import listing
 from statebench_lite.database.selection import Selection, with_who
-from statebench_lite.errors import check_choice, warn
+from statebench_lite.errors import check_choice
 from statebench_lite.records import (
     CUT_PROMPT,
     GRADER_VERSION,
@@ -20,6 +20,7 @@ from statebench_lite.records import (
 )
 from statebench_lite.stats.groups import Names, as_list
 from statebench_lite.store import Store, columns_of, quoted
+from statebench_lite.suites import declarations
 
 _LONG_TEXTS = ("prompt", "instruction", "recipe", "response", "reasoning", "error", "extra")
 _ALWAYS = {
@@ -115,9 +116,19 @@ def _query(source: str, keys: list[str], columns: Mapping[str, str], added_up: b
     plain = ["run_id", "model", *keys] if added_up else [*short, "stored_as", *keys]
     selected = {name: f'"{name}"' for name in plain} | _ALWAYS | dict(columns)
     selected |= {name: f"sum({name})::bigint" if added_up else name for name in ("n", "correct")}
-    selected |= {"replies": "count(*)"} if added_up else {}
+    selected |= {"replies": "count(*)"} if added_up else {"item_key": shortcuts.ITEM_KEY}
     listed = ", ".join(f'({value}) as "{name}"' for name, value in selected.items())
     return f"select {listed} from {source} {'group by all' if added_up else f'order by {_ORDER}'}"
+
+
+def _with_versions(rows: pl.DataFrame) -> pl.DataFrame:
+    """Different tasks under one name, as when a machine is edited, become different variants."""
+    for name in filter(None, (own.identity for own in declarations().values())):
+        is_edited = pl.col(name).drop_nulls().n_unique().over("family") > 1
+        version = pl.when(is_edited).then(pl.format("version {}", pl.col(name).str.head(8)))
+        both = pl.concat_str("variant", version, separator=", ", ignore_nulls=True)
+        rows = rows.with_columns(variant=both.replace("", None))
+    return rows
 
 
 def choose(
@@ -142,19 +153,20 @@ def choose(
     of_models = _is_in("model", [x for names in found.values() for x in names]) if found else "true"
     wanted = " and ".join([of_models, *(f"({condition})" for condition in conditions.values())])
     rows = db.sql(_query(f"{relation} where {wanted}", keys, columns, added_up))
-    everything = Selection(rows)
+    everything = Selection(_with_versions(rows))
     if variant:
         everything = everything.of_variant(variant)
-    rows = everything.rows
+    rows = everything.rows if added_up else shortcuts.with_rule_scores(db, everything.rows)
     chosen = Selection(
         rows if added_up else with_who(rows.filter(pl.col("n") > 0), everything.apart),
-        run_sizes={run_id: run.parameters for run_id, run in db.runs.items()},
+        run_pooled={
+            run_id: getattr(db, "pooled_columns", lambda _: [])(run_id)
+            for run_id in rows["run_id"].unique()
+        },
         mistyped={name: _unknown_model(db, name) for name, names in found.items() if not names},
         run_warnings={run_id: db.run_warnings(run_id) for run_id in rows["run_id"].unique()},
     )
-    chosen.warnings, chosen.sizes = chosen.warnings_of(rows), chosen.sizes_of(rows)
-    for warning in chosen.warnings:
-        warn(warning)
+    chosen.warnings = chosen.warnings_of(rows)
 
     conditions["n"] = "n > 0"
     notes = list(chosen.mistyped.values())

@@ -1,5 +1,7 @@
 """Two models on the same items."""
 
+import re
+
 import polars as pl
 
 from statebench_lite import stats
@@ -7,7 +9,9 @@ from statebench_lite.database.captions import listing
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.database.selection import Selection, with_who
 from statebench_lite.records import short_name
-from statebench_lite.stats.paired import MATCHED_ON, rivals
+from statebench_lite.stats.groups import in_order
+from statebench_lite.stats.paired import MATCHED_ON, rivals, versus
+from statebench_lite.stats.seeds import over_seed_pairs
 
 
 class Comparison(Estimates):
@@ -55,7 +59,16 @@ def _obstacle(sides: dict[str, Selection]) -> str:
             )
             step = "Run both on one file of items, in one mode."
             return f"They have no {column} in common: {each}. {step}"
-    return "These two models share no sources. Run both on one file of items."
+    if first.join(second, "source_id", "semi").is_empty():
+        return "These two models share no sources. Run both on one file of items."
+    each = "; ".join(
+        f"{who} has {budget or 'no stated budget'} and the seeds {listing(seeds)}"
+        for rows in (first, second)
+        for who, budget, seeds in rows.group_by("who", "training_budget", maintain_order=True)
+        .agg(pl.col("sample").unique().sort())
+        .rows()
+    )
+    return f"Trained networks are paired only on one budget and seed: {each}."
 
 
 def _labelled(table: pl.DataFrame) -> pl.DataFrame:
@@ -64,7 +77,7 @@ def _labelled(table: pl.DataFrame) -> pl.DataFrame:
     names = ["who"] if table["who"].n_unique() > table.select(names).n_unique() else names
     differing = [name for name in names if table[name].n_unique() > 1] or ["mode"]
     label = pl.concat_str(differing, separator="; ", ignore_nulls=True)
-    return table.sort(names, maintain_order=True).with_columns(comparison=label)
+    return in_order(table, names).with_columns(comparison=label)
 
 
 def compare(chosen: Selection, models: dict[str, list[str]], by: list[str]) -> Estimates:
@@ -78,8 +91,13 @@ def compare(chosen: Selection, models: dict[str, list[str]], by: list[str]) -> E
         return nothing
     rows = pl.concat(own.rows.with_columns(_side=at) for at, own in enumerate(sides.values()))
     both = chosen.with_rows(with_who(rows, chosen.apart))
-    pairs = list(rivals(both, "_side", 0, 1))
-    if not pairs:
+    named_keys = re.findall(r"(\w+)=", " ".join(models))  # in which the budgets are meant to differ
+    pairs = rivals(both, "_side", 0, 1, named_keys)
+    if rows["trained_on"].has_nulls():
+        table = versus(pairs, by, "correct", "pooled")
+    else:
+        table = over_seed_pairs(pairs, by, "correct")
+    if table.is_empty():
         nothing.reason = _obstacle(sides)
         return nothing
     reply = ["run_id", "item_id", "mode", "attempt", "_side"]
@@ -92,5 +110,4 @@ def compare(chosen: Selection, models: dict[str, list[str]], by: list[str]) -> E
     repeats = used.group_by("who", "source_id", *MATCHED_ON).len()
     if repeats.select("who", "len").n_unique() > repeats["who"].n_unique():
         remarks.append("An item counts once, however often it was asked.")
-    table = _labelled(stats.versus(both, "_side", 0, 1, by))
-    return Comparison(**vars(kept), table=table, axis=None, by=by, remarks=remarks)
+    return Comparison(**vars(kept), table=_labelled(table), axis=None, by=by, remarks=remarks)

@@ -8,7 +8,7 @@ import polars as pl
 
 from statebench_lite import stats
 from statebench_lite.database import mixes, variant_keys
-from statebench_lite.database.captions import listing, provenance
+from statebench_lite.database.captions import caption, listing
 from statebench_lite.database.selection import Selection
 from statebench_lite.errors import check_choice, unknown
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
@@ -19,7 +19,9 @@ from statebench_lite.stats.bins import (
     as_in_report,
     merged,
     positioned,
+    shared_axis,
 )
+from statebench_lite.stats.conclusions import in_words
 from statebench_lite.suites import declaration_of
 
 _MOST_SENTENCES = 24
@@ -35,7 +37,7 @@ class Estimates(Selection):
     by: list[str] = field(default_factory=list)  # the panels
     keys: list[str] = field(default_factory=list)  # all that tells one curve from another
     value: str = "correct"
-    remarks: list[str] = field(default_factory=list)  # on what was pooled
+    remarks: list[str] = field(default_factory=list)  # on how the points were made
     x_labels: dict[float, str] = field(default_factory=dict)  # of an axis of words, by position
 
     @property
@@ -54,23 +56,20 @@ class Estimates(Selection):
 
     @property
     def notes(self) -> list[str]:
-        """What was pooled, what was left out, and what is unsettled."""
-        warnings = [f"Warning: {warning}." for warning in self.warnings]
-        return [*self.remarks, *self.left_out, *warnings]
+        """What the caption has no room for, with how the points were made."""
+        return [*self.remarks, *super().notes]
 
     @property
     def caption(self) -> str:
         """Where the points come from, or why there are none."""
-        if not self:
-            return self.reason
-        return " ".join([provenance(self.rows, self.table, self.sizes), *self.notes])
+        return caption(self, self.table)
 
     def _repr_html_(self) -> str:
-        caption = f"<p>{escape(self.caption)}</p>"
+        text = f"<p>{escape(self.caption)}</p>"
         if not self:
-            return caption
+            return text
         constant = [name for name in self.keys if self.table[name].n_unique() < 2]
-        return self.table.drop(constant)._repr_html_() + caption
+        return self.table.drop(constant)._repr_html_() + text
 
     def at(self, points: pl.DataFrame) -> "Estimates":
         """Only these rows of `table`, unchanged, with the replies behind them."""
@@ -115,7 +114,7 @@ class Estimates(Selection):
         if not baselines and "origin" in table and (table["origin"] != "baseline").any():
             table = table.filter(pl.col("origin") != "baseline")
         shown = table.head(_MOST_SENTENCES).to_dicts()
-        lines = [f"{self.name_of(row)}: {stats.in_words(row)}" for row in shown]
+        lines = [f"{self.name_of(row)}: {in_words(row)}" for row in shown]
         if table.height > _MOST_SENTENCES:
             lines.append(f"{table.height - _MOST_SENTENCES} more curves are in .overall().")
         return "\n".join([*lines, *self.notes])
@@ -133,8 +132,7 @@ class Estimates(Selection):
         ranked = self.table.sort("accuracy", "n", column, descending=True)
         found = self.at(ranked.unique([*keys, "bin"], keep="first").sort(*keys, "bin"))
         found.keys, found.by = keys, [name for name in self.by if name != column]
-        found.remarks = [f"Each point takes the best {column}, which biases it upwards."]
-        found.remarks += self.remarks
+        found.cautions.append(f"each point takes the best {column}, which biases it upwards")
         return found
 
 
@@ -165,7 +163,7 @@ def estimate(
 
     _keep_values(found, value)
     if axis in ("tokens", "assignments") and found:
-        found.axis = stats.shared_axis(found.rows, axis)
+        found.axis = shared_axis(found.rows, axis)
         if found.axis != axis:
             lack = f"Some model's results do not give {axis}"
             found.remarks.append(f"{lack}, so the axis is {found.axis}.")
@@ -179,16 +177,24 @@ def estimate(
     if not found:
         found.reason = " ".join(found.left_out)
         return found
-    drawn = chosen.with_rows(found.rows)
-    found.warnings, found.sizes = drawn.warnings, drawn.sizes
-    if found.axis == "length" and len(suites := found.rows["suite"].unique().sort()) > 1:
-        found.remarks.append(f"A length means another thing in each suite: {listing(suites)}.")
-    found.remarks += mixes.uneven_mixes(found.rows, found.keys, found.axis)
-    found.remarks += mixes.uneven_budgets(found.rows, [series, *by, *found._own_axis])
+    found.warnings = chosen.with_rows(found.rows).warnings
     found.table = _with_seed_spread(found.table, found.rows, found.keys, value)
-    if "seeds" not in found.table:  # or else the caption speaks of them
-        found.remarks += mixes.pooled_samples(found.rows, found.keys)
+    _note_what_could_mislead(found)
     return found
+
+
+def _note_what_could_mislead(found: Estimates) -> None:
+    rows, cautions = found.rows, found.cautions
+    conditions = mixes.pooled_conditions(rows, found.keys, found.axis)
+    found.pooled_columns = [*found.pooled_columns, *conditions]
+    found.remarks += [remark for name, remark in conditions.items() if name != "format"]
+    if found.axis == "length" and rows["suite"].n_unique() > 1:
+        cautions.append("a length means another thing in each suite")
+    if uneven := mixes.uneven_budgets(rows, found.by, [found.series, *found._own_axis]):
+        cautions.append(f"the networks' budgets differ in {listing(uneven)}")
+    samples = rows.group_by(*found.keys, "bin").agg(_count=pl.n_unique("sample"))["_count"]
+    if "seeds" not in found.table and (most := max(samples)) > 1:
+        cautions.append(f"a point pools up to {most} samples")
 
 
 def _keep_values(found: Estimates, column: str) -> None:
@@ -208,12 +214,16 @@ def _choose_keys(found: Estimates) -> None:
         found.remarks.append(f"Each {place} has one value of {name.removeprefix('variant_')}.")
         if rows[name].has_nulls():
             rows = rows.with_columns(pl.col(name).cast(pl.String).fill_null(variant_keys.UNSTATED))
-    for axis in found._own_axis:
-        twins = mixes.changing_with(rows, axis, stated)
-        shown += [axis, *twins]
-        if named := [name for name in twins if name != f"variant_{axis}"]:
-            found.remarks.append(f"Along with {axis}, the points differ in {listing(named)}.")
+    shown += [*found._own_axis, *map(variant_keys.column_of, found._own_axis)]
     rows = variant_keys.without_keys(rows, shown) if shown else rows
+    for axis in found._own_axis:
+        twins = mixes.following(rows, found.series, axis, variant_keys.stated_keys(rows))
+        if twins:  # they split a curve only where two results would share a point
+            rest = pl.lit(variant_keys.without_keys(rows, twins)["variant"]).alias("_rest")
+            is_shared = pl.n_unique("variant").over("_rest", *{found.series, axis}) > 1
+            variant = pl.when(is_shared).then("variant").otherwise("_rest")
+            rows = rows.with_columns(rest).with_columns(variant=variant).drop("_rest")
+            found.remarks.append(f"Along with {axis}, the points differ in {listing(twins)}.")
     apart = [name for name in found.apart if name != "model" and name != found.axis]
     keys = list(dict.fromkeys([found.series, *apart, *found.by]))
     # A series of architectures can hold several models. They are told apart by the shortest names
@@ -225,7 +235,7 @@ def _choose_keys(found: Estimates) -> None:
         if rows.n_unique(list({*point, name})) > rows.n_unique(list({*point})):
             keys.append(name)
     found.rows, found.keys = rows, keys
-    found.apart = list(dict.fromkeys([*found.apart, *shown]))
+    found.apart = list(dict.fromkeys([*found.apart, *(x for x in shown if x in rows)]))
 
 
 def _keep_one_mix_of_formats(found: Estimates, policy: str) -> None:
@@ -285,7 +295,10 @@ def _with_seed_spread(
     share = pl.col(value).sum() / pl.col("n").sum()
     by_seed = rows.drop_nulls("trained_on").group_by(*point, "sample").agg(own=share)
     spread = by_seed.group_by(point).agg(
-        seeds=pl.len().cast(pl.Int64), seed_low=pl.min("own"), seed_high=pl.max("own")
+        seeds=pl.len().cast(pl.Int64),
+        seed_low=pl.min("own"),
+        seed_high=pl.max("own"),
+        seed_sd=pl.std("own"),
     )
     if not (spread["seeds"] > 1).any():
         return table

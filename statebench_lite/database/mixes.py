@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from statebench_lite.database import variant_keys
 from statebench_lite.database.captions import listing
 from statebench_lite.stats.bins import AXES
+from statebench_lite.stats.groups import facts_of
 from statebench_lite.suites import declaration_of
 
 FORMAT_POLICIES = ("apart", "pooled", "commonest")
-_NOT_BUDGETS = ("code", "scoring", "revision")
 
 
 def one_mix_of_formats(
@@ -37,52 +36,41 @@ def one_mix_of_formats(
     return kept.drop("whole_format", "whole_length"), "Every point of a curve has the same formats."
 
 
-def uneven_mixes(rows: pl.DataFrame, keys: list[str], axis: str | None) -> list[str]:
-    """Conditions of the items that a curve pools, and whether all its points do so alike."""
+def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> dict[str, str]:
+    """Conditions of the items that a curve pools, each with a remark on its values."""
     declared = filter(None, map(declaration_of, rows["suite"].unique()))
-    conditions = {"item_set", *(name for own in declared for name in own.conditions)}
+    conditions = {"item_set", "family", "format", *(x for own in declared for x in own.conditions)}
     if axis and axis not in AXES:
         conditions.add("length")
-    remarks = []
+    remarks = {}
     for name in sorted(conditions - {*keys, AXES.get(axis or "", axis)}):
         if rows.n_unique([*keys, name]) > rows.n_unique(keys):
             points = rows.group_by(*keys, "bin").agg(mix=pl.col(name).unique().sort())
             is_even = points.group_by(keys).agg(pl.col("mix").n_unique())["mix"].max() == 1
-            values = listing(rows[name].drop_nulls().unique().sort(), 5)
+            values = listing(rows[name].drop_nulls().unique().sort(), 6)
             change = "" if is_even else ", in a mix that changes along a curve"
-            remarks.append(f"Pooled over {name} ({values}){change}.")
+            remarks[name] = f"The values of {name} are {values}{change}."
     return remarks
 
 
-def uneven_budgets(rows: pl.DataFrame, shown: Sequence[str]) -> list[str]:
-    """The settings in which trained networks differ, less those that are on show anyway."""
-    networks = rows.filter(pl.col("trained_on").is_not_null() & pl.col("variant").is_not_null())
-    remarks = []
-    for key in variant_keys.stated_keys(networks):
-        if key not in (*shown, *_NOT_BUDGETS) and networks[key].n_unique() > 1:
-            value = pl.col(key).cast(pl.String).fill_null(variant_keys.UNSTATED)
-            name = pl.coalesce("architecture", "model").unique().sort().alias("names")
-            groups = networks.group_by(value).agg(name).sort(key).rows()
-            each = "; ".join(f"{own} for {listing(names, 6)}" for own, names in groups[:6])
-            more = "; and more" if len(groups) > 6 else ""
-            remarks.append(f"The networks differ in {key.removeprefix('variant_')}: {each}{more}.")
-    return remarks
+def uneven_budgets(rows: pl.DataFrame, panels: Sequence[str], shown: Sequence[str]) -> list[str]:
+    """The parts of a budget in which the networks of a panel differ, less those on show."""
+    networks = rows.drop_nulls("trained_on").with_columns(_all=0)
+    differing = set()
+    for budgets in networks.group_by("_all", *panels).agg(_own=pl.col("training_budget").unique())[
+        "_own"
+    ]:
+        facts = [set(facts_of(text)) for text in budgets]
+        differing |= {x.partition("=")[0] for x in set.union(*facts) - set.intersection(*facts)}
+    return sorted(differing - {name.removeprefix("variant_") for name in shown})
 
 
-def pooled_samples(rows: pl.DataFrame, keys: Sequence[str]) -> list[str]:
-    """How many samples a point adds up, if any has several."""
-    most = max(rows.group_by(*keys, "bin").agg(_count=pl.col("sample").n_unique())["_count"])
-    return [f"A point pools up to {most} samples, such as seeds or repeats."] if most > 1 else []
+def following(rows: pl.DataFrame, series: str, axis: str, keys: Sequence[str]) -> list[str]:
+    """The keys whose every value belongs to one point of a series, as a checkpoint's revision."""
 
+    def count(*columns: str) -> int:
+        return rows.n_unique(list({series, *columns}))
 
-def changing_with(rows: pl.DataFrame, axis: str, keys: Sequence[str]) -> list[str]:
-    """The keys that go one to one with `axis` in every model, as a revision with its checkpoint."""
-    points = rows.n_unique(list({"model", axis}))
-    if points == rows["model"].n_unique():
+    if count(axis) == count():
         return []
-    return [
-        key
-        for key in keys
-        if key != axis
-        and rows.n_unique(["model", key]) == rows.n_unique(["model", axis, key]) == points
-    ]
+    return [key for key in keys if key != axis and count(key) == count(key, axis)]

@@ -1,20 +1,17 @@
 """The rows behind a number: which were chosen, which stay apart, and what was left out and why."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
 from statebench_lite.database import variant_keys
 from statebench_lite.database.captions import listing
-from statebench_lite.database.variant_keys import facts_of
 from statebench_lite.errors import check_choice, warn
-from statebench_lite.records import TRAINING_LABELS, cut_prompts_warning, known_family, short_name
+from statebench_lite.records import cut_prompts_warning, known_family, short_name
 from statebench_lite.stats.bins import AXES
-from statebench_lite.stats.groups import APART
-from statebench_lite.store import Store
+from statebench_lite.stats.groups import APART, facts_of
 from statebench_lite.store.variants import without_addresses
 
 # Whether an empty `lost_at` means "never wrong". `train` records it if its variant names a recipe,
@@ -39,18 +36,40 @@ class Selection:
     warnings: list[str] = field(default_factory=list)  # of the runs behind the rows
     reason: str = ""  # why there are no rows, and what to do about it
     mistyped: dict[str, str] = field(default_factory=dict)  # what is said of each unknown model
-    sizes: dict[str, int] = field(default_factory=dict)  # models' numbers of parameters
     apart: list[str] = field(default_factory=lambda: ["model", *APART], kw_only=True)
-    run_sizes: dict[str, int | None] = field(default_factory=dict, kw_only=True)
+    pooled_columns: list[str] = field(default_factory=list, kw_only=True)
+    cautions: list[str] = field(default_factory=list, kw_only=True)  # clauses for the caption
+    run_pooled: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
     run_warnings: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
 
     def __bool__(self) -> bool:
         return self.rows.height > 0
 
-    def sizes_of(self, rows: pl.DataFrame) -> dict[str, int]:
-        """Each model's number of parameters, where the runs behind these rows agree on it."""
-        runs = rows["model", "run_id"].unique().rows()
-        return _agreed((model, self.run_sizes.get(run_id)) for model, run_id in runs)
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Each model's number of parameters, where its rows agree on it."""
+        known = self.rows.select("model", pl.col("parameters").cast(pl.Int64, strict=False))
+        known = known.filter(pl.col("parameters") > 0).unique().unique("model", keep="none")
+        return dict(known.rows())
+
+    @property
+    def pooled_over(self) -> list[str]:
+        """Every column that was added up, when the rows were loaded or since."""
+        runs = self.rows["run_id"].unique() if self else []
+        loaded = (name for run_id in runs for name in self.run_pooled.get(run_id, ()))
+        return sorted({*self.pooled_columns, *loaded})
+
+    @property
+    def notes(self) -> list[str]:
+        """What a caption has no room for: what was pooled or left out, and what is unsettled."""
+        pooled = [f"Pooled over {listing(self.pooled_over, 100)}."] if self.pooled_over else []
+        return [*pooled, *self.left_out, *(f"Warning: {warning}." for warning in self.warnings)]
+
+    def warned(self) -> Self:
+        """The same, once its warnings have been printed."""
+        for warning in self.warnings:
+            warn(warning)
+        return self
 
     def warnings_of(self, rows: pl.DataFrame) -> list[str]:
         """What is unsettled about the runs behind these rows."""
@@ -67,7 +86,7 @@ class Selection:
     def with_rows(self, rows: pl.DataFrame, why: str = "") -> "Selection":
         """With other rows, and only their warnings. `why` says what the rest were left out for."""
         found = Selection(**{x.name: getattr(self, x.name) for x in fields(Selection)})
-        found.rows, found.left_out, found.sizes = rows, list(self.left_out), self.sizes_of(rows)
+        found.rows, found.left_out, found.cautions = rows, list(self.left_out), list(self.cautions)
         before = self.warnings_of(self.rows)
         # A run whose requests all failed has no rows, and its warning says why.
         found.warnings = self.warnings_of(rows) + [x for x in self.warnings if x not in before]
@@ -129,15 +148,6 @@ class Selection:
         """With more columns, as polars takes them. They can then serve as series or panels."""
         return self.with_rows(self.rows.with_columns(*columns, **named))
 
-    def with_lost_at(self) -> "Selection":
-        """Only the networks that record `lost_at`, including those that were never wrong."""
-        return self.without(~RECORDS_LOST_AT, "of models that do not record where they were lost")
-
-    def by_training(self) -> "Selection":
-        """With the column `training`, a heading that says what a network was trained on."""
-        labels = pl.col("trained_on").replace(TRAINING_LABELS)
-        return self.with_columns(training=pl.format("Trained on {}", labels))
-
     def pooled(self, *names: str) -> "Selection":
         """Lets estimates add up what these columns, or keys of a variant, would keep apart."""
         columns = [self.column(name) for name in names] if self else []
@@ -145,8 +155,8 @@ class Selection:
         found = self.with_rows(variant_keys.without_keys(self.rows, keys))
         found.apart = [name for name in self.apart if name not in columns]
         found.rows = with_who(found.rows, found.apart)
-        if mixed := [name for name in columns if self.rows[name].n_unique() > 1]:
-            found.left_out.append(f"Pooled over {listing(mixed)}.")
+        mixed = [name for name in columns if self.rows[name].n_unique() > 1]
+        found.pooled_columns = [*self.pooled_columns, *mixed]
         return found
 
     def evened(self, axis: str = "length") -> "Selection":
@@ -194,17 +204,6 @@ class Selection:
             models = listing(self.rows["model"].unique().sort())
             found = f"{self.rows['n'].sum():,} replies from {models}."
         return " ".join(filter(None, [found, self.reason, *self.left_out]))
-
-
-def _agreed(sizes: Iterable[tuple[str, int | None]]) -> dict[str, int]:
-    known = {(model, size) for model, size in sizes if size}
-    counts = Counter(model for model, _ in known)
-    return {model: size for model, size in known if counts[model] == 1}
-
-
-def model_sizes(db: Store) -> dict[str, int]:
-    """Each model's number of parameters, where its runs record one and agree on it."""
-    return _agreed((model, run.parameters) for run in db.runs.values() for model in run.models)
 
 
 def _details(kinds: pl.DataFrame) -> list[str]:

@@ -10,7 +10,7 @@ from statebench_lite.database.captions import listing
 from statebench_lite.database.choosing import choose
 from statebench_lite.errors import unknown, warn
 from statebench_lite.records import STATUSES, short_name
-from statebench_lite.stats.groups import APART
+from statebench_lite.stats.groups import APART, in_order
 from statebench_lite.stats.horizon import COLUMNS as HORIZON
 from statebench_lite.store import Store
 from statebench_lite.suites import declarations
@@ -33,7 +33,7 @@ def summary(
     groups = {f"key{index}": group for index, group in enumerate([*by, *apart])}
     identities = [own.identity for own in declarations().values() if own.identity]
     keys, columns = list(groups), groups | {name: name for name in (*_NEEDED, *identities)}
-    cells = choose(db, None, {}, where, variant, columns, leave_out, added_up=True).rows
+    cells = choose(db, None, {}, where, variant, columns, leave_out, added_up=True).warned().rows
     pooled = {name: variant_keys.column_of(name) for name in pool if name not in APART}
     for name, column in pooled.items():
         if column not in cells:
@@ -48,12 +48,7 @@ def summary(
     for found in (stats.accuracy(counted, keys), stats.x50(counted, keys)):
         table = table.join(found, keys, "left", nulls_equal=True)
     _warn_of_x50(table, counted, keys)
-    for name in identities:
-        mixed = counted.filter(pl.col(name).drop_nulls().n_unique().over(*keys, "family") > 1)
-        if mixed.height:
-            families = listing(mixed["family"].unique().sort())
-            warn(f"different tasks share the name {families}, and are pooled. Add {name} to --by")
-    table = table.sort(keys, nulls_last=True).with_columns(pl.col("n", "correct").fill_null(0))
+    table = in_order(table, keys).with_columns(pl.col("n", "correct").fill_null(0))
     names = {key: f"by {group}" if group in _ESTIMATES else group for key, group in groups.items()}
     return table.select(*keys[: len(by)], *_ESTIMATES, *keys[len(by) :]).rename(names)
 

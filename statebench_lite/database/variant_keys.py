@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from statebench_lite.stats.groups import facts_of, natural
 from statebench_lite.store import Store, columns_of, quoted
 from statebench_lite.store.variants import variant_text, without_addresses
 
@@ -15,14 +16,14 @@ UNSTATED = "default"
 Wanted = str | Mapping[str, object] | None
 # A key that is named like a column of a selection or of an estimate gets `variant_` before it.
 _OURS = "n stored_as tokens stale cut who network bin x sources accuracy low high series replies"
+_OURS += " training_budget item_key audited shortcut"
+# Two trained networks had the same budget if they agree in all of these.
+BUDGET_KEYS = ["objective", "recipe", "steps", "batch_tokens", "train_length", "width", "layers"]
+BUDGET_KEYS += ["num_variables", "num_values"]
+_ALWAYS_KEYS = ("parameters", "train_length")
 _IN_ORDER = ("none", "no", "off", "minimal", "low", "medium", "high", "xhigh", "max", "on", "yes")
 # Each store's table of keys, with the listing of files that it was made from.
 _TABLES: WeakKeyDictionary[Store, tuple[object, tuple[str, list[str]]]] = WeakKeyDictionary()
-
-
-def facts_of(variant: str | None) -> list[str]:
-    """The parts of a variant, which are mostly of the form `key=value`."""
-    return variant.split(", ") if variant else []
 
 
 def _name(key: str) -> str:
@@ -55,6 +56,7 @@ def key_table(db: Store) -> tuple[str, list[str]]:
     """SQL for a table with a column for each key of the store's variants, and those columns.
 
     A value that goes without saying, such as the usual width, comes from the run's settings.
+    So do the columns `parameters`, `train_length` and `training_budget`, which are always there.
     """
     db.refresh()
     if db not in _TABLES or _TABLES[db][0] is not db.listing:
@@ -67,17 +69,23 @@ def _key_table(db: Store) -> tuple[str, list[str]]:
     stored = db.sql(query).rows()
     shown = {text: without_addresses(text) for _, text in stored if text}
     stated = {text: values_of(own) for text, own in shown.items()}
-    keys = sorted({key for values in stated.values() for key in values})
+    keys = sorted({key for values in stated.values() for key in values} | {*_ALWAYS_KEYS})
     rows = []
     for run_id, text in stored:
-        settings = db.runs[run_id].settings if db.runs[run_id].origin == "measured" else {}
-        unsaid = variant_text(**{key: settings[key] for key in keys if key in settings})
-        values = values_of(without_addresses(unsaid or "")) | stated.get(text, {})
-        rows.append({"_run": run_id, "_stored": text, "_shown": shown.get(text), **values})
-    kinds = dict.fromkeys(("_run", "_stored", "_shown"), "VARCHAR")
+        run = db.runs[run_id]
+        settings = run.settings if run.origin == "measured" else {}
+        settings = settings | {"parameters": run.parameters}
+        wanted = {key: settings[key] for key in (*keys, *BUDGET_KEYS) if key in settings}
+        values = values_of(without_addresses(variant_text(**wanted) or "")) | stated.get(text, {})
+        budget = variant_text(**{key: values.get(column_of(key)) for key in BUDGET_KEYS})
+        rows.append(
+            {"_run": run_id, "_stored": text, "_shown": shown.get(text), "training_budget": budget}
+            | {key: values[key] for key in keys if key in values}
+        )
+    kinds = dict.fromkeys(("_run", "_stored", "_shown", "training_budget"), "VARCHAR")
     kinds |= {key: _sql_type([row[key] for row in rows if key in row]) for key in keys}
     entries = f"from_json({quoted(json.dumps(rows))}, {quoted(json.dumps([kinds]))})"
-    return f"(select unnest({entries}, recursive := true))", keys
+    return f"(select unnest({entries}, recursive := true))", [*keys, "training_budget"]
 
 
 def _has(rows: pl.DataFrame, key: str, value: object) -> pl.Expr:
@@ -135,15 +143,14 @@ def places(values: pl.Series) -> tuple[dict[object, float], bool]:
     distinct = values.drop_nulls().unique().sort().to_list()
     if values.dtype.is_numeric():
         return {value: float(value) for value in distinct}, False
-    found = [re.fullmatch(r"(\D*?)(\d+(?:\.\d+)?(?:e-?\d+)?)(\D*)", str(x)) for x in distinct]
-    if all(found) and len({(own[1], own[3]) for own in found if own}) == 1:
-        numbers = [float(own[2]) for own in found if own]
+    parts = [natural(str(value)) for value in distinct]
+    if all(len(own) == 3 for own in parts) and len({(own[0], own[2]) for own in parts}) == 1:
+        numbers = [float(own[1]) for own in parts]
         if len(set(numbers)) == len(distinct):
             return dict(zip(distinct, numbers, strict=True)), False
 
-    def rank(value: object) -> tuple[int, str]:
+    def rank(value: object) -> tuple[int, list[str | float]]:
         text = str(value).lower()
-        padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
-        return _IN_ORDER.index(text) if text in _IN_ORDER else len(_IN_ORDER), padded
+        return _IN_ORDER.index(text) if text in _IN_ORDER else len(_IN_ORDER), natural(str(value))
 
     return {value: float(at) for at, value in enumerate(sorted(distinct, key=rank), 1)}, True

@@ -17,7 +17,7 @@ from statebench_lite.charts.style import Style, colour_key, styled
 from statebench_lite.charts.wording import Wording, legend_names, with_texts
 from statebench_lite.database import Database, captions
 from statebench_lite.database.estimates import Estimates
-from statebench_lite.database.selection import Selection, model_sizes
+from statebench_lite.database.selection import Selection
 from statebench_lite.errors import InputError, check_choice, warn
 from statebench_lite.files import BUILD_FILE, REMARKS_FILE
 from statebench_lite.records import Row
@@ -84,7 +84,7 @@ def computed(name: str) -> pl.DataFrame:
 
 def provenance(db: Database, rows: pl.DataFrame, estimates: pl.DataFrame | None = None) -> str:
     """Where numbers come from: each origin with its models, and the replies per point."""
-    return captions.provenance(rows, estimates, model_sizes(db))
+    return captions.caption(Selection(rows.with_columns(parameters=None, run_id=None)), estimates)
 
 
 @dataclass(repr=False)
@@ -187,12 +187,9 @@ def figure(
         report.figure("mine", charts.curves(curve), curve, "Mine").save("mine.pdf", style="paper")
     """
     if isinstance(numbers, Estimates):
-        source, caption = numbers, f"{numbers.caption} {caption}"
-        numbers = numbers.table.drop("bin", strict=False)
-    elif source is not None:
-        notes = [*source.left_out, *(f"Warning: {warning}." for warning in source.warnings)]
-        origins = captions.provenance(source.rows, numbers, source.sizes)
-        caption = " ".join([origins, caption, *notes])
+        source, numbers = numbers, numbers.table.drop("bin", strict=False)
+    if source is not None:
+        caption = captions.caption(source, numbers, caption)
     if numbers.is_empty():
         caption = (source.reason if source is not None else "") or "No results match."
         chart = message(f"Nothing to draw. {caption}")

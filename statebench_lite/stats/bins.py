@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import polars as pl
 
 from statebench_lite.errors import check_choice
-from statebench_lite.stats.groups import Names, Replies, grouped
-from statebench_lite.stats.intervals import accuracy
 
 FEWEST_REPLIES = 3  # in a bin that the report draws
 _FEW_CELLS, _MOST_LENGTHS = 8, 24
@@ -96,13 +94,3 @@ def as_in_report(frame: pl.DataFrame, axis: str) -> pl.DataFrame:
     frame = frame.with_columns(bin=_bin(axis, frame.select(value.max()).item() or 0))
     middle = 2 ** (pl.col("bin") + 0.5) if axis == "assignments" else value.median().over("bin")
     return frame.with_columns(pl.col("bin").cast(pl.Float64), x=middle.cast(pl.Float64))
-
-
-def binned(frame: Replies, axis: str, by: Names, value: str = "correct") -> pl.DataFrame:
-    """Accuracy in each of the report's bins of `axis`, with the bin's position as `x`."""
-    check_choice("axis", axis, AXES)
-    frame, by = grouped(frame, by)
-    if axis == "tokens" and "tokens" not in frame.columns:
-        frame = frame.with_columns(tokens=pl.coalesce("token_length", "input_tokens"))
-    table = accuracy(as_in_report(frame.drop_nulls(AXES[axis]), axis), [*by, "x"], value)
-    return table.filter(pl.col("n") >= FEWEST_REPLIES)

@@ -4,8 +4,9 @@ import polars as pl
 
 from statebench_lite.errors import InputError
 from statebench_lite.records import Row
-from statebench_lite.stats.groups import APART, Names, Replies, grouped
+from statebench_lite.stats.groups import Names, Replies, grouped
 from statebench_lite.stats.intervals import accuracy
+from statebench_lite.stats.shortcuts import beside_shortcut
 
 
 def side_of(row: Row, level: float) -> str | None:
@@ -42,6 +43,7 @@ def in_words(row: Row) -> str:
     elif row["chance"] > 0:
         side = side_of(row, row["chance"]) or "not clearly different from"
         text += f", {side} chance ({row['chance']:.0%})"
+    text = "; ".join(filter(None, [text, beside_shortcut(row)]))
     return f"{text}.{_horizon_in_words(row)}"
 
 
@@ -57,16 +59,6 @@ def difference(first: Replies, second: Replies, by: Names = ()) -> pl.DataFrame:
     up = ((pl.col("high") - a) ** 2 + (b - pl.col("low_other")) ** 2).sqrt()
     sources = pl.col("sources") + pl.col("sources_other")
     return pairs.select(*keys, difference=a - b, low=a - b - down, high=a - b + up, sources=sources)
-
-
-def shorter_less_longer(frame: Replies, by: Names = ()) -> pl.DataFrame:
-    """Accuracy on the shorter half of each curve's lengths, less that on the longer half."""
-    frame, by = grouped(frame, by)
-    curve = [name for name in ("model", *APART, "family", "format") if name in frame.columns]
-    rank = pl.col("length").rank("dense").over(curve)
-    count = pl.col("length").n_unique().over(curve)
-    frame = frame.drop_nulls("length")
-    return difference(frame.filter(2 * rank <= count), frame.filter(2 * rank > count + 1), by)
 
 
 def verdict(
@@ -90,26 +82,11 @@ def verdict(
 
 
 def evidence(row: Row, measure: str = "") -> str:
-    """An estimate in words: whose it is, its value and interval, and what it rests on."""
+    """An estimate in words: whose it is, its interval, what it rests on, and any shortcut."""
     value = next(row[name] for name in ("difference", "accuracy", "mean") if name in row)
     who = f"{row['who']}:" if row.get("who") else ""
     interval = "no interval" if row["low"] is None else f"{row['low']:z.1%} to {row['high']:z.1%}"
     unit = "seeds" if "sd" in row else "sources"
     count = f"1 {unit[:-1]}" if row[unit] == 1 else f"{row[unit]:,} {unit}"
-    return " ".join(filter(None, [who, measure, f"{value:z.1%} ({interval}), {count}"]))
-
-
-def claim(
-    text: str,
-    measure: str,
-    table: pl.DataFrame,
-    *,
-    above: float | None = None,
-    below: float | None = None,
-) -> list[Row]:
-    """For each estimate in `table`, a row with the claim, its `evidence` and its `verdict`."""
-    found = [
-        (evidence(row, measure), verdict(row, above=above, below=below)) for row in table.to_dicts()
-    ]
-    rows = found or [("no such results in the store", "cannot tell")]
-    return [{"claim": text, "our runs": runs, "verdict": own} for runs, own in rows]
+    text = " ".join(filter(None, [who, measure, f"{value:z.1%} ({interval}), {count}"]))
+    return "; ".join(filter(None, [text, beside_shortcut(row)]))

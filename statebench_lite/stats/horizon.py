@@ -13,6 +13,7 @@ from statebench_lite.stats.intervals import per_group, tallies
 _RESAMPLES = 1_000
 _MOST_LENGTHS = 60
 _POOR_FIT = 0.01
+FEWEST_ITEMS = 20
 COLUMNS: Row = {
     **dict.fromkeys(("x50", "x50_low", "x50_high"), pl.Float64),
     "x50_bound": pl.String,
@@ -118,7 +119,11 @@ def _misfits(
 
 def _estimate(counted: pl.DataFrame) -> Row:
     counted = counted.filter(pl.col("length") > 0)
-    if counted.is_empty():
+    known = counted.drop_nulls("source_id")
+    if (
+        known.n_unique(["source_id", "length"]) + counted["n"].sum() - known["n"].sum()
+        < FEWEST_ITEMS
+    ):
         return {}
     above = {"x50_bound": f"above {counted['length'].max()!s}"}
     below = {"x50_bound": f"below {counted['length'].min()!s}"}
@@ -155,6 +160,7 @@ def x50(frame: Replies, by: Names = ()) -> pl.DataFrame:
 
     Nothing is extrapolated. Where the data do not cross halfway, `x50` is empty and `x50_bound`
     says on which side it lies. An end of the interval outside the measured lengths is empty too.
+    Fewer than 20 items give neither.
     """
     frame, by = grouped(frame, by)
     frame = frame if "chance" in frame.columns else frame.with_columns(chance=0.0)

@@ -8,7 +8,8 @@ import polars as pl
 
 from statebench_lite.errors import check_choice
 from statebench_lite.records import Row
-from statebench_lite.stats.groups import Names, Replies, grouped
+from statebench_lite.stats.groups import Names, Replies, grouped, in_order
+from statebench_lite.stats.shortcuts import with_shortcuts
 
 Z = 1.959963984540054
 RESAMPLES = 2_000
@@ -54,7 +55,7 @@ def per_group(
         dict(zip(by, key, strict=True)) | estimate(group) for key, group in groups.items()
     ]
     table = pl.DataFrame(rows, schema={name: frame.schema[name] for name in by} | columns)
-    return table.sort(by, nulls_last=True) if by else table
+    return in_order(table, by)
 
 
 def source_totals(counted: pl.DataFrame) -> np.ndarray:
@@ -90,7 +91,7 @@ def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataF
     """n, correct, sources, accuracy, low, high and chance for each group.
 
     `frame` is a selection, or has one row a reply or, with a column `n`, one row a cell. `value`
-    may be any score from 0 to 1.
+    may be any score from 0 to 1. A selection's choices on traces also get their `shortcut`.
     """
     frame, by = grouped(frame, by)
     chance = ["chance"] if "chance" in frame.columns else []
@@ -129,8 +130,8 @@ def accuracy(frame: Replies, by: Names = (), value: str = "correct") -> pl.DataF
     estimates |= {"accuracy": pl.col("correct") / pl.col("n"), **plain}
     keys = {name: pl.col(f"key {name}") for name in by}
     shown = {name: column for name, column in estimates.items() if name not in by}
-    table = table.select(**keys, **shown)
-    return table.sort(by, nulls_last=True) if by else table
+    table = in_order(table.select(**keys, **shown), by)
+    return with_shortcuts(table, by, frame) if value == "correct" else table
 
 
 def mean_interval(

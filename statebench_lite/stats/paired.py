@@ -1,7 +1,7 @@
 """Differences between two models, families or formats on the sources that both have."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
 
 import numpy as np
@@ -9,14 +9,24 @@ import polars as pl
 
 from statebench_lite.errors import InputError, check_choice, check_range
 from statebench_lite.records import Row
-from statebench_lite.stats.groups import Names, Replies, Selected, as_list, grouped
+from statebench_lite.stats.groups import (
+    Names,
+    Replies,
+    Selected,
+    as_list,
+    facts_of,
+    grouped,
+    in_order,
+)
 from statebench_lite.stats.intervals import Z, per_group, student, tallies
+from statebench_lite.stats.shortcuts import with_shortcuts
 
 # Two replies to one source are a pair only if they agree in these.
 MATCHED_ON = (
     "suite",
     "mode",
     "family",
+    "machine",
     "format",
     "length",
     "filler_proportion",
@@ -81,7 +91,9 @@ def _compared(
     )
     columns = {"sources": pl.Int64, **dict.fromkeys(_ESTIMATES, pl.Float64), "pairs": pl.Int64}
     pairs = first.join(second, keys, nulls_equal=True)
-    return per_group(pairs, by, lambda group: _difference(group, by_pair), columns)
+    table = per_group(pairs, by, lambda group: _difference(group, by_pair), columns)
+    shared = (rows.join(pairs, keys, "semi", nulls_equal=True) for rows in sides)
+    return with_shortcuts(table, by, *shared) if value == "correct" else table
 
 
 def _sides(frame: pl.DataFrame, column: str, a: object, b: object) -> list[pl.DataFrame]:
@@ -90,39 +102,7 @@ def _sides(frame: pl.DataFrame, column: str, a: object, b: object) -> list[pl.Da
 
 
 def paired(
-    frame: Replies, column: str, a: object, b: object, by: Names = (), value: str = "correct"
-) -> pl.DataFrame:
-    """Accuracy where `column` is `a`, less that where it is `b`, with an interval and a p value.
-
-    Rows pair up if they share a source, a model and all else that makes an item. Every pair of a
-    selection weighs the same, and every source of a plain frame. `spread` is the standard
-    deviation of one source's difference, which `sources_needed` takes.
-    """
-    is_selection = not isinstance(frame, pl.DataFrame)
-    if not isinstance(frame, pl.DataFrame) and column in _OF_MODELS:
-        return versus(frame, column, a, b, by, value)
-    rows, by = grouped(frame, by)
-    if "source_id" not in rows.columns:
-        raise InputError("pairing needs the column source_id")
-    if is_selection and column in by:  # two modes of one model
-        rows, by = rows.with_columns(who="model"), [name for name in by if name != column]
-    matched = [name for name in ("model", *MATCHED_ON) if name in rows and name != column]
-    table = _compared(_sides(rows, column, a, b), by, matched, value, by_pair=is_selection)
-    return table if is_selection else table.drop("pairs")
-
-
-def rivals(chosen: Selected, column: str, a: object, b: object) -> Iterator[Sequence[pl.DataFrame]]:
-    """Each kind of result where `column` is `a`, with each where it is `b`, on shared items."""
-    item = ["source_id", *MATCHED_ON]
-    sides = _sides(chosen.rows.drop_nulls("source_id"), column, a, b)
-    kinds = (rows.sort("who", maintain_order=True).partition_by("who") for rows in sides)
-    for own, other in product(*kinds):
-        if (shared := own.join(other, item, "semi", nulls_equal=True)).height:
-            yield shared, other.join(own, item, "semi", nulls_equal=True)
-
-
-def versus(
-    chosen: Selected,
+    frame: Replies,
     column: str,
     a: object,
     b: object,
@@ -131,25 +111,83 @@ def versus(
     *,
     seeds: str = "pooled",
 ) -> pl.DataFrame:
-    """As `paired`, where `column` tells models apart: an architecture, or a key of a variant.
+    """Accuracy where `column` is `a`, less that where it is `b`, with an interval and a p value.
 
-    Every two kinds of result that share items make a comparison, which `who` names. With `seeds`
-    `matched`, a reply pairs only with one of its own seed, and with `apart` each seed has a row.
+    Rows pair up if they share a source and all else that makes an item. Every pair of a selection
+    weighs the same, and every source of a plain frame. `spread` is the standard deviation of one
+    source's difference, which `sources_needed` takes.
 
-        stats.versus(db.select(family="periodic"), "architecture", "GDN±", "GDN+")
+    Where `column` tells a selection's models or variants apart, every two that may be paired make
+    a comparison, which `who` names. With `seeds` `matched`, a reply then pairs only with one of
+    its own seed, and with `apart` each seed has a row.
+
+        stats.paired(db.select("SmolLM2-135M"), "format", "ruler", "spreadsheet-cells")
     """
+    rows, keys = grouped(frame, by)
+    check_choice("column", column, rows.columns)
+    is_selection = not isinstance(frame, pl.DataFrame)
+    if not isinstance(frame, pl.DataFrame) and column not in MATCHED_ON:
+        is_of_kinds = rows.n_unique(list({"who", column})) == rows["who"].n_unique()
+        if is_of_kinds or column in _OF_MODELS:
+            return versus(rivals(frame, column, a, b), by, value, seeds)
+    if "source_id" not in rows.columns:
+        raise InputError("pairing needs the column source_id")
+    if is_selection and column in keys:  # two modes of one model
+        rows, keys = rows.with_columns(who="model"), [name for name in keys if name != column]
+    matched = [name for name in ("model", *MATCHED_ON) if name in rows and name != column]
+    table = _compared(_sides(rows, column, a, b), keys, matched, value, by_pair=is_selection)
+    return table if is_selection else table.drop("pairs")
+
+
+def _is_fair(sides: Sequence[pl.DataFrame], varied: Collection[str]) -> bool:
+    """Two trained networks must have had one budget, but for what the comparison is about."""
+    if not all(rows["trained_on"].count() for rows in sides):
+        return True
+    own, other = (set(facts_of(rows["training_budget"][0])) for rows in sides)
+    return all(fact.partition("=")[0] in varied for fact in own ^ other)
+
+
+def rivals(
+    chosen: Selected, column: str, a: object, b: object, varied: Collection[str] = ()
+) -> list[Sequence[pl.DataFrame]]:
+    """Each kind of result where `column` is `a`, with each where it is `b`, on shared items.
+
+    If there are none, it is one pair without rows.
+    """
+    item, varied = ["source_id", *MATCHED_ON], {*varied, column.removeprefix("variant_")}
+    sides = _sides(chosen.rows.drop_nulls("source_id"), column, a, b)
+    kind = ["who", "training_budget"]
+    found: list[Sequence[pl.DataFrame]] = []
+    for own, other in product(*(in_order(rows, kind).partition_by(kind) for rows in sides)):
+        shared = own.join(other, item, "semi", nulls_equal=True)
+        if shared.height and _is_fair((own, other), varied):
+            found.append((shared, other.join(own, item, "semi", nulls_equal=True)))
+    return found or [[chosen.rows.clear()] * 2]
+
+
+def versus(
+    pairs: Sequence[Sequence[pl.DataFrame]], by: Names, value: str, seeds: str
+) -> pl.DataFrame:
+    """`paired`, for what `rivals` found."""
     check_choice("way to treat seeds", seeds, ("pooled", "matched", "apart"))
     by = ["suite", "mode", *as_list(by), *(["sample"] if seeds == "apart" else [])]
     by = list(dict.fromkeys(by))
     matched = [*MATCHED_ON, *(["sample"] if seeds == "matched" else [])]
-    tables = []
-    for sides in [*rivals(chosen, column, a, b)] or [[chosen.rows.clear()] * 2]:
-        own, other = (rows["who"].first() for rows in sides)
-        first, second = (pl.lit(rows["variant"].first(), pl.String) for rows in sides)
-        who = pl.lit(own if own == other else f"{own!s} less {other!s}", pl.String)
-        table = _compared(sides, by, matched, value, by_pair=True)
-        tables.append(table.with_columns(who=who, first=first, second=second))
-    return pl.concat(tables).select("who", "first", "second", pl.exclude("who", "first", "second"))
+    names = [
+        (own["who"].first(), other["who"].first(), own["variant"].first(), other["variant"].first())
+        for own, other in pairs
+    ]
+    labels = pl.DataFrame(
+        [(a if a == b else f"{a!s} less {b!s}", *variants) for a, b, *variants in names],
+        dict.fromkeys(("who", "first", "second"), pl.String),
+        orient="row",
+    )
+    sides = [
+        pl.concat(rows.with_columns(_pair=at) for at, rows in enumerate(side))
+        for side in zip(*pairs, strict=True)
+    ]
+    table = _compared(sides, ["_pair", *by], matched, value, by_pair=True)
+    return labels[table["_pair"]].hstack(table.drop("_pair"))
 
 
 def sources_needed(half_width: float, spread: float = 0.5) -> int:

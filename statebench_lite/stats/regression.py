@@ -9,8 +9,8 @@ import polars as pl
 from statebench_lite.errors import InputError
 from statebench_lite.records import ARCHITECTURES, FAMILIES, FAMILY_LABELS, Row, derive_seed
 from statebench_lite.stats import logistic
-from statebench_lite.stats.groups import APART, Names, Replies, grouped
-from statebench_lite.stats.intervals import Z, accuracy, per_group, tallies
+from statebench_lite.stats.groups import APART, Names, Replies, grouped, in_order
+from statebench_lite.stats.intervals import Z, per_group, tallies
 
 PREDICTORS = {
     "length": "length",
@@ -203,22 +203,8 @@ def _predictions(frame: pl.DataFrame, column: str | None, training: np.ndarray) 
     return np.clip(logistic.predict(weights[0], design, floor), 1e-6, 1 - 1e-6)
 
 
-def _usable(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.drop_nulls(["correct", "source_id", "num_variables", *PREDICTORS.values()])
-
-
-def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
-    """How much each predictor adds to the variable count, in held-out log-likelihood a reply.
-
-    Folds are by source. `rivals_best` tells whether the paired interval of its shortfall from the
-    best predictor includes 0.
-    """
-    frame = _usable(frame)
+def _gains(frame: pl.DataFrame) -> pl.DataFrame:
     folds = np.array([derive_seed(source) % _FOLDS for source in frame["source_id"]])
-    if len(set(folds)) < 2:
-        raise InputError(
-            "comparing predictors needs replies to several sources, with their measures"
-        )
 
     def held_out(column: str | None) -> np.ndarray:
         p = np.empty(frame.height)
@@ -246,60 +232,20 @@ def compare_predictors(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
-    """Each predictor's mean prediction at every length, from a fit to those up to `fit_up_to`."""
-    frame = _usable(frame)
-    short = (frame["length"] <= fit_up_to).to_numpy()
-    if not short.any():
-        raise InputError(f"no replies have a length of {fit_up_to} or less")
-    predicted = {name: _predictions(frame, column, short) for name, column in PREDICTORS.items()}
-    slip, floor = slip_rate(frame.filter(short))["slip"][0], frame["chance"].fill_null(0).to_numpy()
-    lasting = (1 - slip) ** frame["relevant_statements"].to_numpy()
-    predicted["slip rate"] = floor + (1 - floor) * lasting
-    means = pl.DataFrame({"x": frame["length"], **predicted}).group_by("x").mean()
-    long = means.unpivot(index="x", variable_name="predictor", value_name="predicted")
-    return long.sort("predictor", "x")
+def compare_predictors(frame: Replies, by: Names = ()) -> pl.DataFrame:
+    """How much each predictor adds to the variable count, in held-out log-likelihood a reply.
 
-
-def _testable(frame: pl.DataFrame, by: Sequence[str]) -> dict[tuple, pl.DataFrame]:
-    usable = _usable(frame).with_columns(pl.col("correct").cast(pl.Boolean))
-    groups = usable.sort(*by, maintain_order=True).partition_by(list(by), as_dict=True)
-    return {key: x for key, x in groups.items() if x["source_id"].n_unique() >= FEWEST_SOURCES}
-
-
-def _labelled(tables: dict[tuple, pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
-    parts = [
-        table.with_columns(pl.lit(x).alias(name) for name, x in zip(by, key, strict=True))
-        for key, table in tables.items()
-    ]
-    return pl.concat(parts, how="vertical_relaxed") if parts else pl.DataFrame()
-
-
-def predictors_by(frame: Replies, by: Names = ()) -> pl.DataFrame:
-    """`compare_predictors` for each group that has at least 20 sources with their measures."""
-    frame, by = grouped(frame, by)
-    groups = _testable(frame, by)
-    return _labelled({key: compare_predictors(group) for key, group in groups.items()}, by)
-
-
-def forecasts(frame: Replies, by: Names = ()) -> pl.DataFrame:
-    """For each such group, `extrapolate` from its shorter lengths, beside the measured accuracy.
-
-    Only the kinds of item that were asked at the most lengths take part, or the curve would follow
-    the mix of items.
+    Folds are by source, and a group needs 20 sources with their measures. `rivals_best` tells
+    whether the paired interval of a predictor's shortfall from the best one includes 0.
     """
     frame, by = grouped(frame, by)
-    tables = {}
-    for key, group in _testable(frame, by).items():
-        conditions = ("family", "format", "num_variables", "filler_proportion", "resets")
-        kind = [name for name in conditions if name in group]
-        spread = pl.col("length").n_unique().over(kind)
-        group = group.filter(spread == spread.max())
-        lengths = group["length"].unique().sort()
-        cut = lengths[(len(lengths) - 1) // 2]
-        measured = accuracy(group, ["length"]).select(
-            "n", "low", "high", x="length", predictor=pl.lit("measured"), predicted="accuracy"
+    usable = frame.drop_nulls(["correct", "source_id", "num_variables", *PREDICTORS.values()])
+    usable = in_order(usable.with_columns(pl.col("correct").cast(pl.Boolean)), by)
+    tables = [
+        _gains(group).with_columns(
+            pl.lit(group[name][0], group.schema[name]).alias(name) for name in by
         )
-        both = pl.concat([extrapolate(group, cut), measured], how="diagonal")
-        tables[key] = both.with_columns(fitted_up_to=cut)
-    return _labelled(tables, by)
+        for group in (usable.partition_by(by) if by else [usable])
+        if group["source_id"].n_unique() >= FEWEST_SOURCES
+    ]
+    return pl.concat(tables) if tables else pl.DataFrame()

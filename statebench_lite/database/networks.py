@@ -1,0 +1,194 @@
+"""Trained networks side by side: the one check of a control, and the one fair pairing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from statebench_lite import stats
+from statebench_lite.database.captions import listing
+from statebench_lite.database.selection import Selection
+from statebench_lite.database.variant_keys import BUDGET_KEYS
+from statebench_lite.errors import InputError, unknown
+from statebench_lite.records import TRAINING_LABELS, Row
+from statebench_lite.stats.groups import Names, as_list, facts_of, in_order, natural
+from statebench_lite.stats.seeds import seed_pairs
+from statebench_lite.store import Run, Store
+
+# SQL for the rows on which a network is tested on what it was trained on.
+OWN_TASK = "family = regexp_replace(trained_on, '-(curriculum|shuffled|strict)$', '')"
+OWN_SET = "(item_set is not distinct from 'strict') = (trained_on like '%-strict')"
+_TRIAL = ["suite", "trained_on", "machine", "training_budget"]  # what a control vouches for
+_NETWORK = [*_TRIAL, "model", "origin", "stored_variant", "sample"]
+_RUN_FACTS = {"run_id": str, "tokens_read": int, "best_rate": float, "at_edge": bool}
+_PAIR = ["seeds", "a", "b", "difference", "low", "high", "p_value"]
+
+
+@dataclass(repr=False)
+class Networks(Selection):
+    """A selection of trained networks on their own tasks, as `db.networks` makes it.
+
+    A row has its `layer` with any options, its `task`, what tells its `budget` from the task's
+    others, and its `train_length`. `learned` says whether this seed learned the task, and `control`
+    names the layers that did on the same budget. Without one, a failure shows nothing.
+    """
+
+    def with_rows(self, rows: pl.DataFrame, why: str = "") -> "Networks":
+        """As for any selection."""
+        return Networks(**vars(super().with_rows(rows, why)))
+
+    def of_layers(self, names: Names) -> "Networks":
+        """Only these layers, by their labels or else by their architectures."""
+        labels, wanted = sorted(self.rows["layer"].unique(), key=natural), []
+        for name in as_list(names) if self else ():
+            meant = self.rows.filter(pl.any_horizontal(pl.col("architecture", "who") == name))
+            if name not in labels and meant.is_empty():
+                raise unknown("layer", name, labels)
+            wanted += [name] if name in labels else meant["layer"].unique().to_list()
+        return self.with_rows(self.rows.filter(pl.col("layer").is_in(wanted)))
+
+    def _far(self, from_length: int | None) -> "Networks":
+        beyond = (pl.col("length") > pl.col("train_length")).fill_null(True)
+        rows = self.rows.filter(pl.col("length") >= from_length if from_length else beyond)
+        return self.with_rows(rows)
+
+    def scores(self, from_length: int | None = None) -> pl.DataFrame:
+        """Each layer's accuracy over seeds, beyond its training length or from this length on.
+
+        `edge` marks a learning rate at an end of those that were tried.
+        """
+        far, keys = self._far(from_length), ["task", "budget", "layer", "control"]
+        runs = far.rows.group_by("who", *keys).agg(
+            lengths=pl.format("{} to {}", pl.min("length"), pl.max("length")),
+            parameters=pl.max("parameters"),
+            tokens=pl.max("tokens_read"),
+            rate=pl.max("best_rate"),
+            edge=pl.max("at_edge"),
+        )
+        table = stats.over_seeds(far, keys).join(runs, ["who", *keys], nulls_equal=True)
+        shown = ["seeds", "mean", "sd", "low", "high", "chance", "^shortcut.*$", "control"]
+        columns = ["task", "layer", "budget", *shown, *runs.columns[-5:]]
+        return in_order(table.select(columns), keys[:3])
+
+    def _paired(self, pairs: Sequence[Sequence[str]], from_length: int | None) -> pl.DataFrame:
+        far, by, tables = self._far(from_length), ["task", "budget", "control"], []
+        for first, second in pairs or [("", "")]:
+            table = seed_pairs(far, "layer", first, second, by)
+            named = {"first": pl.lit(first), "second": pl.lit(second)}
+            shown = ["task", *named, "budget", *_PAIR, "sd", "^shortcut.*$", "control"]
+            tables.append(table.with_columns(**named).select(shown))
+        return in_order(pl.concat(tables, how="diagonal"), ["task", "first", "second", "budget"])
+
+    def pair(self, first: str, second: str, from_length: int | None = None) -> pl.DataFrame:
+        """`first` less `second` on each task and budget that both have, tested over seeds.
+
+        db.networks("parity").pair("GDN±", "GDN+")
+        """
+        own, other = (self.of_layers(name).rows["layer"].unique() for name in (first, second))
+        table = self._paired([(a, b) for a in own for b in other if a != b], from_length)
+        if self and table.is_empty():
+            kinds = self.of_layers([first, second]).rows.group_by("layer", "task", "budget")
+            spans = kinds.agg(pl.col("sample").unique().sort(), pl.max("length"))
+            each = [
+                f"{layer} on {_trial(task, budget)}, seeds {listing(seeds)}, up to length {longest}"
+                for layer, task, budget, seeds, longest in in_order(spans, spans.columns[:3]).rows()
+            ]
+            lack = f"{first} and {second} share no task, budget, seed and long items"
+            raise InputError("\n  ".join([f"{lack}. The store has:", *each]))
+        return table
+
+    def ablations(self, from_length: int | None = None) -> pl.DataFrame:
+        """Each value of an option less its layer's default, paired as in `pair`.
+
+        The default is the layer with the fewest options, and then with the most results.
+        """
+        stated = pl.col("stored_variant").str.count_matches("=").fill_null(0).min()
+        kinds = self.rows.group_by("architecture", "layer").agg(stated=stated, n=-pl.sum("n"))
+        pairs = []
+        for own in in_order(kinds, ["stated", "n", "layer"]).partition_by("architecture"):
+            default, *others = own["layer"]
+            pairs += [(layer, default) for layer in others]
+        return self._paired(pairs, from_length)
+
+    def findings(self) -> str:
+        """For each task and budget, which layers learned it, or that its failures show nothing."""
+        keys = ["task", "budget", "control"]
+        trials = self.rows.group_by(keys).agg(pl.col("train_length").count())
+        lines = []
+        for task, budget, control, has_length in in_order(trials, keys).rows():
+            lack = "no network clearly learned it on this budget, so failures show nothing"
+            if not has_length:
+                lack = "its variant states no train_length, so nothing can serve as a control"
+            said = f"learned at the training length by {control}" if control else lack
+            lines.append(f"{_trial(task, budget)}: {said}.")
+        return "\n".join(lines) or self.reason
+
+
+def _trial(task: str, budget: str | None) -> str:
+    return TRAINING_LABELS.get(task, task) + (f" ({budget})" if budget else "")
+
+
+def _telling(rows: pl.DataFrame, column: str, within: str, ignored: Sequence[str]) -> pl.DataFrame:
+    """Adds `told`: the facts in `column` that not all rows with the same `within` have."""
+    found = []
+    for name, texts in rows.group_by(within).agg(pl.col(column).unique()).rows():
+        facts = {x: [f for f in facts_of(x) if f.split("=")[0] not in ignored] for x in texts}
+        shared = set.intersection(*map(set, facts.values()))
+        for text, own in facts.items():
+            found.append((name, text, ", ".join(x for x in own if x not in shared) or None))
+    told = pl.DataFrame(found, dict.fromkeys([within, column, "told"], pl.String), orient="row")
+    return rows.join(told, [within, column], "left", nulls_equal=True, maintain_order="left")
+
+
+def _labelled(rows: pl.DataFrame) -> pl.DataFrame:
+    """With `layer`, `task` and `budget`. A layer shows its code only if nothing else differs."""
+    name = pl.col("model").str.replace(r" \[.*\]$", "")
+    is_mixed = pl.col("origin").n_unique().over(name) > 1
+    name = pl.when(is_mixed).then(pl.format("{} ({})", name, "origin")).otherwise(name)
+    is_edited = pl.col("machine").drop_nulls().n_unique().over("trained_on") > 1
+    version = pl.when(is_edited).then(pl.format(" {}", pl.col("machine").str.head(8)))
+    rows = rows.with_columns(layer=name, task=pl.col("trained_on") + version.fill_null(""))
+    with_told = pl.col("layer") + pl.format(" ({})", "told").fill_null("")
+    rows = _telling(rows, "stored_shown", "layer", [*BUDGET_KEYS, "code"])
+    rows = rows.with_columns(layer=with_told).drop("told")
+    code = pl.col("stored_shown").str.extract(r"(code=\w+)")
+    is_rewritten = code.n_unique().over("layer", *_TRIAL) > 1
+    rows = rows.with_columns(told=pl.when(is_rewritten).then(code)).with_columns(layer=with_told)
+    rows = _telling(rows.drop("told"), "training_budget", "task", [])
+    return rows.with_columns(budget="told").drop("told", "stored_shown")
+
+
+def _run_facts(run: Run) -> Row:
+    rate, tried = run.settings.get("learning_rate"), run.settings.get("learning_rates") or []
+    return {
+        "run_id": run.run_id,
+        "tokens_read": (run.settings.get("losses") or [{}])[-1].get("tokens"),
+        "best_rate": rate,
+        "at_edge": len(tried) > 1 and rate in (min(tried), max(tried)),
+    }
+
+
+def _learners(short: pl.DataFrame, level: float) -> pl.DataFrame:
+    """The seeds that are clearly above `level` and any shortcut at their longest trained length."""
+    test = [*_NETWORK, "layer", "mode"]
+    longest = short.filter(pl.col("length") == pl.col("length").max().over(test))
+    table = stats.accuracy(longest, test)
+    return table.filter(pl.col("low") > pl.max_horizontal(level, "^shortcut$"))
+
+
+def with_controls(db: Store, chosen: Selection, short: Selection, level: float) -> Networks:
+    """`short` has every network's results within its training length, whatever was chosen."""
+    sides = [chosen.rows.with_columns(is_chosen=True), short.rows.with_columns(is_chosen=False)]
+    rows = pl.concat(sides, how="diagonal_relaxed")
+    shown = pl.col("variant").str.replace(r"(^|, )version \w+$", "")
+    length = pl.col("train_length").cast(pl.Int64, strict=False)
+    rows = _labelled(rows.with_columns(length, stored_shown=shown))
+    learners = _learners(rows.filter(~pl.col("is_chosen")), level)
+    controls = learners.group_by(_TRIAL).agg(control=pl.col("layer").unique().sort().str.join(", "))
+    seeds = learners[_NETWORK].unique().with_columns(learned=True)
+    runs = pl.DataFrame(map(_run_facts, db.runs.values()), _RUN_FACTS)
+    rows = rows.filter("is_chosen").drop("is_chosen")
+    for table, on in (controls, _TRIAL), (seeds, _NETWORK), (runs, ["run_id"]):
+        rows = rows.join(table, on, "left", nulls_equal=True, maintain_order="left")
+    rows = rows.with_columns(pl.col("learned").fill_null(False))
+    return Networks(**vars(chosen.with_rows(rows)))
