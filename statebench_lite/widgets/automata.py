@@ -31,18 +31,12 @@ class AutomatonExplorer(base.Explorer):
 
     def __init__(self, item: Item | str | None = None, reply: str = "", *, seed: int = 7) -> None:
         self._item, self.seed = None if isinstance(item, str) else item, seed
-        self.task = base.narrow(
-            w.Dropdown(options=list(MANIFEST["tasks"]), description="Task"), 150
-        )
-        last = MANIFEST["items_a_task"] - 1
-        self.index = base.narrow(w.IntSlider(0, min=0, max=last, description="Board"), 220)
-        sets = {} if seed == MANIFEST["seed"] else {f"fresh (seed {seed})": seed}
-        sets["frozen"] = MANIFEST["seed"]
-        self.boards = base.narrow(w.Dropdown(options=sets, description="Set"), 160)
+        self.task = base.menu("Task", 150, MANIFEST["tasks"])
+        self.index = base.labelled(w.IntSlider(max=MANIFEST["items_a_task"] - 1), "Board", 220)
+        fresh = [] if seed == MANIFEST["seed"] else [(f"fresh (seed {seed})", seed)]
+        self.boards = base.menu("Set", 160, [*fresh, ("frozen", MANIFEST["seed"])])
         key = item if isinstance(item, str) else ""
-        self.item_id = base.narrow(
-            w.Text(key, description="Or an id", continuous_update=False), 270
-        )
+        self.item_id = base.labelled(w.Text(key, continuous_update=False), "Or an id", 270)
         self.reply = w.Textarea(reply, description="Reply", placeholder="Paste a model's reply")
         self.reply.rows, self.reply.layout.width = 3, "620px"
         self.step, stepping = base.stepper("Step")
@@ -62,6 +56,7 @@ class AutomatonExplorer(base.Explorer):
 
     def _chosen(self) -> Item:
         key = self.item_id.value.strip()
+        self.task.disabled = self.index.disabled = self.boards.disabled = bool(key)
         item = self._item or (key and (SUITE.find(key, None) or Database().item(key)))
         item = item or self._board(self.boards.value)
         if item.suite != "automata" or not item.recipe:

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from statebench_lite.records import Row
 STILL = "statebench-still"
 # An explorer's still picture is hidden while it is live, and stands in its place once its kernel is
 # gone. These rules go with the picture, since those of a widget go with the widget.
-_LIVE = ".statebench-explorer:not(.jupyter-widgets-disconnected)"
+_LIVE = ".statebench-explorer:not(.jupyter-widgets-disconnected, [data-kernel-gone])"
 _ONE_OR_THE_OTHER = f""".jp-OutputArea-child:has({_LIVE}) + :has(.{STILL}),
 .jp-OutputArea-child:has(.jupyter-widgets):not(:has({_LIVE})):has(+ * .{STILL})
 {{ display: none }}"""
@@ -99,54 +99,75 @@ def row_of(*controls: w.Widget) -> w.Widget:
     return w.HBox(controls, layout={"flex_flow": "row wrap"})
 
 
-def beside(chart: LiveChart, panel: w.Widget) -> w.Widget:
-    """A chart in the room that a panel to its right leaves."""
-    return w.HBox([w.Box([chart], layout={"flex": "1 1 0", "min_width": "0"}), panel])
+def filling(*children: w.Widget) -> w.Widget:
+    """One above the other, in the room that their neighbours in a row leave."""
+    return w.VBox(children, layout={"flex": "1 1 0", "min_width": "0"})
 
 
-def narrow(control: w.Widget, width: int = 200) -> w.Widget:
-    """The control at a width in pixels, with its whole label."""
+def labelled(control: w.Widget, label: str, width: int) -> w.Widget:
+    """The control with its whole label, at a width in pixels."""
+    control.description = label
     control.layout.width, control.style.description_width = f"{width}px", "initial"
     return control
 
 
+def menu(label: str, width: int, options: Iterable[Any] = (), **more: Any) -> w.Widget:
+    """A menu of `options`, which are values or pairs of a text and a value."""
+    return labelled(w.Dropdown(options=list(options), **more), label, width)
+
+
 def choice_slider(label: str, options: Iterable[Any], value: Any, width: int = 282) -> w.Widget:
-    """A slider over `options`, which are values or pairs of a text and a value."""
-    slider = w.SelectionSlider(options=list(options), value=value, description=label)
-    return narrow(slider, width).add_class("statebench-fixed")
+    """A slider over `options`, as for a menu."""
+    slider = w.SelectionSlider(options=list(options), value=value)
+    return labelled(slider, label, width).add_class("statebench-fixed")
 
 
-class _NumberSlider(w.SelectionSlider):
+def offer(control: w.Widget, options: Sequence[tuple[str, Any]], chosen: object = None) -> None:
+    """Gives a control new options, and the value `chosen` or else the first, in one message."""
+    values = [value for _, value in options]
+    with control.hold_sync():
+        if tuple(options) != control.options:
+            control.options = options
+        if values:
+            control.index = values.index(chosen) if chosen in values else 0
+
+
+def numbered(labels: Iterable[str], start: int = 0) -> list[tuple[str, int]]:
+    """Options whose values are their places."""
+    return [(label, at) for at, label in enumerate(labels, start)]
+
+
+class NumberSlider(w.SelectionSlider):
+    """A slider over the `usual` numbers, in a `row` with a box that takes any other."""
+
     value: Any
-    is_settling = False  # new options reset the value for a moment
 
-    def offer(self, options: set[int]) -> None:
-        """Changes the options, and keeps the value."""
-        value, self.is_settling = self.value, True
-        self.options = sorted(options)
-        self.value, self.is_settling = value, False
+    def __init__(self, label: str, usual: Iterable[int], value: int, width: int = 200) -> None:
+        self._usual, self.is_settling = set(usual), False
+        super().__init__(options=sorted({*self._usual, value}), value=value, readout=False)
+        self.box = w.IntText(value, layout={"width": "76px"})
+        self.row = w.HBox([labelled(self, label, width), self.box])
+        self.box.observe(self._typed, "value")
+        self.observe(self._fill_box, "value")
 
+    def _fill_box(self, _: object) -> None:
+        if not self.is_settling:
+            self.box.value = self.value
 
-def number_slider(
-    label: str, options: Iterable[int], value: int, width: int = 200
-) -> tuple[w.Widget, w.Widget]:
-    """A slider over `options`, and its row with a box. A number typed there joins the options."""
-    options = sorted({*options, value})
-    slider = _NumberSlider(options=options, value=value, description=label, readout=False)
-    box = w.IntText(value, layout={"width": "76px"})
+    def _rest_at(self, number: int, *others: int) -> None:
+        self.is_settling = True  # new options reset the value for a moment
+        self.options = sorted({*self._usual, number, *others})
+        self.value, self.is_settling = number, False
 
-    def typed(change: Any) -> None:
-        if change.new not in slider.options:
-            slider.offer({*slider.options, change.new})
-        slider.value = change.new
+    def _typed(self, change: Any) -> None:
+        if change.new != self.value:
+            self._rest_at(self.value, change.new)
+            self.value = change.new
 
-    def follow(_: object) -> None:
-        if not slider.is_settling:
-            box.value = slider.value
-
-    box.observe(typed, "value")
-    slider.observe(follow, "value")
-    return slider, w.HBox([narrow(slider, width), box])
+    def take_back(self, number: int) -> None:
+        """Returns to `number`, and forgets the one that was typed."""
+        self._rest_at(number)
+        self.box.value = number
 
 
 def tabs(pages: dict[str, w.Widget]) -> w.Widget:
@@ -154,10 +175,10 @@ def tabs(pages: dict[str, w.Widget]) -> w.Widget:
     return w.Tab(list(pages.values()), titles=list(pages))
 
 
-def stepper(label: str, value: int = 0) -> tuple[w.Widget, w.Widget]:
+def stepper(label: str, value: int = 0, first: int = 0) -> tuple[w.Widget, w.Widget]:
     """A slider, and the row that holds it with its play button."""
-    slider = w.IntSlider(value, min=0, max=value, description=label, layout={"width": "440px"})
-    play = w.Play(value, min=0, max=value, interval=400)
+    slider = labelled(w.IntSlider(value, min=first, max=value), label, 440)
+    play = w.Play(value, min=first, max=value, interval=400)
     for name in ("max", "value"):
         w.link((slider, name), (play, name))
     return slider, row_of(slider, play)
@@ -187,15 +208,18 @@ class Explorer(w.VBox):
 
     def _changed(self, change: Any) -> None:
         control, was_refused = change.owner, self.is_refused
-        is_number = isinstance(control, _NumberSlider)
-        if is_number and control.is_settling:
+        has_box = isinstance(control, NumberSlider)
+        if has_box and control.is_settling:
             return
         self.refresh()
-        if is_number and self.is_refused and not was_refused:
+        is_to_blame = has_box or (isinstance(change.new, int | float) and not was_refused)
+        if self.is_refused and is_to_blame:
             reason = self.notice.value
             with self.adjusting():
-                control.value = change.old
-                control.offer({*control.options} - {change.new})
+                if has_box:
+                    control.take_back(change.old)
+                else:
+                    control.value = change.old
             self.refresh()
             self.notice.value = reason
 

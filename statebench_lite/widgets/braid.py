@@ -12,8 +12,9 @@ from statebench_lite.charts.theme import spec_of, unchecked
 from statebench_lite.records import FAMILY_LABELS, Row
 from statebench_lite.suites.traces import tables
 from statebench_lite.suites.traces.rendering.render import Rendering
-from statebench_lite.widgets.base import LiveChart, narrow
+from statebench_lite.widgets import base
 
+NOTHING = -1  # what Follow holds in the place of a register's number
 _ROWS_HEIGHT, _WIDTH = 265, 520  # pixels
 _ROW_HEIGHT_SIGNAL = "concat_0_y_step"  # as Vega-Lite names it
 
@@ -27,61 +28,65 @@ def _spec(letters: int) -> Row:
     )
 
 
-def clickable_braid(step: w.Widget) -> LiveChart:
-    """A chart in which a click on a statement, or on the overview, moves the slider `step`."""
+class Braid:
+    """The `chart`, the sentences `about` it, and its `controls`, which are `step` and `follow`."""
 
-    def jump(datum: Row) -> None:
-        step.value = datum.get("step") or round(datum.get("x2", step.value))
+    def __init__(self, step: int = 1) -> None:
+        self.step, stepping = base.stepper("Step", step, first=1)
+        self.follow = base.menu("Follow", 190, [("nothing", NOTHING)])
+        self.controls = base.row_of(stepping, self.follow)
+        self.about, self.chart = w.HTML(), base.LiveChart(self._jump)
+        self._lit_for: tuple[object, int] | None = None
 
-    return LiveChart(jump)
+    def _jump(self, datum: Row) -> None:
+        self.step.value = datum.get("step") or round(datum.get("x2", self.step.value))
 
+    def fit(self, rendering: Rendering, follow: int = NOTHING, step: int | None = None) -> None:
+        """Fits the controls to a trace. The next drawing is at `step`, if one is given."""
+        names = rendering.vocabulary.names[: rendering.trace.num_registers]
+        options = (("nothing", NOTHING), *((name, at) for at, name in enumerate(names)))
+        base.offer(self.follow, options, follow)
+        self.step.max = len(rendering.trace)
+        if step is not None:
+            self.step.value, self._lit_for = step, (rendering.trace, self.follow.value)
 
-def follow_menu() -> w.Widget:
-    """For choosing the register whose strand is lit. Its value is a register's number, or -1."""
-    return narrow(w.Dropdown(options=[("nothing", -1)], description="Follow"), 190)
+    def _window(self, size: int) -> tuple[int, int]:
+        start = max(0, min(self.step.value - size // 2, self.step.max - size))
+        return start, min(self.step.max, start + size)
 
+    def draw(self, rendering: Rendering, suspects: Sequence[int] = ()) -> None:
+        """A window around the step, which is shaded, as the `suspects` are.
 
-def list_registers(menu: w.Widget, rendering: Rendering, chosen: int) -> None:
-    """Fills a `follow_menu`, in one message to the browser."""
-    names = rendering.vocabulary.names[: rendering.trace.num_registers]
-    options = (("nothing", -1), *((name, register) for register, name in enumerate(names)))
-    with menu.hold_sync():
-        if options != menu.options:
-            menu.options = options
-        menu.value = chosen if chosen < len(names) else -1
+        With a register to follow, only the statements behind its final value are lit. If a new
+        register or trace would light nothing in the window, the step goes to the last of them.
+        """
+        trace, follow = rendering.trace, self.follow.value
+        letters = min(10, max(map(len, rendering.vocabulary.values)))
+        size, is_following = 28 if letters <= 3 else 16, follow != NOTHING
+        needed = trace.depends_on(follow if is_following else None)
+        last = int(np.flatnonzero(needed)[-1]) + 1
+        is_dark = is_following and not needed[slice(*self._window(size))].any()
+        is_new, self._lit_for = self._lit_for != (trace, follow), (trace, follow)
+        if is_dark and is_new:
+            self.step.value, is_dark = last, False
 
-
-def draw_braid(
-    chart: LiveChart,
-    rendering: Rendering,
-    step: int,
-    follow: int = -1,
-    suspects: Sequence[int] = (),
-) -> str:
-    """A window around `step`, counted from 1. Returns the sentences that explain it.
-
-    That statement and the `suspects` are shaded. With a register to `follow`, only the statements
-    behind its final value are lit.
-    """
-    trace, letters = rendering.trace, min(10, max(map(len, rendering.vocabulary.values)))
-    needed = trace.depends_on(follow if follow >= 0 else None)
-    window = 28 if letters <= 3 else 16
-    start = max(0, min(step - window // 2, len(trace) - window))
-    stop = min(len(trace), start + window)
-    cursor = [{"mark": "cursor", "x": step - 1, "x2": step}]
-    stretches = tables.overview(needed, start, stop)
-    height = max(12, min(27, _ROWS_HEIGHT // trace.num_registers))
-    marks = tables.braid(rendering, start, stop, needed if follow >= 0 else None, suspects)
-    marks = [mark | {"row_height": height} for mark in cursor + marks]
-    chart.draw(_spec(letters), {_ROW_HEIGHT_SIGNAL: height}, marks=marks, stretches=stretches)
-    what = "The whole answer"
-    if follow >= 0:
-        what = f"The final value of {rendering.vocabulary.names[follow]}"
-    return (
-        f"{what} depends on {np.count_nonzero(needed):,} of {len(trace):,} statements in the "
-        f"{FAMILY_LABELS[trace.family]} trace. Squares are literals, diamonds increments, and "
-        f"curves copies. {about_temporary(rendering)}"
-    )
+        start, stop = self._window(size)
+        cursor = [{"mark": "cursor", "x": self.step.value - 1, "x2": self.step.value}]
+        height = max(12, min(27, _ROWS_HEIGHT // trace.num_registers))
+        marks = tables.braid(rendering, start, stop, needed if is_following else None, suspects)
+        self.chart.draw(
+            _spec(letters),
+            {_ROW_HEIGHT_SIGNAL: height},
+            marks=[mark | {"row_height": height} for mark in cursor + marks],
+            stretches=tables.overview(needed, start, stop),
+        )
+        what = f"The final value of {self.follow.label}" if is_following else "The whole answer"
+        key = "Squares are literals, diamonds increments, and curves copies."
+        hint = f"None of them is near this step, and the last is at {last:,}." if is_dark else key
+        self.about.value = base.text(
+            f"{what} depends on {np.count_nonzero(needed):,} of {len(trace):,} statements in the "
+            f"{FAMILY_LABELS[trace.family]} trace. {hint} {about_temporary(rendering)}"
+        )
 
 
 def about_temporary(rendering: Rendering) -> str:

@@ -33,10 +33,16 @@ async function render({ model, el }) {
   // Run All ends on the last cell before that cell has any height.
   const explorer = () => el.closest(".jp-mod-active .statebench-explorer");
   setTimeout(() => explorer()?.scrollIntoView({ block: "nearest" }), 400);
-  const ask = () => el.offsetParent && !document.hidden && model.send({});
-  const timer = model.get("watches") && setInterval(ask, 3000);
+  const ask = () => el.offsetParent && !document.hidden && !isGone() && model.send({});
+  // JupyterLab tells a widget of a restart, but not of a kernel that is shut down or out of reach.
+  const kernel = model.widget_manager?.kernel;
+  const isGone = () => Boolean(kernel) && (
+    kernel.isDisposed || kernel.status === "dead" || kernel.connectionStatus !== "connected");
+  const mark = () =>
+    el.closest(".statebench-explorer")?.toggleAttribute("data-kernel-gone", isGone());
+  const timers = [setInterval(mark, 300), model.get("watches") && setInterval(ask, 3000)];
   return () => {
-    clearInterval(timer);
+    timers.forEach(clearInterval);
     view?.finalize();
   };
 }

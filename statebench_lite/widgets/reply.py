@@ -1,14 +1,20 @@
 """One stored reply: its prompt, its text, what explains it, and the braid to step along."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import ipywidgets as w
 
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites import Inspection, completed, grading, suite_named
-from statebench_lite.widgets import base, braid
+from statebench_lite.widgets import base
+from statebench_lite.widgets.braid import NOTHING, Braid, about_temporary
 
-_SHOWN_CHARACTERS, _LINES_AROUND = 20_000, 3
+_SHOWN_CHARACTERS, _LINES_AROUND, _NEIGHBOUR_CHARACTERS = 20_000, 3, 120
+_LINES = (
+    "font-family:monospace;font-size:11px;overflow-wrap:anywhere;max-height:260px;overflow:auto"
+)
+_UNREAD = "font-style:italic;background:#8883"
 
 
 def _excerpt(value: str) -> str:
@@ -31,47 +37,43 @@ def _reply_text(item: Item, row: Row) -> str:
     )
 
 
-def around_line(working: str, wrong: int) -> str:
-    """The first wrong line, marked, with a few lines on each side."""
-    start = max(0, wrong - _LINES_AROUND)
-    lines = enumerate(working.split("\n")[start : wrong + _LINES_AROUND + 1], start)
-    style = "font-family:monospace;font-size:11px;overflow-wrap:anywhere;"
-    return "".join(
-        base.text(f"{at}  {line[:300]}", "div", style + base.MARKED if at == wrong else style)
-        for at, line in lines
-    )
+def around_line(working: str, wrong: int | None, unread: Sequence[int] = ()) -> str:
+    """The `wrong` line, or else the first `unread` one, in full, amid the starts of a few others.
+
+    Both are indices. The reader sees lines counted from 1.
+    """
+    focus = next(iter(unread), 0) if wrong is None else wrong
+    looks = dict.fromkeys(unread, _UNREAD) | {wrong: base.MARKED}
+    start, shown = max(0, focus - _LINES_AROUND), ""
+    for at, line in enumerate(working.split("\n")[start : focus + _LINES_AROUND + 1], start):
+        is_cut = at != focus and len(line) > _NEIGHBOUR_CHARACTERS
+        line = f"{line[:_NEIGHBOUR_CHARACTERS]}…" if is_cut else line
+        shown += base.text(f"{at + 1} │ {line}", "div", looks.get(at, ""))
+    return f'<div style="{_LINES}">{shown}</div>'
 
 
 class ReplyView:
     """`detail` is a reply as text, and `braid_page` the trace that it answers."""
 
     def __init__(self) -> None:
-        self.beside, self.follow = w.HTML(layout={"flex": "0 0 260px"}), braid.follow_menu()
-        self.step, stepping = base.stepper("Step")
-        base.narrow(self.step, 440)
-        self.detail, self.dependence = w.HTML(), w.HTML()
-        self.braid = braid.clickable_braid(self.step)
-        page = [
-            base.row_of(stepping, self.follow),
-            self.dependence,
-            base.beside(self.braid, self.beside),
-        ]
-        self.braid_page = w.VBox(page).add_class("statebench-shared")
-        self._inspection: Inspection | None = None
-        for control in (self.step, self.follow):
+        self.detail = w.HTML(layout={"flex": "1 1 0", "height": "300px", "overflow": "auto"})
+        self.beside, self.braid = w.HTML(layout={"flex": "0 0 260px"}), Braid()
+        view = w.HBox([base.filling(self.braid.chart), self.beside])
+        page = w.VBox([self.braid.controls, self.braid.about, view])
+        self.braid_page = page.add_class("statebench-shared")
+        for control in (self.braid.step, self.braid.follow):
             control.observe(lambda _: self._draw(), "value")
+        self.clear()
 
     def _draw(self) -> None:
         if (found := self._inspection) and found.rendering:
-            place = max(1, self.step.value), self.follow.value
-            about = braid.draw_braid(self.braid, found.rendering, *place, found.suspects)
-            self.dependence.value = base.text(about)
+            self.braid.draw(found.rendering, found.suspects)
 
-    def clear(self, reason: str = "") -> None:
-        """Shows no reply, and perhaps why."""
-        self._inspection, self.detail.value = None, reason and base.text(reason)
-        self.beside.value = self.dependence.value = ""
-        self.braid.say("Choose a reply to a trace under Replies.")
+    def clear(self) -> None:
+        """Shows no reply."""
+        self._inspection: Inspection | None = None
+        self.detail.value = self.beside.value = self.braid.about.value = ""
+        self.braid.chart.say("Choose a reply to a trace under Replies.")
 
     def show(self, row: Row) -> None:
         """Shows a row of the view `results`. The braid follows the first register that is wrong."""
@@ -90,9 +92,10 @@ class ReplyView:
             working = "\n".join(filter(None, (reply.reasoning, reply.response)))
             if suite.inspect:
                 found = suite.inspect(item, stated, working)
-                self._inspect(found, working, reply.lost_at, wrong[0] if stated and wrong else -1)
+                follow = wrong[0] if stated and wrong else NOTHING
+                self._inspect(found, working, reply.lost_at, follow)
                 if found.rendering:
-                    parts.append(base.text(braid.about_temporary(found.rendering), "p"))
+                    parts.append(base.text(about_temporary(found.rendering), "p"))
             if not row["correct"]:
                 kinds = "There is no answer to explain."
                 if stated and self._inspection:
@@ -108,13 +111,12 @@ class ReplyView:
     def _inspect(self, found: Inspection, working: str, lost_at: int | None, follow: int) -> None:
         found = replace(found, suspects=[lost_at]) if lost_at else found
         if found.wrong_line is not None:
-            lines = around_line(working, found.wrong_line)
-            self.beside.value = base.text("The first wrong line", "b") + lines
+            verdict = base.text(found.text, "small")
+            self.beside.value = around_line(working, found.wrong_line) + verdict
         elif lost_at:
             self.beside.value = base.text(f"The state is first wrong after statement {lost_at:,}.")
         if found.rendering:
-            braid.list_registers(self.follow, found.rendering, follow)
-            self.step.max = len(found.rendering.trace)
-            self.step.value = found.suspects[-1] if found.suspects else self.step.max
+            step = found.suspects[-1] if found.suspects else len(found.rendering.trace)
+            self.braid.fit(found.rendering, follow, step)
         self._inspection = found  # only now, so that moving the controls above draws nothing
         self._draw()

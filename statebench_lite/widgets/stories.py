@@ -25,18 +25,16 @@ class StoryExplorer(base.Explorer):
         check_range("the number of events", length, SHORTEST, MAX_EVENTS)
         check_range("the story's index", index, 0, MAX_SAMPLES)
         self.seed = seed
-        self.length, length_row = base.number_slider("Events", LADDER, length)
-        self.index, index_row = base.number_slider("Story", range(40), index)
-        self.reveal = w.Checkbox(
-            reveal_on_entry, description="Entering reveals containers", indent=False
-        )
-        base.narrow(self.reveal, 230)
+        self.length = base.NumberSlider("Events", LADDER, length)
+        self.index = base.NumberSlider("Story", range(40), index)
+        reveal = w.Checkbox(reveal_on_entry, indent=False)
+        self.reveal = base.labelled(reveal, "Entering reveals containers", 230)
         self.step, stepping = base.stepper("Event", length)
         self.story, self.world, chart = w.HTML(), w.HTML(), base.LiveChart()
         controls = [self.length, self.index, self.reveal]
         beliefs = w.VBox([self.story, chart]).add_class("statebench-shared")
         pages = base.tabs({"Beliefs": beliefs, "The whole world": self.world})
-        rows = [base.row_of(length_row, index_row, self.reveal), stepping, pages]
+        rows = [base.row_of(self.length.row, self.index.row, self.reveal), stepping, pages]
         super().__init__(rows, [*controls, self.step], chart)
 
     def draw(self) -> None:

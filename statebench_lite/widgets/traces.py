@@ -17,15 +17,14 @@ from statebench_lite.suites.traces.rendering.format_file import FILLER_LEVELS
 from statebench_lite.suites.traces.rendering.formatting import BUILT_IN, DEFAULT_FORMAT, load_format
 from statebench_lite.suites.traces.rendering.render import Rendering
 from statebench_lite.widgets import base
-from statebench_lite.widgets.braid import clickable_braid, draw_braid, follow_menu, list_registers
+from statebench_lite.widgets.braid import NOTHING, Braid
 
 _NEIGHBOURS = 2
 _PROMPT_LINES = 300
 _LISTED_MODELS = 18
-# A network counts on the family that it was trained on, by one of its two scores.
+# A network counts on the family that it was trained on, and by exact match.
 _COMPARABLE = """coalesce(filler_proportion, 0) = 0 and item_set is distinct from 'strict'
-    and (trained_on is null
-        or (trained_on = family and mode = 'choice' and num_resets is distinct from 0))"""
+    and (trained_on is null or (trained_on = family and mode = 'generate'))"""
 _NO_INCREMENTS = (
     "The format {format} has no increments, so Soluble is shown in integer-code-modular. "
     "That counts values from 0, and its 0 is this format's {first}."
@@ -69,43 +68,32 @@ class TraceExplorer(base.Explorer):
         self._shown: Trace | None = None
         if not trace:
             db = db or Database()
-            self._stored = db.estimates(
-                suite="traces", variant="objective=default", where=_COMPARABLE, formats="commonest"
-            )
+            self._stored = db.estimates(suite="traces", where=_COMPARABLE, formats="commonest")
         families = [(label, key) for key, label in FAMILY_LABELS.items()]
         self.family = base.choice_slider("Family", families, family)
-        self.length, length_row = base.number_slider("Length", RELEASE_LENGTHS, length, 210)
-        most = max(16, num_variables)
-        slider = w.IntSlider(num_variables, 2, most, description="Variables")
-        self.num_variables = base.narrow(slider, 240)
+        self.length = base.NumberSlider("Length", RELEASE_LENGTHS, length, 210)
+        slider = w.IntSlider(num_variables, 2, max(16, num_variables))
+        self.num_variables = base.labelled(slider, "Variables", 240)
         sizes = sorted({2, 5, 10, 20, 100, 1000, num_values})
         self.num_values = base.choice_slider("Values", sizes, num_values, 215)
-        self.seed, seed_row = base.number_slider("Seed", range(101), seed, 130)
-        formats = list(dict.fromkeys([*BUILT_IN, format]))
-        self.format = base.narrow(
-            w.Dropdown(options=formats, value=format, description="Format"), 220
-        )
-        shares = {"max": max(0.9, filler_proportion), "step": 0.05}
-        self.filler = base.narrow(
-            w.FloatSlider(filler_proportion, description="Filler", **shares), 240
-        )
-        levels = {"options": FILLER_LEVELS, "value": filler_distraction}
-        self.level = base.narrow(w.Dropdown(description="Filler level", **levels), 170)
-        self.follow, self._first_followed = follow_menu(), -1 if follow is None else follow
-        self.step, stepping = base.stepper("Step", step)
-        base.narrow(self.step, 440)
-        self.statements, self.dependence, self.prompt = w.HTML(), w.HTML(), w.HTML()
-        self.models, chart = w.HTML(layout={"flex": "0 0 auto"}), clickable_braid(self.step)
-        braid = w.VBox([self.dependence, base.beside(chart, self.models)])
+        self.seed = base.NumberSlider("Seed", range(101), seed, 130)
+        self.format = base.menu("Format", 220, dict.fromkeys([*BUILT_IN, format]), value=format)
+        slider = w.FloatSlider(filler_proportion, max=max(0.9, filler_proportion), step=0.05)
+        self.filler = base.labelled(slider, "Filler", 240)
+        self.level = base.menu("Filler level", 170, FILLER_LEVELS, value=filler_distraction)
+        self.braid, self._first_followed = Braid(step), NOTHING if follow is None else follow
+        self.step, self.follow = self.braid.step, self.braid.follow
+        self.statements, self.prompt, self.models = w.HTML(), w.HTML(), w.HTML()
+        braid = w.VBox([self.braid.about, w.HBox([base.filling(self.braid.chart), self.models])])
         prompt = w.VBox([base.row_of(self.filler, self.level), self.prompt])
         self.tabs = base.tabs({"Braid": braid, "Statements": self.statements, "Prompt": prompt})
         controls = [self.format, self.filler, self.level, self.follow, self.step]
-        rows = [base.row_of(stepping, self.follow), base.row_of(self.format)]
+        rows = [self.braid.controls, base.row_of(self.format)]
         if not trace:
             controls += [self.family, self.length, self.num_variables, self.num_values, self.seed]
-            rows[-1].children += (self.num_values, seed_row)
-            rows.insert(0, base.row_of(self.family, length_row, self.num_variables))
-        super().__init__([*rows, self.tabs], controls, chart)
+            rows[-1].children += (self.num_values, self.seed.row)
+            rows.insert(0, base.row_of(self.family, self.length.row, self.num_variables))
+        super().__init__([*rows, self.tabs], controls, self.braid.chart)
 
     def code(self) -> str:
         """The line that opens this view again."""
@@ -117,7 +105,7 @@ class TraceExplorer(base.Explorer):
             "filler_distraction": self.level,
             "step": self.step,
         }
-        view |= {"follow": self.follow} if self.follow.value >= 0 else {}
+        view |= {"follow": self.follow} if self.follow.value != NOTHING else {}
         options = [f"{name}={control.value!r}" for name, control in (shape | view).items()]
         if self._own:
             options.insert(0, tables.as_code(self._own))
@@ -130,7 +118,7 @@ class TraceExplorer(base.Explorer):
             return self._first_followed
         if before.has_temporary and chosen == before.num_variables:
             return trace.num_variables
-        return chosen if chosen < trace.num_variables else -1
+        return chosen if chosen < trace.num_variables else NOTHING
 
     def draw(self) -> None:
         """Fills all three tabs."""
@@ -139,12 +127,9 @@ class TraceExplorer(base.Explorer):
         shown = {own.family: own} if own else _matched(*size, num_values=self.num_values.value)
         trace = own or shown[self.family.value]
         rendering = trace.render(format, round(self.filler.value, 6), self.level.value)
-        list_registers(self.follow, rendering, self._followed(trace))
-        self._shown, self.step.max = trace, len(trace)
-        self.step.value = step = max(1, self.step.value)
-        self.dependence.value = base.text(
-            draw_braid(self.chart, rendering, step, self.follow.value)
-        )
+        self.braid.fit(rendering, self._followed(trace), None if self._shown else self.step.value)
+        self._shown = trace
+        self.braid.draw(rendering)
         self.models.value = _stored_models(self._stored, trace.family, trace.extra_assignments)
 
         renderings, note = [], ""
@@ -156,7 +141,7 @@ class TraceExplorer(base.Explorer):
             else:
                 first = rendering.vocabulary.values[0]
                 note = base.text(_NO_INCREMENTS.format(format=format.name, first=first), "p")
-        self.statements.value = _side_by_side(renderings, step) + note
+        self.statements.value = _side_by_side(renderings, self.step.value) + note
         self.prompt.value = (
             base.block("The prompt", rendering.prompt(_PROMPT_LINES))
             + base.block("Its answer", rendering.completion(), 4)
