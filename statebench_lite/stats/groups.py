@@ -45,14 +45,13 @@ def natural(text: str) -> list[str | float]:
 
 def in_order(table: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """Sorted by these columns, with the numbers inside a text in numerical order."""
-
-    def rank(name: str) -> pl.Expr:
-        if table.schema[name] != pl.String:
-            return pl.col(name)
-        texts = sorted(table[name].drop_nulls().unique().sort(), key=natural)
-        return pl.col(name).cast(pl.Enum(texts))
-
-    return table.sort(map(rank, by), nulls_last=True, maintain_order=True) if by else table
+    if table.height < 2 or not by:
+        return table
+    ranks = []
+    for column in map(table.get_column, by):
+        texts = sorted(set(column) - {None}) if column.dtype == pl.String else []
+        ranks.append(column.cast(pl.Enum(sorted(texts, key=natural))) if texts else column)
+    return table.sort(map(pl.lit, ranks), nulls_last=True, maintain_order=True)
 
 
 def grouped(replies: Replies, by: Names) -> tuple[pl.DataFrame, list[str]]:

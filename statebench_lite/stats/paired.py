@@ -16,7 +16,7 @@ from statebench_lite.stats.groups import (
     as_list,
     facts_of,
     grouped,
-    in_order,
+    natural,
 )
 from statebench_lite.stats.intervals import Z, per_group, student, tallies
 from statebench_lite.stats.shortcuts import with_shortcuts
@@ -147,6 +147,10 @@ def _is_fair(sides: Sequence[pl.DataFrame], varied: Collection[str]) -> bool:
     return all(fact.partition("=")[0] in varied for fact in own ^ other)
 
 
+def _name(rows: pl.DataFrame) -> list[str | float]:
+    return natural(str(rows["who", "training_budget"].row(0)))
+
+
 def rivals(
     chosen: Selected, column: str, a: object, b: object, varied: Collection[str] = ()
 ) -> list[Sequence[pl.DataFrame]]:
@@ -158,7 +162,7 @@ def rivals(
     sides = _sides(chosen.rows.drop_nulls("source_id"), column, a, b)
     kind = ["who", "training_budget"]
     found: list[Sequence[pl.DataFrame]] = []
-    for own, other in product(*(in_order(rows, kind).partition_by(kind) for rows in sides)):
+    for own, other in product(*(sorted(rows.partition_by(kind), key=_name) for rows in sides)):
         shared = own.join(other, item, "semi", nulls_equal=True)
         if shared.height and _is_fair((own, other), varied):
             found.append((shared, other.join(own, item, "semi", nulls_equal=True)))
