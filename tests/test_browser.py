@@ -5,13 +5,17 @@ from servers import chromium, control, lab_page, nudge, redrawn, run_notebook, s
 
 from statebench_lite.report.workspace import lay_out
 
-pytest.importorskip("playwright")
+expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(not chromium(), reason="Chromium is not on the PATH")
 ON_SCREEN = """() => {
     const [own, room] = [".statebench-explorer", ".jp-WindowedPanel-outer"].map(
         (name) => document.querySelector(name).getBoundingClientRect());
     return own.top >= room.top - 1 && own.bottom <= room.bottom + 1;
 }"""
+# Figures and explorers that would not fit the notebook's pane in such a window.
+TOO_LARGE = """() => [...document.querySelectorAll(".jp-RenderedVegaCommon5, .statebench-explorer")]
+    .filter((own) => own.scrollWidth > own.clientWidth + 1 || own.scrollHeight > 590)
+    .map((own) => `${own.scrollWidth} of ${own.clientWidth} wide, ${own.scrollHeight} high`)"""
 # Every chart has a white ground, whatever the theme.
 PALE_TEXTS = """selector => [...document.querySelectorAll(`${selector} text`)]
     .filter((text) => text.textContent)
@@ -19,11 +23,11 @@ PALE_TEXTS = """selector => [...document.querySelectorAll(`${selector} text`)]
     .map((text) => text.textContent)"""
 
 
-@pytest.fixture
-def page(tmp_path):
-    lay_out(tmp_path)
-    with lab_page(tmp_path) as page:
-        page.folder = tmp_path
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    lay_out(folder := tmp_path_factory.mktemp("lab"))
+    with lab_page(folder) as page:
+        page.folder = folder
         yield page
 
 
@@ -44,6 +48,7 @@ def check(page, picture):
     assert not page.errors
     assert page.locator(".statebench-chart", has_text="could not be drawn").count() == 0
     assert page.evaluate(PALE_TEXTS, ".statebench-chart") == []
+    assert page.evaluate(TOO_LARGE) == []
 
 
 def test_the_trace_explorer(page):
@@ -72,10 +77,11 @@ def test_the_trace_explorer(page):
     page.wait_for_function(ON_SCREEN)
     page.set_viewport_size({"width": 1280, "height": 720})
     length = page.locator(".statebench-explorer input[type=number]").first
-    length.fill("1")
-    length.press("Enter")
-    page.wait_for_selector(".statebench-explorer div:text-matches('between 3 and .*, not 1$')")
-    assert length.input_value() == "300"
+    for refused, said in ("1", "1"), ("1", "1"), ("-7", "-7"), ("99999999", "99,999,999"):
+        length.fill(refused)
+        length.press("Enter")
+        page.wait_for_selector(f".statebench-explorer div:text-matches('3 and .*, not {said}$')")
+        expect(length).to_have_value("300")
     set_theme(page, "Dark")
     open_tab(page, "Statements")
     check(page, "statements")
@@ -121,9 +127,13 @@ def test_the_results_explorer(page):
     page.locator(".statebench-explorer").get_by_role("button", name="Save").click()
     page.wait_for_selector("span:text('Saved')")
     assert "General finite" in (page.folder / "notebooks/results.svg").read_text()
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.get_by_text("Run this cell to use the ResultsExplorer").wait_for()
+    page.screenshot(path=page.folder / "shut-down.png")
+    assert not control(page, "Family").is_visible()
 
 
-def test_the_story_and_automaton_explorers_in_the_dark(page):
+def test_the_other_explorers_in_the_dark(page):
     page.set_viewport_size(
         {"width": 1280, "height": 2400}
     )  # JupyterLab draws only the cells that are in view
@@ -144,3 +154,7 @@ def test_the_story_and_automaton_explorers_in_the_dark(page):
     redrawn(page, lambda: page.get_by_label("Reverse").click(), chart=1)
     redrawn(page, lambda: page.get_by_role("button", name="Boards right").click(), chart=1)
     check(page, "automata")
+
+    run_notebook(page, "07-mistakes.ipynb")
+    redrawn(page, nudge(page, "Step", "ArrowLeft"))
+    check(page, "mistakes")

@@ -255,8 +255,8 @@ class ResultsExplorer(base.Explorer):
         self.estimates = found = self._estimated()
         typos = self.db.select(self._asked, where="false").mistyped.values() if self._asked else ()
         self.unseen.value = base.text(" ".join([*typos, *self._not_drawn()]), "small", base.MARKED)
-        about = f"Click a point to read its replies. {found.caption}" if found else ""
-        self.caption.value = base.text(about, "small")
+        about = ["Click a point to read its replies.", found.caption, *found.notes] if found else []
+        self.caption.value = base.text(" ".join(about), "small")
         if found:
             self.chart.draw({key: x for key, x in self._spec(width=520).items() if key != "title"})
         else:

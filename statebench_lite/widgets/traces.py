@@ -7,9 +7,8 @@ import ipywidgets as w
 import polars as pl
 
 from statebench_lite.database import Database
-from statebench_lite.database.estimates import Estimates
 from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range
-from statebench_lite.records import FAMILY_LABELS, short_name, trace_family
+from statebench_lite.records import FAMILY_LABELS, Row, trace_family
 from statebench_lite.suites.traces import tables
 from statebench_lite.suites.traces.making.trace import Trace, traces
 from statebench_lite.suites.traces.plans import RELEASE_LENGTHS
@@ -21,13 +20,16 @@ from statebench_lite.widgets.braid import NOTHING, Braid
 
 _NEIGHBOURS = 2
 _PROMPT_LINES = 300
-_LISTED_MODELS = 18
 # A network counts on the family that it was trained on, and by exact match.
 _COMPARABLE = """coalesce(filler_proportion, 0) = 0 and item_set is distinct from 'strict'
     and (trained_on is null or (trained_on = family and mode = 'generate'))"""
 _NO_INCREMENTS = (
     "The format {format} has no increments, so Soluble is shown in integer-code-modular. "
     "That counts values from 0, and its 0 is this format's {first}."
+)
+_ABOUT_STORED = (
+    "On other traces, at the nearest tested length. A choice shows tracking only above its "
+    "shortcut, and an exact answer has none. * is a baseline rule."
 )
 _matched = lru_cache(4)(traces)
 
@@ -64,11 +66,8 @@ class TraceExplorer(base.Explorer):
         if isinstance(follow, str):
             named = trace or _matched(seed, num_variables, length, num_values=num_values)[family]
             follow = named.render(format).vocabulary.register(follow)
-        self._own, self._stored = trace, None
+        self._own, self._points = trace, None if trace else _stored_points(db or Database())
         self._shown: Trace | None = None
-        if not trace:
-            db = db or Database()
-            self._stored = db.estimates(suite="traces", where=_COMPARABLE, formats="commonest")
         families = [(label, key) for key, label in FAMILY_LABELS.items()]
         self.family = base.choice_slider("Family", families, family)
         self.length = base.NumberSlider("Length", RELEASE_LENGTHS, length, 210)
@@ -130,7 +129,8 @@ class TraceExplorer(base.Explorer):
         self.braid.fit(rendering, self._followed(trace), None if self._shown else self.step.value)
         self._shown = trace
         self.braid.draw(rendering)
-        self.models.value = _stored_models(self._stored, trace.family, trace.extra_assignments)
+        if self._points is not None:
+            self.models.value = _stored_models(self._points, trace.family, trace.extra_assignments)
 
         renderings, note = [], ""
         for name, one in shown.items():
@@ -149,34 +149,39 @@ class TraceExplorer(base.Explorer):
         )
 
 
-def _stored_models(stored: Estimates | None, family: str, length: int) -> str:
+def _stored_points(db: Database) -> pl.DataFrame:
+    """The store's points on traces, each with the name of `who` scored it."""
+    found = db.estimates(suite="traces", where=_COMPARABLE, formats="commonest")
+    if not found:
+        return pl.DataFrame()
+    return found.table.join(found.rows[[*found.keys, "who"]].unique(), found.keys, nulls_equal=True)
+
+
+def _shortcut(point: Row) -> str:
+    if point["mode"] != "choice":
+        return "exact" if point["mode"] == "generate" else "?"
+    return "?" if point.get("shortcut") is None else f"{point['shortcut']:.0%}"
+
+
+def _stored_models(points: pl.DataFrame, family: str, length: int) -> str:
     """Each model's accuracy on this family, at the tested length that is nearest."""
-    if stored is None:
-        return ""
-    points = stored.table.filter(family=family) if stored else pl.DataFrame()
-    if points.is_empty():
-        return base.text("No stored results for this family.", "small")
     distance = (pl.col("x").clip(1) / length).log().abs()
-    nearest = points.sort(distance, "x").unique(stored.keys, keep="first")
-    nearest = nearest.filter(distance <= math.log(4.01))
-    nearest = nearest.sort("mode", "accuracy", "model", descending=[False, True, False])
-    modes = {"choice": "choice", "generate": "exact"}
+    near = points.filter(distance <= math.log(4.01), family=family) if points.height else points
+    if near.is_empty():
+        return base.text("Nothing is stored near this length.", "small")
+    nearest = near.sort(distance, "x").unique("who", keep="first")
     rows = [
         [
-            short_name(row["model"]).partition(" [")[0][:21]
-            + ("*" if row["origin"] == "baseline" else ""),
-            modes.get(row["mode"], "?"),
+            row["who"].replace(f" [{family}]", "") + ("*" if row["origin"] == "baseline" else ""),
             f"{row['accuracy']:.0%} of {row['n']:,}",
+            _shortcut(row),
             f"{row['x']:,.0f}",
         ]
-        for row in nearest.head(_LISTED_MODELS).iter_rows(named=True)
+        for row in nearest.sort("mode", -pl.col("accuracy"), "who").to_dicts()
     ]
-    more = nearest.height - _LISTED_MODELS
-    cut = f" Not shown: {more} more." if more > 0 else ""
-    table = base.grid(["Stored models", "Score", "", "At"], rows, lambda *_: False) if rows else ""
-    note = base.text(f"At the nearest tested length, on other traces. * is a baseline rule.{cut}")
-    room = "max-width:300px;max-height:calc(100cqh - 58px);overflow:auto"
-    return f'<div style="font-size:11px;{room}">{table}{note}</div>'
+    table = base.grid(["Stored models", "Right", "Shortcut", "At"], rows, lambda *_: False)
+    room = "max-width:320px;max-height:calc(100cqh - 58px);overflow:auto"
+    return f'<div style="font-size:11px;{room}">{base.text(_ABOUT_STORED)}{table}</div>'
 
 
 def _side_by_side(renderings: list[Rendering], step: int) -> str:
