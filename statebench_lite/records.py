@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import unknown
@@ -41,6 +42,17 @@ _FAMILY_SPELLINGS = {
     for key in FAMILIES
     for text in (key, FAMILY_LABELS[key])
 }
+_ADDRESS = re.compile(
+    r"""(?P<scheme>\b[a-z][a-z\d+]{1,15}://)
+    (?: [^\s/:@\[]*+ : (?!\d++(?![^/?\#\s'",)])) [^\n@]{0,256}+ @ (?:\S{0,256}@)?  # any password
+      | [^\s/?\#]{0,2048} @ )?
+    (?P<host>[^\s/?\#'"]*+) (?P<path>[^\s?\#'"]*+) (?:[?\#][^\s'"]*+)?""",
+    re.I | re.X,
+)
+# A part of an address's path that is no token: a short word, a version, or the hash of another.
+_PLAIN_PART = re.compile(r"(?:[a-z]{0,12}|v\d[a-z\d]{0,6}|~[0-9a-f]{8})[.,;:)]*")
+_KEY_NAME = re.compile("KEY|TOKEN|SECRET|PASSW", re.I)
+_LONG_KEY = 8  # characters, from which on a key is not met by chance
 
 # Column types are DuckDB's.
 CORE_COLUMNS = {
@@ -236,9 +248,44 @@ def trained_name(architecture: str, trained_on: str) -> str:
     return f"{architecture} [{trained_on}]"
 
 
-def without_secrets(text: str) -> str:
-    """Blanks the values of key-like environment variables, and URLs' credentials and queries."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name.upper()):
-            text = text.replace(value, "[hidden]")
-    return re.sub(r"(https?://)(?:[^\s/@]{1,512}@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
+def without_home(text: str) -> str:
+    """The text with `~` for the user's home folder, whose name is often the user's own."""
+    if len((home := Path.home()).parts) < 2:
+        return text
+    spelled = r"[\\/]+".join(map(re.escape, re.split(r"[\\/]", str(home))))
+    return re.sub(rf"(?<![\w.~-]){spelled}(?![\w-]|\.\w)", "~", text)
+
+
+def _plain_address(found: re.Match[str]) -> str:
+    """A hash stands for what may be a token in its path, so that two addresses stay apart."""
+    parts = found["path"].split("/")
+    path = (x if _PLAIN_PART.fullmatch(x) else f"~{digest(x, size=8)}" for x in parts)
+    return found["scheme"] + found["host"] + "/".join(path)
+
+
+def _secrets_in(address: str) -> set[str]:
+    pieces = (re.split("[/:@?&=#]", x) for x in (address, _ADDRESS.sub(_plain_address, address)))
+    return set(next(pieces)) - set(next(pieces))
+
+
+def without_secrets(text: str, address: str = "") -> str:
+    """Hides the home folder, the keys in the environment, and all of an address that may be secret.
+
+    A server may repeat a part of its `address` by itself, and that is hidden too.
+    """
+    keys = _secrets_in(address) | {
+        value
+        for name, value in os.environ.items()
+        if _KEY_NAME.search(name)
+        and (len(value) >= _LONG_KEY or re.search("(KEY|TOKEN|SECRET|PASSWORD)$", name, re.I))
+    }
+    for key in sorted(keys, key=len, reverse=True):
+        if len(key) >= _LONG_KEY:
+            text = text.replace(key, "[hidden]")
+    # A short key is often a word such as `ollama`, and an address must stay what it is.
+    short = [re.escape(key) for key in keys if 0 < len(key) < _LONG_KEY] or ["(?!)"]
+    either = re.compile(rf"(\w+://\S*)|(?<![^\W_])(?:{'|'.join(short)})(?![^\W_])")
+    text = either.sub(lambda found: found[1] or "[hidden]", _ADDRESS.sub(_plain_address, text))
+    if "@" in address:  # a client sends these credentials encoded
+        text = re.sub(r"\bBasic [\w+/]+=*", "Basic [hidden]", text)
+    return without_home(text)
