@@ -6,8 +6,8 @@ from oracles import CONSTANT, COPY, INCREMENT, execute
 
 import statebench_lite as sb
 from statebench_lite import stats
-from statebench_lite.suites.traces.diagnosis import intervention_sensitivity
 from statebench_lite.suites.traces.items import item_rendering
+from statebench_lite.suites.traces.measuring.interventions import intervention_sensitivity
 from statebench_lite.suites.traces.reading.diagnosis import explain
 
 
