@@ -148,7 +148,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, body, prompt, behaviour):
         server, tokens = self.server, tokens_of(prompt)
         if isinstance(behaviour, int) and behaviour < 500:
-            return _error(behaviour, f"refused for {self.headers['Authorization']}")
+            return _error(behaviour, f"refused for {self.headers['Authorization']} at {self.path}")
         limit = re.search(r'"max\w*[tT]okens": (\d+)', json.dumps(body))
         budget = int(limit[1]) if limit else 10**6
         if message := _overflow(server, len(tokens), budget):
@@ -158,7 +158,7 @@ class Handler(BaseHTTPRequestHandler):
         written = min(budget, server.writes)
         read = min(len(tokens), server.cuts_at) + written * len(body.get("messages", [])[1:])
         with server.lock:
-            server.billed.append((read, written))
+            server.billed.append((read, written + server.thinks))
         if isinstance(behaviour, int):
             return _error(behaviour, "the gateway gave up")
         values = " ".join(f"{name} ?= {value};" for name, value in interpret(prompt).items())
@@ -171,7 +171,9 @@ class Handler(BaseHTTPRequestHandler):
             if path in self.path:
                 return 200, shape(text, *end)
         message = {"role": "assistant", "content": text, "reasoning_content": server.reasoning}
-        return 200, _chat({"message": message} if "messages" in body else _scores(tokens), *end)
+        reply = _chat({"message": message} if "messages" in body else _scores(tokens), *end)
+        reply["usage"]["total_tokens"] += server.thinks
+        return 200, reply
 
     def log_message(self, *_):
         pass
@@ -182,6 +184,7 @@ def started():
     vars(server).update(lock=threading.Lock(), bodies=[], billed=[], scripts={}, flying=0, most=0)
     vars(server).update(delay=0.02, window=10**9, cuts_at=10**9, writes=7, reasoning=None)
     server.address, server.is_llama = f"http://127.0.0.1:{server.server_port}", False
+    server.thinks = 0  # tokens that are billed, and show only in the total
     server.refusal = "request ({size} tokens) exceeds the available context size ({window} tokens)"
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     return server

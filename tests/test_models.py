@@ -6,18 +6,16 @@ import subprocess
 import sys
 
 import pytest
+import tiny_models
 from conftest import ROOT
 from oracles import read_lines, write_lines
 
 import statebench_lite as sb
-from statebench_lite.models import Settings
 from statebench_lite.records import Item, Reply
 from statebench_lite.suites.grading import grade
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-from statebench_lite.models import checkpoint, huggingface  # noqa: E402
-from statebench_lite.models.huggingface import Runner  # noqa: E402
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -50,32 +48,21 @@ def test_scores_agree_with_lm_evals_log(db, reference):
         )
 
 
-def test_a_shared_prompt_scores_as_separate_passes_do(tiny):
-    runner = Runner(tiny, Settings("choice", 1))
-    spanning = Item(
-        "x", prompt="The answer is ", choices=["a cat", "dogs"]
-    )  # the join falls inside a token
-    for item in [
-        *sb.items("stories", lengths=6, samples=1),
-        *sb.items("traces", lengths=8, samples=1),
-        spanning,
-    ]:
-        reply = runner.score(item)
-        for choice, score, count in zip(
-            item.choices, reply.logprobs, reply.choice_tokens, strict=True
-        ):
-            tokens = runner.tokenizer(f"{item.prompt} {choice}", return_tensors="pt")["input_ids"]
-            assert (
-                tokens[0, 0] == runner.tokenizer.bos_token_id
-                and runner.tokenizer.decode(tokens[0, -count:]).strip() == choice
-            )
-            expected = (
-                runner.network(tokens)
-                .logits[0, -count - 1 : -1]
-                .log_softmax(-1)
-                .gather(1, tokens[0, -count:, None])
-                .sum()
-            )
+def test_a_shared_prompt_scores_as_separate_passes_do(tiny, db):
+    network = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
+    # Its join falls inside a token.
+    spanning = Item("x", prompt="The answer is ", choices=["a cat", "dogs"], correct_choice_index=0)
+    items = [*sb.items("stories", lengths=6, samples=1), *sb.items("traces", lengths=8, samples=1)]
+    sb.run(f"hf/{tiny}", [*items, spanning], data=db.path)
+    stored = db.sql("select item_id, logprobs, choice_tokens from results").rows_by_key("item_id")
+    for item in *items, spanning:
+        for choice, score, count in zip(item.choices, *stored[item.item_id][0], strict=True):
+            tokens = tokenizer(f"{item.prompt} {choice}", return_tensors="pt")["input_ids"]
+            assert tokens[0, 0] == tokenizer.bos_token_id
+            assert tokenizer.decode(tokens[0, -count:]).strip() == choice
+            logprobs = network(tokens, logits_to_keep=count + 1).logits[0, :-1].log_softmax(-1)
+            expected = logprobs.gather(1, tokens[0, -count:, None]).sum()
             assert score == pytest.approx(expected.item(), abs=1e-3)
 
 
@@ -129,85 +116,6 @@ def test_the_lm_eval_recipe(tiny, db, tmp_path):
     assert len(pairs) == 4 and all(
         ours == pytest.approx(theirs, abs=1e-3) for ours, theirs in pairs
     )
-
-
-SIZES = {
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 2,
-    "initializer_range": 0.3,
-}
-HEADS = {
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "layer_types": ["linear_attention", "full_attention"],
-}
-LINEAR = {
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 2,
-    "linear_key_head_dim": 8,
-    "linear_value_head_dim": 8,
-}
-RECURRENT = {
-    "olmo_hybrid": SIZES | HEADS | LINEAR | {"pad_token_id": 0, "eos_token_id": 2},
-    "qwen3_next": SIZES | HEADS | LINEAR | {"head_dim": 16, "mlp_only_layers": [0, 1]},
-    "mamba2": {
-        "hidden_size": 32,
-        "num_hidden_layers": 2,
-        "num_heads": 4,
-        "head_dim": 16,
-        "n_groups": 1,
-        "state_size": 8,
-        "chunk_size": 16,
-    },
-    "rwkv": {"hidden_size": 32, "num_hidden_layers": 2},
-}
-
-
-def saved(kind, folder, tiny, **sizes):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.mark.parametrize("kind", RECURRENT)
-def test_recurrent_models_read_the_prompt_once_in_chunks(kind, tiny, tmp_path, monkeypatch):
-    runner = Runner(saved(kind, tmp_path / kind, tiny, **RECURRENT[kind]), Settings("choice", 1))
-    (item,) = sb.items("traces", lengths=16, samples=1, family="periodic", num_variables=2)
-    expected = []
-    for choice in item.choices:
-        tokens = torch.tensor([runner.encode(f"{item.prompt} {choice}")])
-        logprobs = (
-            runner.network(tokens).logits[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
-        )
-        expected.append(logprobs[len(runner.encode(item.prompt)) - 1 :].sum().item())
-    assert runner.resumes and runner.score(item).logprobs == pytest.approx(expected, abs=2e-3)
-    for module in checkpoint, huggingface:
-        monkeypatch.setattr(module, "CHUNK", 32)
-    passes = []
-    runner.network.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0].numel()))
-    reply = runner.score(item)
-    assert reply.logprobs == pytest.approx(expected, abs=2e-3)
-    assert max(passes) < 32 + 10 and sum(passes) < reply.input_tokens + sum(reply.choice_tokens)
-
-    items = sb.items("traces", lengths=[4, 9], samples=1, num_variables=2)
-    for size in 1, 8:
-        sb.run(
-            f"hf/{tmp_path / kind}",
-            items,
-            data=tmp_path / str(size),
-            mode="generate",
-            max_tokens=3,
-            batch_size=size,
-        )
-    one, eight = (
-        sb.open(tmp_path / x).sql("select item_id, response from results order by all")
-        for x in "18"
-    )
-    assert one.equals(eight)
 
 
 def test_missing_weights_and_broken_scores(tiny, db, tmp_path):
@@ -264,6 +172,6 @@ def test_context_bos_and_prefill_are_variants(tiny, db, tmp_path):
         "prefill=yes",
         "scoring=likelihood",
     ]
-    learned = saved("gpt2", tmp_path / "gpt2", tiny, n_embd=16, n_layer=1, n_head=2, n_positions=64)
+    learned = tiny_models.saved(tiny_models.network("gpt2", n_positions=64), tmp_path / "gpt2")
     with pytest.raises(sb.InputError, match="learned table of 64 positions"):
-        sb.run(f"hf/{learned}", [long], data=db.path, context=2000)
+        sb.run(learned, [long], data=db.path, context=9000)

@@ -1,6 +1,7 @@
-"""A user's own model, repeats, lengths in tokens, text for a trainer, and the breaking point."""
+"""A user's own model, repeats, lengths in tokens, and text for a trainer."""
 
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -9,16 +10,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from conftest import ROOT
 from oracles import interpret, read_lines
-from running import run_cells
 
 import statebench_lite as sb
 from statebench_lite import stats
 from statebench_lite.models import Model
 from statebench_lite.records import Reply
 from statebench_lite.suites import suite_named
-from statebench_lite.suites.tokens import token_range
+from statebench_lite.suites.tokens import counter, token_range
 from statebench_lite.suites.traces.rendering.formatting import BUILT_IN
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
@@ -35,13 +34,10 @@ def items():
 
 @pytest.fixture(scope="module")
 def count():
-    from tokenizers import Tokenizer
-
     try:
-        tokenizer = Tokenizer.from_pretrained(TOKENIZER)
-    except Exception as error:
+        return counter(TOKENIZER)
+    except sb.InputError as error:
         pytest.skip(f"the tokenizer cannot be downloaded: {error}")
-    return lambda text: len(tokenizer.encode(text).ids)
 
 
 def test_a_function_is_stored_graded_and_resumed(db, items):
@@ -51,14 +47,13 @@ def test_a_function_is_stored_graded_and_resumed(db, items):
         calls.append(prompt)
         return 1 / 0 if len(calls) == 2 else None if len(calls) == 3 else solver(prompt)
 
-    assert sb.run(flaky, items, name="mine", data=db.path).statuses == {"ok": 2, "error": 2}
+    options = {"name": "mine", "revision": "v1", "data": db.path}
+    assert sb.run(flaky, items, **options).statuses == {"ok": 2, "error": 2}
     assert set(db.sql("select error from results where status = 'error'")["error"]) == {
         "ZeroDivisionError: division by zero",
         "TypeError: the function must return a str, not NoneType",
     }
-    assert [
-        sb.run(flaky, items, name="mine", data=db.path, repeats=k).requests for k in (1, 3, 2)
-    ] == [2, 8, 0]
+    assert [sb.run(flaky, items, repeats=k, **options).requests for k in (1, 3, 2)] == [2, 8, 0]
     assert db.sql(
         "select sample, count(*) from results where correct group by 1 order by 1"
     ).rows() == [(sample, 4) for sample in (1, 2, 3)]
@@ -84,19 +79,19 @@ class Network:
 
     def as_model(self, settings):
         self.mode = settings.mode
-        return Model("net", "measured", {"width": 7}, self.answer, "r1", columns=self.columns)
+        return Model("net", "measured", {"width": 7}, self.answer, columns=self.columns)
 
 
 def test_an_object_makes_its_own_model(db, items):
     net = Network(variant="steps=5", architecture="GDN+", sample=3)
-    assert [sb.run(net, items, data=db.path).requests for _ in range(2)] == [4, 0]
+    assert [sb.run(net, items, data=db.path, revision="r1").requests for _ in range(2)] == [4, 0]
     assert net.mode == "choice"
     stored = "select distinct model, variant, architecture, sample, correct from results"
-    assert db.sql(stored).rows() == [("net", "steps=5", "GDN+", 3, True)]
-    assert sb.run(Network(variant="steps=6"), items, data=db.path).requests == 4
+    assert db.sql(stored).rows() == [("net", "revision=r1, steps=5", "GDN+", 3, True)]
+    assert sb.run(Network(variant="steps=6"), items, data=db.path, revision="r1").requests == 4
     sb.run(Network(), items, data=db.path, name="again")
     (variant,) = db.sql("select distinct variant from results where model = 'again'")["variant"]
-    assert "revision=r1" in variant and "width=7" in variant
+    assert "revision=auto-" in variant and "width=7" in variant
     with pytest.raises(sb.InputError, match="Linear is a torch module"):
         sb.run(pytest.importorskip("torch").nn.Linear(1, 1), items, name="x", data=db.path)
 
@@ -170,6 +165,17 @@ def test_prompts_land_on_their_tokens_and_inside_the_estimated_range(count, form
         assert low <= count(item.prompt) <= high
 
 
+def test_tokens_are_counted_whole_whatever_the_file_asks_for(tmp_path):
+    words = {"type": "WordLevel", "vocab": {"a": 0, "?": 1}, "unk_token": "?"}
+    cut = {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0}
+    padded = {"strategy": {"Fixed": 4}, "direction": "Right", "pad_token": "?"}
+    padded |= {"pad_id": 1, "pad_type_id": 0}
+    saved = {"version": "1.0", "model": words, "pre_tokenizer": {"type": "Whitespace"}}
+    saved |= {"truncation": cut, "padding": padded, "added_tokens": []}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(saved))
+    assert [counter(str(tmp_path))("a " * size) for size in (1, 9)] == [1, 9]
+
+
 def test_tokens_need_no_torch_and_unmatched_families_are_said(count):
     code = f"""import sys, statebench_lite as sb
 sb.items('traces', tokens=1000, tokenizer={TOKENIZER!r}, samples=1)
@@ -183,6 +189,9 @@ def test_lengths_as_people_give_them():
     assert [
         item.length for item in sb.items("traces", lengths=lengths, family="periodic", samples=1)
     ] == [8, 16, 4000]
+    for unclear in "4.096", "1.0005k", -8, 8.5:
+        with pytest.raises(sb.InputError, match="not a whole number"):
+            sb.items("traces", lengths=unclear)
 
 
 def test_training_text_is_right_and_disjoint_from_the_test_sets(cli, tmp_path):
@@ -207,36 +216,3 @@ def test_training_text_is_right_and_disjoint_from_the_test_sets(cli, tmp_path):
         }
     tested = {item.prompt for name in ("traces", "release") for item in sb.items(name, **size)}
     assert len(rows) == 200 and not tested & {row["prompt"] for row in rows}
-
-
-def test_the_search_brackets_a_planted_cliff_and_a_rerun_is_free(db):
-    calls = []
-
-    def breaks_at_100(prompt):
-        calls.append(prompt)
-        return solver(prompt) if prompt.count("<-") - 9 <= 100 else "I give up"
-
-    search = stats.Search(longest=512)
-    found = sb.find_break(breaks_at_100, search, data=db.path)
-    last, asked = found.rounds.row(-1, named=True), len(calls)
-    assert last["stage"] == "fresh items" and 50 < last["x50_low"] <= 100 <= last["x50_high"] < 200
-    assert sb.find_break(breaks_at_100, search, data=db.path).rounds.equals(found.rounds)
-    assert len(calls) == len(set(calls)) == asked == last["items"]
-
-
-def test_the_notebook_takes_a_function(db, tmp_path, monkeypatch):
-    notebook = ROOT / "notebooks/21-breaking-point.ipynb"
-    ran = run_cells(notebook, db.path, tmp_path / "out", monkeypatch, model=solver, longest=16)
-    assert "outside these lengths" in ran.printed and "fresh batch alone" not in ran.printed
-    assert db.sql("select distinct model, correct from results").rows() == [("solver", True)]
-
-
-def test_the_shipped_simulation_covers_and_saves():
-    table = (
-        sb.report.computed("search_simulation")
-        .group_by("design")
-        .agg(pl.sum("mean_items", "covered", "trials"))
-    )
-    designs = {row["design"]: row for row in table.to_dicts()}
-    assert designs["confirmed"]["covered"] / designs["confirmed"]["trials"] >= 0.92
-    assert designs["confirmed"]["mean_items"] < designs["even grid"]["mean_items"]

@@ -1,5 +1,6 @@
 """The budget, and agreement with the services: what is sent, how often, and how a reply ended."""
 
+import base64
 import json
 import random
 
@@ -57,6 +58,46 @@ def test_whatever_fails_the_bill_is_within_what_is_reported_and_the_budget(
         assert report.meter.reserved == pytest.approx(0)
         stopped += report.meter.stopped
     assert stopped
+
+
+@pytest.mark.parametrize("thinks", [90, 250])
+def test_thinking_that_shows_only_in_the_total_is_paid_for(mock, db, items, thinks, capsys):
+    mock.thinks, options = thinks, {"max_tokens": 100, "concurrency": 1}
+    report = sb.run(LOCAL, items, data=db.path, price=PRICE, budget=0.075, **options)
+    assert report.meter.stopped and report.spent == pytest.approx(billed(mock))
+    assert report.spent <= 0.075 and ("bills more" in capsys.readouterr().err) == (thinks > 100)
+
+
+def test_nothing_stored_holds_a_secret_of_the_address(mock, db, items):
+    mock.scripts = {items[0].prompt: [404]}
+    address = mock.address.replace("//", "//me:p@ss9word@") + "/T0KEN/v1"
+    assert sb.run(LOCAL, items[:2], data=db.path, base_url=address).statuses == {
+        "ok": 1,
+        "error": 1,
+    }
+    stored = db.sql("from results, (from runs)").write_json()
+    basic = base64.b64encode(b"me:p@ss9word").decode()
+    assert "refused for" in stored and not any(x in stored for x in ("ss9word", "T0KEN", basic))
+
+
+@pytest.mark.parametrize(
+    ("model", "called", "effort"),
+    [
+        ("openai/azure/gpt-5", "gpt-5", "high"),
+        ("openai/gpt-5.6", "gpt-5.6", "xhigh"),
+        ("openai/gpt-4o", "gpt-4o", None),
+        ("openai-api/local/org/m", "org/m", "max"),
+        ("vllm/org/m", "org/m", "max"),
+    ],
+)
+def test_a_batch_names_the_model_and_the_effort_as_its_service_takes_them(
+    mock, db, items, tmp_path, model, called, effort
+):
+    path = tmp_path / "batch.jsonl"
+    report = sb.run(model, items[:1], data=db.path, reasoning_effort="max", batch_file=path)
+    (written,) = read_lines(path)
+    assert (written["body"]["model"], written["body"].get("reasoning_effort")) == (called, effort)
+    assert report.model == (f"{model} ({effort})" if effort else model) and not mock.bodies
 
 
 @pytest.mark.parametrize("model", [CLAUDE, GEMINI])

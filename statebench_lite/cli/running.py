@@ -6,12 +6,13 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from statebench_lite.cli.options import Data, Shard, shard_of, split, text_option
+from statebench_lite.cli.options import Data, Shard, pairs, shard_of, split, text_option
 
 
 def run(
     model: Annotated[
-        str, Argument(help="baseline/NAME, hf/ID, or an Inspect model name such as openai/gpt-5.")
+        str,
+        Argument(help="baseline/NAME, hf/ID, hf/FOLDER, or an Inspect name such as openai/gpt-5."),
     ],
     items: Annotated[Path, Argument(help="A file from `generate`, or one of upstream's.")],
     mode: Annotated[
@@ -21,6 +22,9 @@ def run(
         ),
     ] = None,
     name: Annotated[str | None, Option(help="What to call the model in results.")] = None,
+    variant: Annotated[
+        list[str] | None, text_option("Labels the run, as step=2000 does. Repeatable.", "KEY=VALUE")
+    ] = None,
     repeats: Annotated[
         int, Option(help="Samples of each item. Raising it asks only for the new ones.")
     ] = 1,
@@ -34,7 +38,9 @@ def run(
     device: Annotated[str, Option(help="hf/: cpu, cuda, mps or auto.")] = "cpu",
     dtype: Annotated[str, Option(help="hf/: float32, bfloat16 or float16.")] = "float32",
     batch_size: Annotated[int, Option(help="hf/: prompts generated from at once.")] = 8,
-    revision: Annotated[str | None, Option(help="hf/: a branch, tag or commit.")] = None,
+    revision: Annotated[
+        str | None, Option(help="On the hub: a branch, tag or commit. Elsewhere: a label.")
+    ] = None,
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="hf/: run the model's own code.")
     ] = False,
@@ -79,6 +85,7 @@ def run(
     """Ask a model every item that the store has no answer to yet."""
     arguments: dict[str, Any] = dict(locals())
     arguments |= {"shard": shard_of(shard), "price": split(price, "price", float)}
+    arguments["variant"] = pairs(variant, "--variant", "KEY=VALUE")
     from statebench_lite.models import evaluate
 
     report = evaluate.run(**arguments)

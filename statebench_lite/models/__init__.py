@@ -1,10 +1,10 @@
 """The table of model kinds. Heavy libraries load only when their kind is asked for."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from statebench_lite.errors import MAX_LENGTH, InputError, check_range
 from statebench_lite.models.cost import Meter
@@ -13,7 +13,13 @@ from statebench_lite.suites.grading import chat_prompt
 from statebench_lite.suites.tokens import counter, token_range
 
 # Any other prefix is one of Inspect's providers.
-KINDS = {"baseline": "baselines", "hf": "huggingface"}
+KINDS = {
+    "baseline": "baselines",
+    "hf": "huggingface",
+    "function": "function",
+    "transformers": "huggingface",
+}
+IN_MEMORY = ("function", "transformers", "object")  # the kinds that have no name to know them by
 _TEMPLATE_TOKENS = 100
 
 
@@ -33,6 +39,25 @@ class Request:
 
 Deliver = Callable[[list[tuple[Request, Reply]]], None]
 Answerer = Callable[[Iterable[Request], Deliver], None]
+
+
+def label(what: str, value: object) -> str:
+    """A name or a number as a variant holds it."""
+    value = value.item() if hasattr(value, "item") else value  # NumPy's and torch's numbers
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if value is None or not re.fullmatch(r"[^,=\n]+", text):
+        raise InputError(f"{what} takes a name or a number without commas or =, not {value!r}")
+    return text
+
+
+def labels(variant: Mapping[str, object] | None) -> dict[str, str]:
+    """The user's own keys of a variant, with their values as text."""
+    if not isinstance(variant, Mapping | None):
+        raise InputError(f"variant takes a dictionary, such as {{'step': 2000}}, not {variant!r}")
+    for key in variant or {}:
+        if not str(key).isidentifier() or key == "revision":
+            raise InputError(f"--variant takes a word other than revision as its key, not {key!r}")
+    return {key: label(f"--variant {key}", value) for key, value in (variant or {}).items()}
 
 
 @dataclass(frozen=True)
@@ -57,9 +82,10 @@ class Settings:
     context: int | None = None
     prefill: bool = False
     bos: bool = True
-    tokenizer: str | None = None
+    tokenizer: Any = None  # a name, or the tokenizer of a model in memory
     working: int | None = None  # ask for the whole state after every so many steps
     meter: Meter = field(default_factory=Meter)
+    is_batch: bool = False  # the requests go into a file
 
     def count_tokens(self, text: str) -> tuple[int, int]:
         """The fewest and the most tokens of a request with this text, with its chat template."""
@@ -91,8 +117,8 @@ class Settings:
             raise InputError(
                 "--prefill is for written answers, so it does not go with --mode choice"
             )
-        if self.server is not None and not re.fullmatch(r"[^,=]*[^,=\s]", self.server):
-            raise InputError(f"--server takes a name without commas or =, not {self.server!r}")
+        if self.server is not None:
+            label("--server", self.server)
         if self.working is not None:
             if not isinstance(self.working, int) or isinstance(self.working, bool):
                 raise InputError(f"--working takes a whole number of steps, not {self.working!r}")
@@ -118,30 +144,33 @@ class Model:
     # What is sent for an item in a mode.
     prompts: Callable[[Item, str], list[str]] = lambda item, mode: [chat_prompt(item, mode)]
     sample_request: Row = field(default_factory=dict)  # a body as an API gets it, if that is known
-    caveat: str = ""  # said whenever stored replies are reused
+    labels: Row = field(default_factory=dict)  # further keys of its variant
     # Goes on every stored row. A `variant` here stands in for the one made from `settings`.
     columns: Row = field(default_factory=dict)
 
 
 @runtime_checkable
 class MakesModel(Protocol):
-    """An object that `run` can ask, such as a trained network."""
+    """An object that `run` can ask, such as a trained network. `run` gives it its revision."""
 
     def as_model(self, settings: Settings) -> Model:
         """Sets the object up to answer."""
 
 
-AnyModel = str | Callable[[str], str] | MakesModel
+AnyModel = str | Callable[..., Any] | MakesModel
 
 
 def kind_of(model: object) -> str:
-    """`object`, `function`, or the prefix of a model's name."""
+    """One of `IN_MEMORY`, or the prefix of a model's name."""
     if isinstance(model, MakesModel):  # first, since a network is callable too
         return "object"
     if any(base.__module__ == "torch.nn.modules.module" for base in type(model).__mro__):
+        if hasattr(model, "config") and hasattr(model, "generate"):
+            return "transformers"
         raise InputError(
             f"{type(model).__name__} is a torch module, which takes tensors and not prompts. Pass "
-            "a network from sb.network, or a function from a prompt to a reply that calls yours"
+            "a causal transformers model (a wrapper's is its .module), a network from sb.network, "
+            "or a function from a prompt to a reply that calls yours"
         )
     if callable(model):
         return "function"
@@ -151,7 +180,7 @@ def kind_of(model: object) -> str:
             f"or a trained network, not {model!r}"
         )
     kind, _, rest = model.partition("/")
-    if not rest or kind in ("object", "function"):
+    if not rest or kind in IN_MEMORY:
         raise InputError(
             f"{model!r} is not a model name. "
             "Use baseline/NAME, hf/ID, or PROVIDER/NAME as Inspect has it"
@@ -163,5 +192,5 @@ def load_model(model: AnyModel, settings: Settings) -> Model:
     """Sets up a model of any kind to answer."""
     if isinstance(model, MakesModel):
         return model.as_model(settings)
-    module = "function" if callable(model) else KINDS.get(kind_of(model), "api")
+    module = KINDS.get(kind_of(model), "api")
     return import_module(f"{__name__}.{module}").load(model, settings)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from statebench_lite.errors import InputError, missing_extra, warn
@@ -64,6 +65,7 @@ def _ranking_prompts(item: Item, mode: str = "choice") -> list[str]:
 
 class _Asker:
     def __init__(self, client: Any, settings: Settings, ranks: bool) -> None:
+        self.address = settings.base_url or client.api.base_url or ""
         self.gate, self.settings = Gate(client, settings), settings
         self.reply_to = self._rank if ranks else self._write
         self.has_slots = False
@@ -143,7 +145,8 @@ async def _ask_all(asker: _Asker, requests: Iterable[Request], deliver: Deliver)
             limit = 1
             crowded_out.append(request)
             return
-        deliver([(request, replace(reply, mode=settings.mode))])
+        error = reply.error and without_secrets(reply.error, asker.address)
+        deliver([(request, replace(reply, mode=settings.mode, error=error))])
         errors += reply.reply_status == "error"
         answered += reply.reply_status != "error"
 
@@ -168,16 +171,30 @@ async def _ask_all(asker: _Asker, requests: Iterable[Request], deliver: Deliver)
         warn(_SLOTS)
 
 
+def _stand_in(name: str) -> tuple[str, Row]:
+    """A model and options under which Inspect words a request as the service's batch takes it."""
+    provider, _, called = name.partition("/")
+    options: Row = {"base_url": "http://localhost"}  # it is never reached
+    if provider in ("vllm", "openai-api"):
+        return f"openai-api/{name.removeprefix('openai-api/')}", options
+    options |= {"responses_api": False} if provider == "openai" else {}
+    return f"{provider}/{re.sub('^(azure|bedrock|vertex)/', '', called)}", options
+
+
 def _as_sent(name: str, connect: Callable[[], Any], chosen: Row) -> tuple[Row, Row]:
-    """The settings less those that Inspect leaves out for this model, and a request with them."""
-    given = [key for key in ("temperature", "reasoning_effort") if chosen[key] is not None]
-    if not given or not (body := run_to_end(rehearse(connect(), **chosen))):
+    """The settings as Inspect sends them to this model, and a request with them."""
+    if not (body := run_to_end(rehearse(connect(), **chosen))):
         return chosen, {}
-    for key in given:
-        if run_to_end(rehearse(connect(), **chosen | {key: None})) == body:
+    for key in "temperature", "reasoning_effort":
+        without = chosen | {key: None}
+        if without != chosen and run_to_end(rehearse(connect(), **without)) == body:
             option = f"--{key.replace('_', '-')} {chosen[key]}"
             warn(f"Inspect does not send {option} to {name}, so the run is recorded without it")
-            chosen = chosen | {key: None}
+            chosen = without
+    effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
+    if effort and chosen["reasoning_effort"] not in (None, effort):
+        warn(f"{name} takes no effort {chosen['reasoning_effort']} here, so the run has {effort}")
+        chosen = chosen | {"reasoning_effort": effort}
     if (thinking := (body.get("thinking") or {}).get("budget_tokens", 0)) >= chosen["max_tokens"]:
         raise InputError(
             f"at this effort {name} may think for {thinking:,} tokens, "
@@ -190,6 +207,8 @@ def load(name: str, settings: Settings) -> Model:
     """Sends nothing yet, and needs neither a key nor an address until it does."""
     if settings.prefill or not settings.bos:
         raise InputError("--prefill and --no-bos are for hf/ models")
+    if settings.base_url and not re.match("https?://", settings.base_url, re.I):
+        raise InputError("--base-url must begin with http:// or https://")
     ranks = name.startswith(_RANKING_PROVIDER) and settings.mode == "choice"
     limits: Row = {
         "max_retries": settings.retries,
@@ -200,30 +219,36 @@ def load(name: str, settings: Settings) -> Model:
     if settings.meter.price and name.startswith("openai/"):
         limits["reasoning_summary"] = "none"  # or Inspect tries it out, with no limit on tokens
 
-    def connect(api_key: str | None = "placeholder", **options: Any) -> Any:
-        config = GenerateConfig(**options, **limits)
+    def connect(called: str = name, asked: Row | None = None, **options: Any) -> Any:
+        options = {"base_url": settings.base_url, "api_key": "placeholder"} | options
+        config = GenerateConfig(**(asked or {}), **limits)
         try:
-            return get_model(
-                name, config=config, base_url=settings.base_url, api_key=api_key, memoize=False
-            )
+            return get_model(called, config=config, memoize=False, **options)
         except Exception as error:
             raise InputError(f"cannot use the model {name}: {_cause(error)}") from None
 
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:
-        run_to_end(_ask_all(_Asker(connect(None, **chosen), settings, ranks), requests, deliver))
+        asker = _Asker(connect(name, chosen, api_key=None), settings, ranks)
+        run_to_end(_ask_all(asker, requests, deliver))
 
     chosen = {x: getattr(settings, x) for x in ("max_tokens", "reasoning_effort", "temperature")}
     try:
         GenerateConfig(**chosen)
     except ValueError as error:
         raise InputError(f"the settings are not valid: {_cause(error)}") from None
+    body: Row = {}
     try:
         address = connect().api.base_url
-        chosen, body = _as_sent(name, connect, chosen)
+        is_tuned = settings.reasoning_effort or settings.temperature is not None
+        if is_tuned and not settings.is_batch:
+            chosen, body = _as_sent(name, connect, chosen)
     except InputError as error:
         if "BASE_URL" not in str(error):
             raise
-        address, body = None, {}
+        address = None
+    if settings.is_batch:
+        stand_in, options = _stand_in(name)
+        chosen, body = _as_sent(name, partial(connect, stand_in, **options), chosen)
     if name.startswith(("vllm/", _RANKING_PROVIDER)):  # these learn it with the first request
         address = address or settings.base_url or os.environ.get("VLLM_BASE_URL")
     identity = ({} if ranks else chosen) | server_settings(address, settings.server)

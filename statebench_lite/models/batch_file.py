@@ -13,30 +13,25 @@ from statebench_lite.models import Model, Request, Settings
 from statebench_lite.records import Row
 from statebench_lite.suites.grading import chat_prompt
 
+# Services and models differ in these, so they are taken from the request that Inspect would send.
+_AS_SENT = ("model", "temperature", "reasoning_effort", "thinking", "output_config")
 _ENVELOPE = 100  # bytes for what a client puts round a file's lines
 
 
-def _openai(body: Row, max_tokens: int, model: Model) -> Row:
-    chosen = {name: model.settings.get(name) for name in ("reasoning_effort", "temperature")}
+def _openai(body: Row, max_tokens: int) -> Row:
     body |= {"max_completion_tokens": max_tokens}
-    body |= {name: value for name, value in chosen.items() if value is not None}
     return {"method": "POST", "url": "/v1/chat/completions", "body": body}
 
 
-def _anthropic(body: Row, max_tokens: int, model: Model) -> Row:
-    """Models differ in how they are asked to think, so that is taken from Inspect's request."""
-    body |= {"max_tokens": max_tokens}
-    for name in "temperature", "thinking", "output_config":
-        if name in model.sample_request:
-            body[name] = model.sample_request[name]
+def _anthropic(body: Row, max_tokens: int) -> Row:
     if "thinking" in body:  # its other fields may need a beta header, which a file cannot carry
         kept = ("type", "budget_tokens", "display")
         body["thinking"] = {name: x for name, x in body["thinking"].items() if name in kept}
-    return {"params": body}
+    return {"params": body | {"max_tokens": max_tokens}}
 
 
 class _Service(NamedTuple):
-    shape: Callable[[Row, int, Model], Row]
+    shape: Callable[[Row, int], Row]
     most_requests: int  # in one file
     most_bytes: int
 
@@ -59,8 +54,10 @@ def lines(
     name: str, model: Model, requests: Iterable[Request], settings: Settings, tag: str
 ) -> Iterator[bytes]:
     """One line for each request. `tag` ties its result to the run."""
-    provider, _, called = name.partition("/")
-    called = called.partition("/")[2] if provider == "openai-api" else called
+    shape, sample = SERVICES[name.partition("/")[0]].shape, model.sample_request
+    if "model" not in sample:
+        raise InputError(f"Inspect makes no request for {name} with these settings")
+    shared = {field: sample[field] for field in _AS_SENT if field in sample}
     for request in requests:
         custom_id = f"{request.item.item_id}-s{request.sample}-{tag}"
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", custom_id):
@@ -69,8 +66,8 @@ def lines(
                 "or has more than letters, digits, _ and -"
             )
         text = chat_prompt(request.item, settings.mode)
-        body = {"model": called, "messages": [{"role": "user", "content": text}]}
-        shaped = SERVICES[provider].shape(body, settings.output_budget(text), model)
+        body = shared | {"messages": [{"role": "user", "content": text}]}
+        shaped = shape(body, settings.output_budget(text))
         yield (json.dumps({"custom_id": custom_id, **shaped}) + "\n").encode()
 
 

@@ -8,14 +8,10 @@ from typing import Any
 
 from statebench_lite.errors import InputError
 from statebench_lite.models import Deliver, Model, Request, Settings
-from statebench_lite.models.function_code import FunctionCode
+from statebench_lite.models.failures import failure
 from statebench_lite.parallel import result_of
-from statebench_lite.records import Reply, without_secrets
+from statebench_lite.records import Reply
 from statebench_lite.suites.grading import chat_prompt
-
-# Not all state can be told from the code. A fingerprint that a function reached only by being run
-# stands for the one that it began with.
-_BEFORE_RUNNING: dict[str, str] = {}
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -37,7 +33,7 @@ def run_to_end(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 
 def load(function: Callable[[str], str], settings: Settings) -> Model:
-    """Its fingerprint identifies the run, unless the user names a `revision`."""
+    """It is asked one prompt at a time, and whatever it raises is that item's error."""
     if settings.meter.price:
         raise InputError(
             "a function reports no token counts, so it cannot have a price or a budget"
@@ -50,26 +46,12 @@ def load(function: Callable[[str], str], settings: Settings) -> Model:
             if not isinstance(text, str):
                 raise TypeError(f"the function must return a str, not {type(text).__name__}")
         except Exception as error:
-            problem = without_secrets(f"{type(error).__name__}: {error}")
-            return Reply(settings.mode, reply_status="error", error=problem)
+            return failure(error, settings.mode)
         return Reply(settings.mode, response=text)
 
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:
-        try:
-            for request in requests:
-                deliver([(request, reply(request))])
-        finally:
-            if "code" in model.settings:
-                _BEFORE_RUNNING[FunctionCode(function).fingerprint] = model.settings["code"]
+        for request in requests:
+            deliver([(request, reply(request))])
 
     identity = {"scoring": "letter"} if settings.mode == "choice" else {}
-    model = Model("a function", "measured", identity, answer, settings.revision)
-    if not settings.revision:
-        code = FunctionCode(function)
-        model.settings["code"] = _BEFORE_RUNNING.get(code.fingerprint, code.fingerprint)
-        if code.left_out:
-            model.caveat = (
-                f"The function's fingerprint leaves out {', '.join(sorted(code.left_out))}. "
-                "If a change there alters its replies, give it another name."
-            )
-    return model
+    return Model("a function", "measured", identity, answer)

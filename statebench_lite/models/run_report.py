@@ -1,5 +1,6 @@
 """What `run` did, or would do, and how it says so."""
 
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,13 +31,28 @@ class RunReport:
     last_error: str | None = None
     estimate: Estimate | None = None  # of a dry run or a batch file
     meter: Meter = field(default_factory=Meter)
-    caveat: str = ""
     batch_files: list[Path] = field(default_factory=list)
+    # Of a function, or a model in memory:
+    revision: str | None = None  # which resumes the run
+    was_stored: bool = False  # it was asked again, and gave replies that the store had
+    replaced: list[str | None] = field(default_factory=list)  # revisions that it covers
 
     @property
-    def batch_file(self) -> Path | None:
-        """The first of the batch's files."""
-        return self.batch_files[0] if self.batch_files else None
+    def resumption(self) -> str:
+        """What became of the replies of a model in memory, and how not to ask for them again."""
+        said = [f"To resume {self.model} while it is unchanged, pass revision={self.revision!r}."]
+        if self.was_stored:
+            said.insert(0, "The replies are the stored ones, so nothing was added.")
+        if self.replaced:
+            old = ", ".join(map(str, self.replaced))
+            said.insert(0, f"It has every reply of {old}, which was moved to the store's removed/.")
+        return " ".join(said)
+
+    def interrupted(self, cause: BaseException) -> None:
+        """Says which revision resumes the run, also to a caller that catches `cause`."""
+        if self.revision:
+            print(f"Stopped. {self.resumption}", file=sys.stderr)
+            cause.add_note(self.resumption)
 
     @property
     def spent(self) -> float:
@@ -64,9 +80,12 @@ class RunReport:
             return f"{head}. {self._forecast(self.estimate)}"
         new = self.statuses.total()
         statuses = "".join(f", {n:,} {status}" for status, n in sorted(self.statuses.items()))
-        lines = [f"{head}, {new:,} new ({self.correct:,} correct{statuses}) in run {self.run_id}"]
-        if self.caveat:
-            lines.append(self.caveat)
+        outcome = f"({self.correct:,} correct{statuses}) in run {self.run_id}"
+        lines = [f"{head}, {new:,} new {outcome}"]
+        if self.was_stored:
+            lines = [f"{self.model}: {new:,} asked again, 0 new {outcome}"]
+        if self.revision:
+            lines.append(self.resumption)
         if self.meter.price:
             lines.append(f"Spent {as_dollars(self.spent)}.")
         if self.meter.estimated:

@@ -98,6 +98,7 @@ class Gate:
         self._call: ContextVar[Call] = ContextVar("call")
         self._try: ContextVar[_Try] = ContextVar("try")
         self._holders, self._settled, self._warned = 0, asyncio.Event(), False
+        self._overrun = 0  # the most output tokens of a reply that passed its bound
         api = client.api
         self._generate, api.generate = api.generate, self._one_try
         self._initialize, api.initialize = api.initialize, self._reconnect
@@ -124,8 +125,9 @@ class Gate:
         """Waits for room. A continuation also reads all that was written before it."""
         call, meter = attempt.call, self._meter
         read = call.input_bound + attempt.sent * (call.output_bound + _JOINING_TOKENS)
-        most = meter.dollars(read, call.output_bound)
         while not meter.stopped:
+            # Some services bill thinking beyond the bound, and will do so again.
+            most = meter.dollars(read, max(call.output_bound, self._overrun))
             if meter.reserve(most):
                 attempt.held, attempt.status, attempt.usage = most, None, None
                 self._holders += 1
@@ -147,6 +149,10 @@ class Gate:
     def _cost(self, reply: Reply) -> float | None:
         if not reply.input_tokens or reply.output_tokens is None:
             return None
+        if reply.output_tokens > max(self._call.get().output_bound, self._overrun):
+            if not self._overrun and self._meter.budget is not None:
+                warn("this service bills more than --max-tokens, so the budget may be passed")
+            self._overrun = reply.output_tokens
         return self._meter.dollars(reply.input_tokens, reply.output_tokens)
 
     def _seen_cost(self, attempt: _Try) -> float | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from statebench_lite.errors import InputError
 
@@ -17,9 +18,16 @@ def token_range(text: str) -> tuple[int, int]:
     return int(0.85 * _COARSE.subn("", text)[1]), int(1.15 * _FINE.subn("", text)[1]) + 1
 
 
+def counter(tokenizer: Any) -> Callable[[str], int]:
+    """Counts with a tokenizer of transformers, or with one that is named."""
+    if isinstance(tokenizer, str | Path):
+        return _named_counter(str(tokenizer))
+    return lambda text: len(tokenizer(text, add_special_tokens=False)["input_ids"])
+
+
 @cache
-def counter(tokenizer: str) -> Callable[[str], int]:
-    """Counts, without torch, with a Hugging Face tokenizer, a `tokenizer.json` or its folder."""
+def _named_counter(tokenizer: str) -> Callable[[str], int]:
+    """Takes a Hugging Face id, a `tokenizer.json` or its folder, and needs no torch."""
     from tokenizers import Tokenizer
 
     path = Path(tokenizer).expanduser()
