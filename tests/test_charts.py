@@ -1,9 +1,8 @@
 """Charts are checked as they are drawn, on Vega's scene."""
 
+import itertools
 import random
 import re
-import shutil
-import subprocess
 
 import altair as alt
 import polars as pl
@@ -13,6 +12,7 @@ import vl_convert
 from statebench_lite import InputError, charts, report
 from statebench_lite.charts.style import Style
 from statebench_lite.charts.theme import picture, spec_of
+from statebench_lite.report import showing
 
 # Each panel's value is its own, and one panel of the grid is empty.
 VALUES = {("R-trivial", "ruler"): 0.1, ("Soluble", "code"): 0.2, ("General finite", "code"): 0.3}
@@ -48,6 +48,10 @@ FACETED = {
 
 
 def drawn(chart):
+    return scene(spec_of(chart))
+
+
+def scene(spec):
     """Every item of the scene, with its mark's role and its place on the page."""
 
     def walk(mark, left, top):
@@ -57,7 +61,7 @@ def drawn(chart):
             for inner in item.get("items", []):
                 yield from walk(inner, x, y)
 
-    return list(walk(vl_convert.vegalite_to_scenegraph(spec_of(chart))["scenegraph"], 0, 0))
+    return list(walk(vl_convert.vegalite_to_scenegraph(spec)["scenegraph"], 0, 0))
 
 
 def values_under_headings(chart):
@@ -102,7 +106,25 @@ def test_a_long_row_heading_is_broken_into_lines():
         pl.col("format").replace("code", "Trained on General finite, in order")
     )
     texts = [item.get("text") for item in drawn(charts.curves(table, row="format"))]
-    assert ["Trained on General", "finite, in order"] in texts
+    assert ["Trained on ", "General finite, ", "in order"] in texts
+
+
+@pytest.mark.parametrize("style", [None, "paper"])
+def test_titles_of_neighbouring_panels_never_overprint(style):
+    names = ["GDN± [periodic] (objective=next-token) less GDN+ [periodic], choice", "W" * 12, "x"]
+    names += ["a-checkpoint-with-a-very-long-name-and-no-space-in-it"]
+    table = pl.DataFrame({"pair": names, "kind": "k", "gap": 0.1, "low": 0.0, "high": 0.2})
+    chart = charts.intervals(table, "gap", "kind", column="pair", title=names[0])
+    spec, _ = report.Figure("f", "", "", table, spec_of(chart)).drawn(style and Style())
+    items = scene(spec)
+    lefts = sorted(x["x"] for x in items if x["role"] == "scope" and "width" in x)
+    titles = [x for x in items if x["role"] in ("title-text", "axis-title") and x["text"]]
+    assert len(titles) == 8
+    for title in titles:
+        alone = {"type": "text", "text": title["text"]}
+        alone |= {key: title[key] for key in ("font", "fontSize", "fontWeight")}
+        svg = picture({"data": {"values": [{}]}, "mark": alone, "padding": 0, "width": 1})
+        assert float(re.search(r'width="([\d.]+)', svg)[1]) < lefts[1] - lefts[0]
 
 
 def models(count, accuracy=lambda at: at / 40):
@@ -175,11 +197,75 @@ def test_forty_models_are_all_named():
     }
 
 
-def test_a_model_keeps_a_colour_of_its_own():
-    assert charts.colour_of("hf/a/b") == charts.colour_of("a/b")
-    assert (
-        charts.colour_of("GDN± [periodic]") == charts.colour_of("GDN±") != charts.colour_of("GDN+")
+def legend(chart):
+    """Each name in the legend, in its order -> its colour and mark."""
+    items = drawn(chart)
+    names = [x["text"] for x in items if x["role"] == "legend-label"]
+    symbols = [(x["fill"], x["shape"]) for x in items if x["role"] == "legend-symbol"]
+    return dict(zip(names, symbols, strict=True))
+
+
+def test_a_users_layer_looks_like_no_rival():
+    rng = random.Random(0)
+    known = ["GDN+", "GDN±", "LSTM", "DeltaProduct", "Diagonal±", "Transformer (RoPE)", "Slots"]
+    for column in ["model", "architecture"] * 4:
+        own = [f"Mine{rng.randrange(999)}", rng.choice(["LSTM (mine)", "GDN± 2", "Theirs"])]
+        table = pl.DataFrame({column: rng.sample(known, 5) + own, "x": 8, "accuracy": 0.5})
+        looks = legend(charts.curves(table, series=column))
+        for name, rival in itertools.product(own, looks):
+            ours, theirs = (bytes.fromhex(looks[x][0][1:]) for x in (name, rival))
+            gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+            assert name == rival or (gap >= 50 and looks[name][1] != looks[rival][1])
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "labels"),
+    [
+        ("variant", ["step=900", "step=2000", "step=1e4"], "m ({})"),
+        ("variant", ["rate=3e-4", "rate=0.001", "rate=0.01"], "m ({})"),
+        ("variant", ["effort=low", "effort=medium", "effort=high"], "m ({})"),
+        ("variant", ["shift=-2", "shift=-1", "shift=1"], "m ({})"),
+        ("model", ["pythia-70m", "pythia-410m", "pythia-1.4b", "pythia-12b"], "{}"),
+        ("parameters", [70_400_000, 134_515_008, 1_400_000_000], ["70.4M", "135M", "1.4B"]),
+    ],
+)
+def test_a_legend_is_in_numerical_order(column, values, labels):
+    table = pl.DataFrame({"model": "m", column: values[::-1], "x": 8, "accuracy": 0.5})
+    chart = charts.curves(table, series="model" if column == "variant" else column)
+    expected = list(map(labels.format, values)) if isinstance(labels, str) else labels
+    assert list(legend(chart)) == expected
+
+
+def test_a_legend_names_an_origin_only_where_origins_differ():
+    table = models(2).with_columns(origin=pl.lit("imported"))
+    assert list(legend(charts.curves(table))) == ["m0", "m1"]
+    table = table.with_columns(origin=pl.Series(["imported"] * 2 + ["measured"] * 2))
+    assert list(legend(charts.curves(table))) == ["m0 (imported)", "m1 (measured)"]
+
+
+def test_the_best_shortcut_on_any_series_rows_is_drawn_and_named():
+    table = models(2, lambda at: [0.9, 0.3][at])
+    table = table.with_columns(shortcut=pl.Series([0.9, 0.1, 0.5, 0.3]), low=0.0, high=1.0)
+    chart = charts.curves(table)
+    colours = {name: colour for name, (colour, _) in legend(chart).items()}
+    marks = [x for x in drawn(chart) if (x["role"], x["type"]) == ("mark", "symbol")]
+    at = {name: [x["y"] for x in marks if x["fill"] == colours[name]] for name in colours}
+    assert at["Best shortcut"] == [at["m0"][0], at["m1"][1]]
+    assert "Best shortcut" not in legend(charts.curves(table, value="low"))
+    unknown = table.with_columns(shortcut=pl.lit(None, pl.Float64))
+    assert "Best shortcut" not in legend(charts.curves(unknown))
+
+    items = drawn(
+        charts.intervals(table.filter(x=8, model="lab/m0"), "accuracy", "model", title="")
     )
+    tick, point = (x["x"] for x in items if (x["role"], x["type"]) == ("mark", "symbol"))
+    assert tick == point and "Best shortcut" in [x.get("text") for x in items]
+
+
+def test_a_figure_is_narrowed_to_fit_the_screen():
+    chart = charts.curves(RAGGED, width=1400)
+    _, svg = report.Figure("f", "A long title " * 20, "", RAGGED, spec_of(chart)).drawn(None)
+    assert 700 < float(re.search(r'width="([\d.]+)', svg)[1]) <= 850
 
 
 def test_a_users_own_chart_is_still_validated():
@@ -204,7 +290,7 @@ def test_a_style_sets_size_labels_and_colours(tmp_path):
     assert (tmp_path / "mine.caption.txt").read_text() == "A title. Imported: Ours.\n"
 
 
-def test_a_paper_has_no_hashes_or_origins_and_its_series_stay_distinct(tmp_path):
+def test_a_paper_has_no_hashes_and_its_series_stay_distinct(tmp_path):
     kinds = [
         ("lab/GDN (big)", "measured", "code=0a1b2c3d, steps=10000000"),
         ("lab/GDN (big)", "measured", "code=12345678, steps=10000000"),
@@ -213,21 +299,18 @@ def test_a_paper_has_no_hashes_or_origins_and_its_series_stay_distinct(tmp_path)
     ]
     table = pl.DataFrame(kinds, ["model", "origin", "variant"], orient="row")
     table = table.with_columns(x=8, accuracy=0.5)
-    caption = f"GDN (big) ({kinds[0][2]}; {kinds[1][2]}) and other (revision=93efa2f0)."
-    figure = report.figure("f", charts.curves(table), table, "T", caption)
+    figure = report.figure("f", charts.curves(table), table, "T", "GDN (big) (code=12345678).")
     style = Style(labels={"GDN (big)": "Ours"}, colours={"GDN (big)": "tomato"})
     svg = figure.save(tmp_path / "f.svg", style).read_text()
     assert re.findall(">((?:Ours|other)[^<]*)<", svg) == [
-        "Ours (code 1)",
-        "Ours (code 2)",
+        "Ours (measured, code 1)",
+        "Ours (measured, code 2)",
         "other (imported)",
-        "other",
+        "other (measured)",
     ]
-    assert "tomato" in svg and figure.caption_text(style) == (
-        "T. Ours (code 1, steps=10000000; code 2, steps=10000000) and other."
-    )
+    assert "tomato" in svg and figure.caption_text(style) == "T. Ours (code 2)."
     tex = figure.save(tmp_path / "f.tex", style).read_text()
-    assert "Ours & measured & code 2, steps=10000000 &" in tex and "93efa2f0" not in tex
+    assert "Ours (measured, code 2) &" in tex and "12345678" not in tex
     assert 'Ours,measured,"code=12345678' in figure.save(tmp_path / "f.csv", style).read_text()
 
 
@@ -254,56 +337,11 @@ def test_figure_1_fits_seven_inches_and_is_never_shrunk_past_reading(tmp_path):
 
 def test_no_small_number_reads_as_zero(tmp_path, monkeypatch):
     shown = []
-    monkeypatch.setattr(report, "display", lambda html, **_: shown.append(html.data))
+    monkeypatch.setattr(showing, "display", lambda html, **_: shown.append(html.data))
     monkeypatch.setenv("STATEBENCH_LITE_OUTPUT", str(tmp_path))
     report.table("t", pl.DataFrame({"p_value": [1.04e-204, 0.0312], "rate": [0.0004, 0.0]}))
-    assert re.findall("<td>(.*?)</td>", shown[0]) == ["&lt; 0.001", "0.0004", "0.0312", "0"]
+    assert re.findall("<td>(.*?)</td>", shown[0]) == ["&lt; 0.001", "0.0004", "0.031", "0.0000"]
     assert pl.read_csv(tmp_path / "t.csv")["p_value"].to_list() == [1e-204, 0.0312]
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
-def test_pdflatex_takes_a_table_of_any_text(tmp_path):
-    rng = random.Random(0)
-    alphabet = [*map(chr, [*range(0x500), *range(0x2000, 0x2300)]), *"模型😀★ﬁ"]
-    rng.shuffle(alphabet)
-    texts = ["".join(alphabet[at : at + 40]) for at in range(0, len(alphabet), 40)]
-    texts += ["[1] a", "* b", "Müller–Łódź ≥ x₅ λ 模", "--flag", "long " * 20]
-    table = pl.DataFrame(
-        {"τ_1 %": texts, "variant": "é\n}", "p": -1e-5, "list": [["é"]] * len(texts)}
-    )
-    tex = report.Figure("t", "", "", table).save(tmp_path / "t.tex").read_text("ascii")
-    expected = r"""M\"{u}ller--\L{}\'{o}d\'{z} $\geq$ x\textsubscript{5} $\lambda$ {[}U+6A21{]}"""
-    assert expected in tex and "-{}-flag" in tex
-    start = r"\documentclass{article}\usepackage{booktabs}\tracinglostchars=3"
-    command = ["pdflatex", "-halt-on-error", start + r"\begin{document}\input{t}\end{document}"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
-    assert done.returncode == 0, done.stdout[-800:]
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
-@pytest.mark.parametrize("others", [1, 3, 5])
-def test_a_column_of_sentences_leaves_room_for_the_others(others, tmp_path):
-    table = pl.DataFrame({"claim": ["a few words " * 12]} | {f"n{x}": 0.125 for x in range(others)})
-    report.Figure("t", "", "", table).save(tmp_path / "t.tex")
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    command = ["pdflatex", "-halt-on-error", start + r"\noindent\input{t}\end{document}"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
-    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-800:]
-
-
-def test_a_latex_table_states_once_what_all_rows_share(tmp_path):
-    table = pl.DataFrame({"mode": "choice", "variant": ["low", "high"], "accuracy": [0.25, 0.5]})
-    lines = (
-        report.figure("t", charts.curves(ONE_ROW), table, "T")
-        .save(tmp_path / "t.tex")
-        .read_text()
-        .splitlines()
-    )
-    assert (
-        lines[0] == "% mode: choice"
-        and r"variant & accuracy \\" in lines
-        and r"high & 0.5 \\" in lines
-    )
 
 
 def test_a_users_text_stays_text(tmp_path):
@@ -314,7 +352,4 @@ def test_a_users_text_stays_text(tmp_path):
         == 2
     )
     tex = report.figure("t", charts.curves(table), table, "T").save(tmp_path / "t.tex").read_text()
-    assert (
-        r"\textless{}b\textgreater{}50\% \textbackslash{}input\{x\} \&" in tex
-        and r"\toprule" in tex
-    )
+    assert r"\textless{}b\textgreater{}50\% \textbackslash{}input\{x\} \&" in tex

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -11,7 +12,8 @@ import pytest
 from conftest import COMMAND, ROOT
 
 import statebench_lite as sb
-from statebench_lite.report.rebuild import pages, rebuild
+from statebench_lite.report import written
+from statebench_lite.report.rebuild import gallery, rebuild
 from statebench_lite.report.rebuild.manifest import read_manifest, selected, typed
 from statebench_lite.report.rebuild.runner import Target
 from statebench_lite.report.workspace import lay_out
@@ -69,8 +71,11 @@ def figures(tmp_path, monkeypatch, capsys):
     """Rebuilds from this process, and returns what was printed."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*names, succeeds=True, formats=(), data=None, style=None, **parameters):
-        built = rebuild(list(names), parameters, list(formats), False, 1, data, style=style)
+    def run(*names, succeeds=True, formats=(), data=None, **parameters):
+        own = {
+            x: parameters.pop(x) for x in ("style", "out", "overwrite", "each") if x in parameters
+        }
+        built = rebuild(list(names), parameters, list(formats), False, 1, data, **own)
         printed = "".join(capsys.readouterr())
         assert built == succeeds, printed
         return printed
@@ -87,8 +92,8 @@ def test_rebuilding_overrides_and_failures(figures, workspace):
     for parameters, message in ({"size": "big"}, "whole number"), ({"sise": "2"}, "mean 'size'"):
         with pytest.raises(sb.InputError, match=message):
             figures(**parameters)
-    with pytest.raises(sb.InputError, match=r"Copy \[trained\] from"):
-        figures("T1")
+    with pytest.raises(sb.InputError, match=r"Copy \[paper\] from"):
+        figures("fig3")
 
     manifest = workspace / "figures.toml"
     text = manifest.read_text().replace('name = "a"', 'name = "a", size = 99')
@@ -100,21 +105,58 @@ def test_rebuilding_overrides_and_failures(figures, workspace):
     assert "![a](a.svg)" in (workspace / "README.md").read_text()
 
 
-def test_a_label_stands_for_exactly_one_figure():
+def test_the_name_paper_builds_the_report_and_a_label_one_figure():
     entries = read_manifest(ROOT)
-    made = [name for entry in entries for name in entry.outputs]
-    labels = {name.split("-")[0] for name in made if re.match(r"[A-Za-z]+\d", name)}
-    assert {"T1", "P1", "F1"} <= labels
-    for label in labels:
-        (entry,) = selected(entries, [label.lower()], {}, {})
-        (picture,) = [name for name in entry.expected([]) if name.endswith(".svg")]
-        assert re.split("[-.]", picture)[0] == label
-    with pytest.raises(sb.InputError, match="unknown figure 'T'"):
-        selected(entries, ["T"], {}, {})
+    made = {name for entry in selected(entries, ["paper"], {}, {}) for name in entry.expected([])}
+    assert made >= {"table-1.csv", "findings.csv", *(f"fig{n}.svg" for n in range(1, 11))}
+    for label, files in ("FIG1", ["fig1.svg", "fig1.csv"]), ("table1", ["table-1.csv"]):
+        assert [entry.expected([]) for entry in selected(entries, [label], {}, {})] == [files]
+    with pytest.raises(sb.InputError, match="unknown figure 'fig'"):
+        selected(entries, ["fig"], {}, {})
+
+
+def test_a_rebuild_overwrites_only_what_it_wrote(figures, workspace, tmp_path, monkeypatch):
+    def on_another_drive(*_):
+        raise ValueError("path is on mount 'C:', start on mount 'D:'")
+
+    monkeypatch.setattr(gallery, "relpath", on_another_drive)
+    (paper := tmp_path / "paper").mkdir()
+    theirs = [paper / name for name in ("README.md", "a.pdf", "b.csv")]
+    for path in theirs:
+        path.write_text("mine")
+    said = figures(out=paper, succeeds=False)
+    assert "holds b.csv, which" in said and "1 built" in said and not (paper / "b.svg").exists()
+    assert "![a](a.svg)" in (paper / "gallery.md").read_text() and "gallery.md" in said
+    assert [path.read_text() for path in theirs] == ["mine"] * 3
+    figures(out=paper, overwrite=True)
+    assert [path.read_text() == "mine" for path in theirs] == [True, True, False]
+
+
+def test_no_order_of_writes_and_edits_loses_an_edit(tmp_path):
+    rng, ours, names = random.Random(0), {}, ["a.csv", "a b.svg", "README.md"]
+    refusals = 0
+    for step in range(150):
+        path = tmp_path / rng.choice(names)
+        if (action := rng.random()) < 0.15:
+            path.write_bytes(b"edit %d" % step)
+        elif action < 0.4:
+            path.unlink(missing_ok=True)
+        elif action < 0.5 and path.exists():  # as git does on Windows
+            path.write_bytes(path.read_bytes().replace(b"\r", b"").replace(b"\n", b"\r\n"))
+        before = {x.name: x.read_bytes() for x in tmp_path.glob("[!.]*")}
+        ours = dict.fromkeys(rng.sample(names, 2), b"ours\n%d" % step)
+        if any(before.get(name, b"").startswith(b"edit") for name in ours):
+            with pytest.raises(sb.InputError, match="did not write"):
+                written.write(tmp_path, ours)
+            ours, refusals = {}, refusals + 1
+        else:
+            written.write(tmp_path, ours)
+        assert {x.name: x.read_bytes() for x in tmp_path.glob("[!.]*")} == before | ours
+    assert 20 < refusals < 130
 
 
 def test_one_figure_is_built_alone_and_with_the_notebooks_own_parameters(figures, tmp_path):
-    def written():
+    def present():
         return {path.name for path in folder.glob("[!.]*")} - {"README.md", "figures.toml"}
 
     folder = tmp_path / "figures"
@@ -122,15 +164,12 @@ def test_one_figure_is_built_alone_and_with_the_notebooks_own_parameters(figures
     (folder / "figures.toml").write_text(
         '[paper]\nnotebook = "n.ipynb"\noutputs = ["fig1", "fig10"]\ntables = ["table-1"]'
     )
-    figures("fig1", formats=["html"])
-    assert written() == {"fig1.svg", "fig1.csv", "report.html"}
-    assert not (tmp_path / "worked").exists()
-    page = (folder / "report.html").read_text()
-    assert page.count("<img") == 1 and "Fixed prose" not in page
+    figures("fig1")
+    assert present() == {"fig1.svg", "fig1.csv"} and not (tmp_path / "worked").exists()
 
-    assert "1 built" in figures("paper") and (tmp_path / "worked").exists()
-    assert written() >= {"fig10.svg", "fig10.csv", "table-1.csv"} and len(written()) == 6
-    assert "1 up to date" in figures("fig10", "table1")
+    assert "it also made unlisted" in figures("paper", figures="fig1,fig10,unlisted")
+    assert present() >= {"fig10.svg", "unlisted.svg", "table-1.csv"} and len(present()) == 7
+    assert "1 up to date" in figures("fig10", "table1", figures="fig1,fig10,unlisted")
 
     write_notebook(tmp_path, "figures = ['fig1']\nwho = 't' + 'wo'\noutput = 'mine'", PAPER)
     (tmp_path / "style.toml").write_text('labels = { two = "Ours", tow = "Theirs" }')
@@ -144,11 +183,6 @@ def test_one_figure_is_built_alone_and_with_the_notebooks_own_parameters(figures
 
 
 def test_without_a_workspace_the_shipped_notebooks_draw_the_shipped_runs(figures, tmp_path):
-    (theirs := tmp_path / "figures/two-models.pdf").parent.mkdir()
-    theirs.write_text("mine")
-    with pytest.raises(sb.InputError, match="--out"):
-        figures("compare")
-    theirs.unlink()
     assert "statebench-lite init" in figures("compare")
     assert "SmolLM2-135M" in (tmp_path / "figures/two-models.svg").read_text()
     assert [path.name for path in tmp_path.iterdir()] == ["figures"]
@@ -160,9 +194,9 @@ def test_the_gallery_lists_groups_in_order_and_links_to_each_heading(workspace):
     manifest = "".join(entry.format(name, json.dumps(group)) for name, group in groups.items())
     (workspace / "figures.toml").write_text(manifest.replace('group = ""', ""))
     for name in groups:
-        (workspace / f"{name}.svg").touch()
+        written.write(workspace, {f"{name}.svg": b""})
     target = Target(workspace.parent, workspace, workspace, [], None)
-    text = pages.write_gallery(target, read_manifest(workspace.parent)).read_text()
+    text = gallery.write_gallery(target, read_manifest(workspace.parent)).read_text()
     assert re.findall(r"!\[(.)\]", text) == ["b", "d", "c", "a"]
     anchors = ["yours-first", "why", "later", "why-1", "other-figures", "why-2"]
     assert re.findall(r"\(#(.*?)\)", text) == anchors
@@ -197,7 +231,7 @@ def test_two_entries_may_not_write_one_file(figures, workspace):
 
 def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
     lay_out(tmp_path)
-    options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex,html"
+    options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex"
     options += " --out paper --jobs 1"
     assert "2 built" in cli("figures", "locodiff", *options.split())
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["figures.toml"]
@@ -211,13 +245,6 @@ def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
             and "LoCoDiff" in caption.read_text()
         )
         assert float(re.search(rb"/MediaBox ?\[0 0 ([\d.]+)", pdf.read_bytes())[1]) <= 7 * 72
-    page = (tmp_path / "paper/report.html").read_text()
-    assert (
-        page.count("data:image/svg+xml") == 6
-        and "observational" in page
-        and "import polars" not in page
-    )
-    assert not re.search(r'src="(?!data:)', page)
 
 
 def test_plain_papermill_writes_the_figure(tmp_path):
@@ -228,18 +255,15 @@ def test_plain_papermill_writes_the_figure(tmp_path):
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
     )
     assert "parameter" not in done.stderr.lower()
-    assert "chance (baseline)" in (tmp_path / "mine/accuracy-by-length.svg").read_text()
+    assert ">chance" in (tmp_path / "mine/accuracy-by-length.svg").read_text()
 
 
 def test_the_other_notebooks_run_and_leave_a_picture(first_seeds, tmp_path, monkeypatch):
     monkeypatch.setenv("STATEBENCH_LITE_DATA", str(first_seeds))
     for path in set(NOTEBOOKS) - {entry.notebook for entry in read_manifest(ROOT)}:
         executed = papermill.execute_notebook(path, tmp_path / path.name, progress_bar=False)
-        assert any(
-            "image/svg+xml" in output.get("data", {})
-            for cell in executed.cells
-            for output in cell.get("outputs", [])
-        )
+        outputs = (output for cell in executed.cells for output in cell.get("outputs", []))
+        assert any("image/svg+xml" in output.get("data", {}) for output in outputs)
 
 
 def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
@@ -264,23 +288,18 @@ def test_plain_tables_draw_the_reports_figures(figures, tmp_path):
         "model,mode,family,length,n,correct\npicker,choice,periodic,4k,50,20\nwriter,generate,periodic,4k,50,9\n"
     )
     sb.open(tmp_path / "own").load(tmp_path / "own.csv")
-    (stale := tmp_path / "figures/P1-best-format.png").write_bytes(b"from an earlier rebuild")
-    figures("accuracy", "P1", "F1", data="own")
-    for name, model in (
-        ("accuracy-by-length", "writer"),
-        ("P1-best-format", "picker"),
-        ("F1-written-answers", "writer"),
-    ):
-        assert f"{model} (imported" in (tmp_path / f"figures/{name}.svg").read_text()
-    assert stale.read_bytes().startswith(b"\x89PNG")
-    said = figures("accuracy", models="piker", data="own", succeeds=False)
+    written.write(tmp_path / "figures", {"fig5.png": b"from an earlier rebuild"})
+    figures("accuracy-by-length", "fig5", "fig6", data="own")
+    for name, model in ("accuracy-by-length", "writer"), ("fig5", "picker"), ("fig6", "writer"):
+        assert f">{model}" in (tmp_path / f"figures/{name}.svg").read_text()
+    assert (tmp_path / "figures/fig5.png").read_bytes().startswith(b"\x89PNG")
+    said = figures("accuracy-by-length", models="piker", data="own", succeeds=False)
     assert "Did you mean 'picker'" in said
 
 
 def test_the_authors_files_draw_the_reports_figures(figures, tmp_path, reference):
     lay_out(tmp_path)
     sb.open(tmp_path / "theirs").load(reference / "logs/made-up")
-    figures("pretrained", "frontier", "claims", data="theirs")
-    figures("trained", data="theirs", figures="T1,T7,T8,T9,T10,T11")
-    for name in "T1-extrapolation", "T8-extrapolation-tokens", "T10-variables", "P1-best-format":
-        assert "Imported" in (tmp_path / f"figures/{name}.svg").read_text()
+    figures("fig3", "fig5", data="theirs")
+    for name in "fig3", "fig5":
+        assert "imported:" in (tmp_path / f"figures/{name}.svg").read_text().lower()

@@ -2,13 +2,12 @@
 
 from statebench_lite.charts.braid import braid, braid_with_overview
 from statebench_lite.charts.comparisons import bars, histograms, intervals, stacked
-from statebench_lite.charts.curves import cited_marks, curves
+from statebench_lite.charts.curves import curves
 from statebench_lite.charts.diagrams import shells, statements, with_choices, wrong_line
 from statebench_lite.charts.neighbours import board, leaderboard, timeline
 from statebench_lite.charts.theme import (
     FAMILY_COLOURS,
     PALETTE,
-    colour_of,
     labelled,
     message,
 )
@@ -21,8 +20,6 @@ __all__ = [
     "board",
     "braid",
     "braid_with_overview",
-    "cited_marks",
-    "colour_of",
     "curves",
     "histograms",
     "intervals",

@@ -7,6 +7,9 @@ from itertools import pairwise
 from typing import Any
 
 import altair as alt
+import polars as pl
+
+from statebench_lite.charts.series import rounded_size
 
 _SHARES = {"padding": "Share of filler", "sensitivity": "Sensitivity coverage"}
 _COUNTS = {
@@ -16,6 +19,7 @@ _COUNTS = {
     "dependency": "Longest dependency",
     "variables": "Variables",
     "resets": "Resets",
+    "parameters": "Parameters",
 }
 _MOST_TICKS = 6.5
 _MARGIN = 1.4  # the factor by which a log axis goes beyond its data
@@ -86,7 +90,7 @@ def horizontal(
         scale = alt.Scale(domain=[low - margin, high + margin], nice=False, zero=False)
         return _channel(title, scale, ticks, _numbers(ticks))
     is_grid = len(distinct) <= 8 or all(value % 1000 == 0 for value in distinct)
-    if axis not in _COUNTS or (axis in ("length", "variables") and is_grid):
+    if axis not in _COUNTS or axis == "parameters" or (axis in ("length", "variables") and is_grid):
         ticks = _spaced(distinct, logarithm)
     else:
         first, last = math.log2(smallest / _MARGIN), math.log2(max(high, 1) * _MARGIN)
@@ -96,4 +100,21 @@ def horizontal(
     scale = alt.Scale(type="log", domain=[low / _MARGIN, high * _MARGIN or 1], nice=False)
     if low == 0:
         scale.type, scale.constant = "symlog", smallest / 2
-    return _channel(title, scale, ticks, _numbers(ticks))
+    labels = list(map(rounded_size, ticks)) if axis == "parameters" else _numbers(ticks)
+    return _channel(title, scale, ticks, labels)
+
+
+def positions_in_words(
+    points: pl.DataFrame, panel: list[str], axis: str, words: Mapping[float, str]
+) -> tuple[list[float], list[str]]:
+    """Each point's column in a table, and its name. A bin is named by the range of its points."""
+
+    def name(x: float) -> str:
+        if words or axis in _SHARES:
+            return words[x] if words else f"{100 * x:.3g}%"
+        is_rough = axis in _COUNTS and x >= 100  # the mean of a bin
+        return rounded_size(x) if axis == "parameters" else f"{round(x) if is_rough else x:,.10g}"
+
+    column = [*panel, "bin" if "bin" in points else "x"]
+    ends = points.select(low=pl.min("x").over(column), high=pl.max("x").over(column))
+    return ends["low"].to_list(), ["–".join(dict.fromkeys(map(name, x))) for x in ends.rows()]

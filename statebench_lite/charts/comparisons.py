@@ -6,9 +6,52 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from statebench_lite.charts import grids
 from statebench_lite.charts.curves import APART, NOTHING
-from statebench_lite.charts.series import faceted, looks, ordered, panels_across, with_series
+from statebench_lite.charts.looks import SHORTCUT_GREY, looks
+from statebench_lite.charts.series import SHORTCUT, faceted, ordered, panels_across, with_series
 from statebench_lite.charts.theme import FAMILY_COLOURS, PALETTE, labelled, message, unchecked
+
+_RIVALS = ("model", "who", "architecture", "layer", "network")  # columns that name competitors
+
+
+def _printed(
+    table: pl.DataFrame,
+    value: str,
+    label: str,
+    title: str,
+    *,
+    order: list[Any],
+    series: str | None = None,
+    column: str | None = None,
+    row: str | None = None,
+    percent: bool = False,
+) -> list[grids.Grid]:
+    """A row for each line of the chart or, if its series are the rivals, for each of those."""
+    legend = looks(table, series).labels if series else []
+    lines = grids.places(map([*order, None].index, table[label]), table[label])
+    blocks, rows, columns = (
+        grids.panels(table, row),
+        lines,
+        grids.panels(table, column, otherwise=title),
+    )
+    if series in _RIVALS and label not in _RIVALS:
+        blocks, columns = grids.panels(table, row, column), lines
+        rows = grids.places(map(legend.index, table["series"]), table["series"])
+    elif series:
+        keys = zip(lines.to_physical(), map(legend.index, table["series"]), strict=True)
+        rows = grids.places(keys, lines.cast(str) + ", " + table["series"])
+    return grids.grids(
+        table,
+        value,
+        title,
+        blocks=blocks,
+        rows=rows,
+        columns=columns,
+        spread=["sd"] if "sd" in table else ["low", "high"],
+        percent=percent,
+        ranked=value in grids.SCORES and (series in _RIVALS or label in _RIVALS),
+    )
 
 
 @unchecked()
@@ -26,7 +69,10 @@ def intervals(
     log: bool = False,
     keep_order: bool = False,
 ) -> Any:
-    """One estimate a line, with `low` to `high`, and dashes at the number or column `reference`."""
+    """One estimate a line, with `low` to `high`, and dashes at the number or column `reference`.
+
+    A column `shortcut` is drawn beside an accuracy or a mean as a grey tick.
+    """
     if table.is_empty():
         return message(NOTHING)
     table = labelled(table)
@@ -58,10 +104,32 @@ def intervals(
         is_column = isinstance(reference, str)
         at = alt.X(f"max({reference}):Q", **x) if is_column else alt.datum(reference)
         layers.insert(0, alt.Chart().mark_rule(strokeDash=[4, 4], color="#777").encode(x=at))
+    if value in grids.SCORES and "shortcut" in table and table["shortcut"].count():
+        grey = alt.Stroke(
+            datum=SHORTCUT,
+            type="nominal",
+            title=None,
+            scale=alt.Scale(range=[SHORTCUT_GREY]),
+            legend=alt.Legend(symbolType="M0,-1V1", symbolStrokeWidth=2),
+        )
+        ticks = alt.Chart().mark_point(shape="M0,-1V1", size=130, strokeWidth=2, opacity=1)
+        offset = [style["yOffset"]] if series else []
+        layers.insert(0, ticks.encode(alt.X("shortcut:Q", **x), y, grey, *offset))
     height = len(order) * (9 + 7 * (table["series"].n_unique() if series else 1))
-    width = min(380, 620 // panels_across(table, column, row))
+    width = min(380, 560 // panels_across(table, column, row))
     chart = alt.layer(*layers).properties(width=width, height=max(height, 60))
-    return faceted(chart, table, column, row)
+    printed = _printed(
+        table,
+        value,
+        label,
+        title,
+        order=order,
+        series=series,
+        column=column,
+        row=row,
+        percent=percent,
+    )
+    return grids.carrying(faceted(chart, table, column, row), printed)
 
 
 @unchecked()
@@ -81,7 +149,7 @@ def stacked(
     table = labelled(table).with_columns(order=order)
     colours = dict(zip(kinds, [*PALETTE[: len(kinds) - 1], "#cccccc"], strict=True))
     present = [kind for kind in kinds if kind in table[part]]
-    width = min(260, 740 // panels_across(table, column, row))
+    width = min(260, 700 // panels_across(table, column, row))
     bars = alt.Chart(width=width, height=145 if row else 130)
     ticks = alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)
     scale = alt.Scale(domain=present, range=[colours[x] for x in present])
@@ -97,7 +165,16 @@ def stacked(
         order="order:Q",
         tooltip=[f"{part}:N", "x:O", alt.Tooltip("share:Q", format=".0%")],
     )
-    return faceted(chart, table, column, row)
+    printed = grids.grids(
+        table,
+        "share",
+        "Share of wrong answers",
+        blocks=grids.panels(table, row, column),
+        rows=grids.places(table["order"], table[part]),
+        columns=grids.places(table["x"], table["x"]),
+        corner=x_title,
+    )
+    return grids.carrying(faceted(chart, table, column, row), printed)
 
 
 @unchecked()
@@ -117,6 +194,8 @@ def bars(
         return message(NOTHING)
     table = labelled(table)
     colour = alt.Color("origin:N", title=None)
+    if "origin" not in table or table["origin"].n_unique() == 1:
+        colour = colour.legend(None)
     if "family" in table:
         scale = alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values()))
         colour = alt.Color("family:N", scale=scale, legend=None)
@@ -124,7 +203,8 @@ def bars(
     x = alt.X(f"{value}:Q", title=title, axis=alt.Axis(format="%" if percent else ",", tickCount=4))
     order = table[label].unique(maintain_order=True).to_list()
     y = alt.Y(f"{label}:N", title=None, sort=order, axis=alt.Axis(labelLimit=320, labels=labels))
-    return faceted(chart.encode(x, y, colour), table, column, None)
+    printed = _printed(table, value, label, title, order=order, column=column, percent=percent)
+    return grids.carrying(faceted(chart.encode(x, y, colour), table, column, None), printed)
 
 
 @unchecked()
@@ -152,4 +232,15 @@ def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
         middle.mark_rule(strokeDash=[4, 3]),
         middle.mark_text(y=-7).encode(text=alt.Text("max(median):Q", format=".2f")),
     )
-    return faceted(chart.properties(width=140, height=140), bins, "family", None, labelPadding=20)
+    chart = faceted(chart.properties(width=135, height=140), bins, "family", None, labelPadding=20)
+    ranges = (f"{start:.2f}–{end:.2f}" for start, end in bins["start", "end"].rows())
+    printed = grids.grids(
+        bins,
+        "share",
+        "Share",
+        blocks=grids.panels(bins),
+        rows=grids.places(bins["start"], ranges),
+        columns=grids.panels(bins, "family"),
+        corner=x_title,
+    )
+    return grids.carrying(chart, printed)

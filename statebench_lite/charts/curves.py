@@ -1,6 +1,5 @@
 """Estimates with intervals along an axis."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -8,8 +7,10 @@ from typing import Any, Protocol
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.axes import horizontal
-from statebench_lite.charts.series import Looks, faceted, looks, ordered, panels_across, with_series
+from statebench_lite.charts import grids
+from statebench_lite.charts.axes import horizontal, positions_in_words
+from statebench_lite.charts.looks import Looks, looks
+from statebench_lite.charts.series import SHORTCUT, faceted, ordered, panels_across, with_series
 from statebench_lite.charts.theme import labelled, message, unchecked
 from statebench_lite.records import Row
 
@@ -17,6 +18,7 @@ APART = ("origin", "mode", "stored_as", "variant")
 NOTHING = "Nothing to draw: no results match."
 _SERIES = {"field": "series", "type": "nominal"}
 _MOST_LINES = 12  # beyond this, each series gets a row of shaded squares
+_SHARE = (0, 1.02)
 _SAME = 0.012  # of the axis: closer than this, one mark would hide another
 
 
@@ -53,6 +55,15 @@ def _with_ties(
     return table.sort("order", "place").drop("tie", "place", "order")
 
 
+def _shortcuts(table: pl.DataFrame, panel: list[str]) -> pl.DataFrame:
+    """A series of its own: at each point, the best that a rule does on any series' rows."""
+    place = "bin" if "bin" in table else "x"
+    known = table.drop_nulls("shortcut").sort("shortcut", "series")
+    own = [pl.col("^shortcut_rule$").last(), *([pl.mean("x")] if place == "bin" else [])]
+    points = known.group_by(*panel, place).agg(*own, accuracy=pl.last("shortcut"))
+    return points.sort(*panel, place).with_columns(series=pl.lit(SHORTCUT), area=34.0)
+
+
 def _number(field: str, **more: Any) -> Row:
     return {"field": field, "type": "quantitative", **more}
 
@@ -63,10 +74,12 @@ def _layer(kind: str, look: Row, **channels: Any) -> alt.Chart:
     return alt.Chart(mark=mark, encoding=alt.FacetedEncoding(**channels))
 
 
-def _tooltips(table: pl.DataFrame, value: str) -> list[Row]:
-    counts = [_number(name) for name in ("x", "n") if name in table]
+def _tooltips(table: pl.DataFrame, value: str, x: alt.X) -> list[Row]:
+    place = _number("x", title=x["title"], format=",~r")
+    counts = [_number(name, format=",") for name in ("n", "seeds") if name in table]
     shares = [_number(name, format=".3f") for name in (value, "low", "high") if name in table]
-    return [_SERIES, *counts, *shares]
+    rule = [{"field": "shortcut_rule", "title": "shortcut"}] if "shortcut_rule" in table else []
+    return [_SERIES, place, *counts, *shares, *rule]
 
 
 def _guides(table: pl.DataFrame, y: Row, verticals: Sequence[float]) -> list[Any]:
@@ -108,7 +121,7 @@ def _lines(
         {"filled": True, "opacity": 1},
         shape=look.shape.to_dict(False),
         size=_number("area", scale=None, legend=None),
-        tooltip=_tooltips(table, value),
+        tooltip=_tooltips(table, value, x),
         **at,
     )
     return [*layers, line, marks]
@@ -132,7 +145,7 @@ def _squares(
     text = numbers.mark_text(fontSize=9.5).encode(
         text="percent:Q", fill=alt.Fill("ink:N", scale=None)
     )
-    return [squares.encode(shade, tooltip=_tooltips(table, value)), text]
+    return [squares.encode(shade, tooltip=_tooltips(table, value, x)), text]
 
 
 @unchecked()
@@ -148,14 +161,13 @@ def curves(
     verticals: Sequence[float] = (),
     x_title: str | None = None,
     y_title: str = "Accuracy",
-    y_range: tuple[float, float] = (0, 1.02),
-    extra: Sequence[Any] = (),
-    width: int = 740,
+    y_range: tuple[float, float] = _SHARE,
+    width: int = 700,
 ) -> Any:
     """`value` against `x`, with `low` to `high` as a band or as bars, and dashes at `chance`.
 
     What `db.estimates` returns brings its own axis, series, panels and caption. `verticals` outside
-    the data are left out. `extra` layers are drawn in every panel, from the same table.
+    the data are left out. A column `shortcut` is drawn beside the accuracy as a grey line.
     """
     words: dict[float, str] = {}
     if isinstance(table, pl.DataFrame):
@@ -167,49 +179,46 @@ def curves(
         x_title = x_title or own_title  # less its key to the words, which the ticks show
         column, row = [*table.by, None, None][:2]
         apart = sorted(table.keys, key=lambda key: key != "origin")
-    if points.is_empty():
+    if points.is_empty() or not points["x"].count():
         return message(f"Nothing to draw. {caption}" if caption else NOTHING)
     if points.schema["x"] == pl.String:
         words = dict(enumerate(ordered(points["x"])))
         points = points.with_columns(pl.col("x").replace_strict(list(words.values()), list(words)))
     points = with_series(labelled(points), series, [x for x in apart if x not in (column, row)])
-    look = looks(points, series)
+    panel = [name for name in (column, row) if name and name in points]
+    has_shortcut = value == "accuracy" and "shortcut" in points and points["shortcut"].count() > 0
+    look, span = looks(points, series, has_shortcut), y_range[1] - y_range[0]
+    is_crowded = points["series"].n_unique() > _MOST_LINES
+    points = _with_ties(points, value, panel, look.labels, span)
+    placed = points.drop_nulls("x")
+    if has_shortcut:
+        points = pl.concat([_shortcuts(points, panel), points], how="diagonal_relaxed")
     x = horizontal(axis, points["x"].drop_nulls().to_list(), x_title, words)
     across = panels_across(points, column, row)
     panel_width = min(380, max(110, width // min(across, 5)))
     size: dict[str, Any] = {"width": panel_width, "height": 120 if row else 160}
-    if len(look.labels) > _MOST_LINES:
+    if is_crowded:
         layers = _squares(points, look, x, value, y_title, (y_range[0], min(1, y_range[1])))
         room = max(size["width"] - 200 // across, min(420, 27 * points["x"].n_unique()))
         size = {"width": room, "height": alt.Step(15)}
     else:
-        span = y_range[1] - y_range[0]
-        panel = [name for name in (column, row) if name and name in points]
-        points = _with_ties(points, value, panel, look.labels, span)
-        ticks = {"format": "%" if y_range == (0, 1.02) else "~f", "tickCount": 5}
+        ticks = {"format": "%" if y_range == _SHARE else "~f", "tickCount": 5}
         scale = {"domain": [y_range[0] - 0.04 * span, y_range[1] + 0.03 * span], "nice": False}
         y = {"title": y_title, "scale": scale, "axis": ticks}
         layers = _guides(points, y, verticals) + _lines(points, look, x, y, value, interval)
-        layers += extra
     chart = faceted(alt.layer(*layers).properties(**size), points, column, row)
-    # What was left out goes wherever the chart does. `report.figure` puts its own title here.
-    title = alt.Title("", subtitle=textwrap.wrap(caption, 130), offset=4)
-    return chart.properties(title=title) if caption else chart
-
-
-@unchecked()
-def cited_marks(panel: str, points: Sequence[tuple[float, float]], text: str) -> list[Any]:
-    """Layers for `extra`: a published stretch from one (x, y) to another, in one family's panel."""
-    (start, low), (end, high) = points
-    own = alt.Chart().transform_filter(alt.datum.family == panel)
-    own = own.transform_aggregate(rows="count()").transform_filter("datum.rows")
-    at = own.transform_calculate(
-        x=str(start), end=str(end), low=str(low), high=str(high), middle=str(math.sqrt(start * end))
+    if caption:  # it goes wherever the chart does. `report.figure` puts its own title here
+        chart.title = alt.Title("", subtitle=textwrap.wrap(caption, 130), offset=4)
+    printed = grids.grids(
+        placed,
+        value,
+        y_title,
+        blocks=grids.panels(placed, row, column),
+        rows=grids.places(map(look.labels.index, placed["series"]), placed["series"]),
+        columns=grids.places(*positions_in_words(placed, panel, axis, words)),
+        corner=" / ".join(filter(None, [look.title, x["title"]])),
+        spread=["seed_sd"],
+        percent=y_range == _SHARE,
+        ranked=value == "accuracy",
     )
-    stretch = at.mark_rule(color="#D55E00", strokeWidth=3)
-    look: dict[str, Any] = {"color": "#D55E00", "text": text.split("\n"), "fontSize": 10}
-    if low > 0.5:
-        label = at.mark_text(dy=11, **look).encode(x="middle:Q", y="low:Q")
-    else:
-        label = at.mark_text(dy=-8, align="right", **look).encode(x="end:Q", y="low:Q")
-    return [stretch.encode(x="x:Q", x2="end:Q", y="low:Q", y2="high:Q"), label]
+    return grids.carrying(chart, printed)

@@ -6,6 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from statebench_lite.charts import grids
 from statebench_lite.charts.theme import PALETTE, unchecked
 from statebench_lite.errors import check_choice
 
@@ -78,7 +79,8 @@ def leaderboard(
     origins = {name: colour for name, colour in origins.items() if name in table["origin"]}
     base = alt.Chart(table, height=alt.Step(16)).encode(y)
     scale = alt.Scale(domain=list(origins), range=list(origins.values()))
-    colour = alt.Color("origin:N", scale=scale, title=None)
+    legend = alt.Legend(title=None) if len(origins) > 1 else None
+    colour = alt.Color("origin:N", scale=scale, legend=legend)
     scores = alt.layer(
         base.mark_bar(height=11).encode(alt.X(f"{metric}:Q", **x), colour),
         base.mark_rule(color="#222").encode(alt.X(f"{metric}_low:Q", **x), x2=f"{metric}_high:Q"),
@@ -102,4 +104,14 @@ def leaderboard(
         column("median_tokens:Q", "Median\ntokens", ",.0f"),
         column("rows_per_1000_tokens:Q", "Right rows per\n1,000 tokens", ".2f"),
     ]
-    return alt.hconcat(scores, *columns, spacing=6)
+    shares = table.with_row_index().unpivot(list(METRICS), index=["index", "name", "origin"])
+    printed = grids.grids(
+        shares,
+        "value",
+        "Pooled scores",
+        blocks=grids.panels(shares),
+        rows=grids.places(shares["index"], shares["name"]),
+        columns=shares["variable"].replace(METRICS).cast(pl.Enum(METRICS.values())),
+        ranked=True,
+    )
+    return grids.carrying(alt.hconcat(scores, *columns, spacing=6), printed)

@@ -1,8 +1,9 @@
 """Fits a figure to a page: its width, its smallest text, and the author's labels and colours."""
 
+import copy
 import re
-import textwrap
 import tomllib
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,14 @@ import altair as alt
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from statebench_lite.charts import theme
-from statebench_lite.charts.wording import Wording, with_texts
+from statebench_lite.charts.specs import parts, with_texts, with_titles_wrapped
+from statebench_lite.charts.wording import Wording
 from statebench_lite.errors import InputError
 
 PIXELS_AN_INCH = 96
 _NARROWEST_PANEL = 60
 _TRIES = 8
-_LETTER_WIDTH = 0.48  # on average, in units of the font's size
-_DATA = ("datasets", "data")
-_DEFAULT_SIZES = {
-    "axis": ("labelFontSize", "titleFontSize"),
-    "legend": ("labelFontSize", "titleFontSize"),
-    "text": ("fontSize",),
-}
+_TEXT_SIZE = 11  # in pixels, where the theme gives none
 _COLOUR = re.compile(r"#(?:[0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})|(?:rgb|hsl)a?\([\d\s.,%]+\)")
 
 
@@ -75,66 +71,53 @@ def colour_key(name: object, style: Style) -> str | None:
     return max(keys, key=len, default=None)
 
 
-def _recoloured(node: Any, style: Style) -> Any:
-    if isinstance(node, list):
-        return [_recoloured(part, style) for part in node]
-    if not isinstance(node, dict):
-        return node
-    if isinstance(node.get("domain"), list) and str((node.get("range") or [""])[0])[:1] == "#":
-        keys = (colour_key(name, style) or "" for name in node["domain"])
-        pairs = zip(keys, node["range"], strict=False)
-        return node | {"range": [style.colours.get(key, old) for key, old in pairs]}
-    return {key: x if key in _DATA else _recoloured(x, style) for key, x in node.items()}
+def _dressed(spec: dict[str, Any], style: Style) -> dict[str, Any]:
+    """Without its title, and in the style's font and colours."""
+    spec = copy.deepcopy({key: part for key, part in spec.items() if key != "title"})
+    config = spec["config"] = spec.get("config", {}) | {"padding": 2}
+    for part, key in product(("axis", "legend"), ("labelFontSize", "titleFontSize")):
+        config.setdefault(part, {}).setdefault(key, _TEXT_SIZE)
+    config.setdefault("text", {}).setdefault("fontSize", _TEXT_SIZE)
+    if style.font:  # the exporter drops text in a font that it lacks, so ours stands behind it
+        config["font"] = f"{style.font}, {theme.FONT}"
+    for scale in parts(spec):
+        if isinstance(scale.get("domain"), list) and str(scale.get("range")).startswith("['#"):
+            keys = (colour_key(name, style) or "" for name in scale["domain"])
+            scale["range"] = list(map(style.colours.get, keys, scale["range"]))
+    return spec
 
 
-def _resized(node: Any, shrink: float, smallest: float, columns: int) -> Any:
+def _resized(spec: dict[str, Any], shrink: float, smallest: float, columns: int) -> dict[str, Any]:
     """Panels narrower by `shrink`, legends of at most `columns`, and no text under `smallest`."""
-    if isinstance(node, list):
-        return [_resized(part, shrink, smallest, columns) for part in node]
-    if not isinstance(node, dict):
-        return node
-    changed = {
-        key: part if key in _DATA else _resized(part, shrink, smallest, columns)
-        for key, part in node.items()
-    }
-    for key, part in node.items():
-        if key.lower().endswith("fontsize"):
-            changed[key] = max(part, smallest)
-        elif key == "width" and isinstance(part, int | float) and part > _NARROWEST_PANEL:
-            changed[key] = max(_NARROWEST_PANEL, int(part * shrink))
-        elif key == "legend" and isinstance(part, dict) and "columns" in part:
-            changed[key] = changed[key] | {"columns": min(part["columns"], columns)}
-    return changed
-
-
-def _titles_wrapped(node: Any, size: float, width: float = float("inf")) -> Any:
-    """With each x title in lines that fit its panel, so that neighbours do not run together."""
-    if isinstance(node, list):
-        return [_titles_wrapped(part, size, width) for part in node]
-    if not isinstance(node, dict):
-        return node
-    width = node["width"] if isinstance(node.get("width"), int) else width
-    changed = {
-        key: part if key in _DATA else _titles_wrapped(part, size, width)
-        for key, part in node.items()
-    }
-    title = changed["x"].get("title") if isinstance(changed.get("x"), dict) else None
-    if isinstance(title, str) and len(title) > (fitting := width / (_LETTER_WIDTH * size)):
-        changed["x"] |= {"title": textwrap.wrap(title, int(fitting), break_long_words=False)}
-    return changed
+    spec = copy.deepcopy(spec)
+    for part in parts(spec):
+        for key in (key for key in part if key.lower().endswith("fontsize")):
+            part[key] = part[key] if isinstance(part[key], dict) else max(part[key], smallest)
+        if isinstance(part.get("width"), int | float) and part["width"] > _NARROWEST_PANEL:
+            part["width"] = max(_NARROWEST_PANEL, int(part["width"] * shrink))
+        if "columns" in (legend := part.get("legend") or {}):
+            legend["columns"] = min(legend["columns"], columns)
+    return with_titles_wrapped(spec, max(smallest, _TEXT_SIZE))
 
 
 def _width_of(svg: str) -> float:
     return float(re.findall(r'<svg[^>]* width="([\d.]+)"', svg)[0])
 
 
-def _with_font(spec: dict[str, Any], font: str | None) -> dict[str, Any]:
-    config: dict[str, Any] = dict(spec.get("config", {}), padding=2)
-    for part, keys in _DEFAULT_SIZES.items():
-        config[part] = dict.fromkeys(keys, 11) | config.get(part, {})
-    if font:  # the exporter drops text in a font that it lacks, so ours stands behind it
-        config["font"] = f"{font}, {theme.FONT}"
-    return {key: value for key, value in spec.items() if key != "title"} | {"config": config}
+def narrowed(spec: dict[str, Any], room: float, smallest: float = 0) -> tuple[dict[str, Any], str]:
+    """The spec and its SVG, with panels and legends narrowed to `room` pixels if they can be."""
+    shrink, columns, last_width = 1.0, 4, float("inf")
+    for _ in range(_TRIES):
+        fitted = _resized(spec, shrink, smallest, columns)
+        svg = theme.picture(fitted)
+        if (width := _width_of(svg)) <= room or (width >= last_width and columns == 1):
+            break
+        is_the_legend = width > last_width - 0.3 * (last_width - room)  # that does not fit
+        if is_the_legend and columns > 1:
+            columns, last_width = columns - 1, float("inf")
+        else:
+            shrink, last_width = shrink * (room / width) ** 1.25 - 0.005, width
+    return fitted, svg
 
 
 def _too_large(style: Style) -> InputError:
@@ -144,30 +127,21 @@ def _too_large(style: Style) -> InputError:
 
 def styled(spec: dict[str, Any], style: Style, wording: Wording) -> tuple[dict[str, Any], str]:
     """The spec without its title and caption, and its SVG. Panels shrink before text does."""
-    spec = with_texts(_recoloured(_with_font(spec, style.font), style), wording.name)
+    spec = with_texts(with_titles_wrapped(_dressed(spec, style), 0), wording.name)
     room, smallest = style.width * PIXELS_AN_INCH, style.font_size * PIXELS_AN_INCH / 72 + 0.02
     if own_size := spec.get("usermeta", {}).get(theme.RIGID):
         svg = theme.picture(spec)
         if own_size * (factor := room / _width_of(svg)) < smallest:
             raise _too_large(style)
         return spec, scaled(svg, min(factor, max(1, smallest / own_size)))
-    shrink, columns, last_width = 1.0, 4, float("inf")
-    for _ in range(_TRIES):
-        fitted = _titles_wrapped(_resized(spec, shrink, smallest, columns), max(smallest, 11))
-        svg = theme.picture(fitted)
-        if (width := _width_of(svg)) <= room:
-            return fitted, svg
-        is_the_legend = width > last_width - 0.3 * (last_width - room)  # that does not fit
-        if is_the_legend and columns > 1:
-            columns, last_width = columns - 1, float("inf")
-        else:
-            shrink, last_width = shrink * (room / width) ** 1.25 - 0.005, width
+    spec, svg = narrowed(spec, room, smallest)
+    if (width := _width_of(svg)) <= room:
+        return spec, svg
     # What cannot be narrowed further is scaled down whole, with larger text to make up for that.
     for _ in range(_TRIES):
-        needed = smallest * width / room
-        fitted = _titles_wrapped(_resized(spec, shrink, 1.03 * needed, columns), max(needed, 11))
-        svg = theme.picture(fitted)
-        if smallest * (width := _width_of(svg)) / room <= 1.03 * needed:
+        needed = 1.03 * smallest * width / room
+        svg = theme.picture(fitted := _resized(spec, 1, needed, 4))
+        if smallest * (width := _width_of(svg)) / room <= needed:
             return fitted, scaled(svg, room / width)
     raise _too_large(style)
 

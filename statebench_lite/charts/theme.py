@@ -1,6 +1,7 @@
-"""One look for every chart: fonts, colours that stay with a family or model, and no network."""
+"""One look for every chart: fonts, colours, and no network."""
 
 import json
+import os
 import re
 import textwrap
 from collections.abc import Iterator
@@ -10,12 +11,15 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, derive_seed, short_name
+from statebench_lite.charts.specs import with_titles_wrapped
+from statebench_lite.files import OUTPUT_VARIABLE
+from statebench_lite.records import FAMILY_LABELS
 
 # The exporter bundles the first, and drops text in a font that it lacks.
 FONT = "Liberation Sans, Arial, sans-serif"
 # In a spec's usermeta: the size of the smallest text, in a drawing that can only be scaled whole.
 RIGID = "rigid"
+LIVE = "application/vnd.vegalite.v5+json"
 # The report's orange, in steps of lightness that survive any colour blindness.
 FAMILY_COLOURS = dict(
     zip(FAMILY_LABELS.values(), ("#F8C08A", "#F28F3B", "#C2570A", "#6E2C00"), strict=True)
@@ -33,17 +37,6 @@ PALETTE = (
     "#882255",
     "#44AA99",
 )
-_REPORTS_COLOURS = ("#B2182B", "#EE8866", "#CC99DD", "#762A83", "#77BBEE", "#0A58A8")
-_MODEL_COLOURS = dict(zip(ARCHITECTURES.values(), _REPORTS_COLOURS, strict=False)) | {
-    "LSTM": "#E69F00",
-    "DeltaProduct": "#009E73",
-    "Diagonal+": "#BB9955",
-    "Diagonal±": "#AA4499",
-    "SmolLM2-135M": "#009E73",
-    "pythia-160m": "#E69F00",
-    "SmolLM2-360M-Instruct": "#332288",
-}
-_GREYS = ("#222222", "#555555", "#888888")
 _INK = "#222"  # every text names its colour, or a dark theme would make it white on our white
 _CONFIG: Any = {
     "font": FONT,
@@ -100,18 +93,6 @@ def unchecked() -> Iterator[None]:
         yield
 
 
-def colour_of(name: str) -> str:
-    """A family's or model's own colour, which it has wherever no other series has taken it."""
-    short = short_name(name)
-    if known := FAMILY_COLOURS.get(FAMILY_LABELS.get(name, name)) or _MODEL_COLOURS.get(short):
-        return known
-    for architecture in ARCHITECTURES.values():
-        if name.startswith(f"{architecture} "):
-            return _MODEL_COLOURS[architecture]
-    choices = _GREYS if name.startswith("baseline/") else PALETTE
-    return choices[derive_seed(short) % len(choices)]
-
-
 def labelled(table: pl.DataFrame) -> pl.DataFrame:
     """The table with families under the names that figures use."""
     if "family" not in table.columns:
@@ -126,10 +107,15 @@ def message(text: str) -> alt.Chart:
     return chart.mark_text(text=lines, fontSize=13, color="#555", y=14, lineHeight=17)
 
 
+def is_message(spec: dict[str, Any]) -> bool:
+    """Whether this is what `message` makes."""
+    return [{}] in spec.get("datasets", {}).values()
+
+
 def spec_of(chart: Any) -> dict[str, Any]:
     """A chart as Vega-Lite, with all of its data inside."""
     with alt.data_transformers.disable_max_rows(), unchecked():
-        return chart.to_dict(validate=False)
+        return with_titles_wrapped(chart.to_dict(validate=False))
 
 
 def _rounded(coordinates: str) -> str:
@@ -171,8 +157,11 @@ def picture(spec: dict[str, Any]) -> str:
 
 def bundle(spec: dict[str, Any], svg: str | None = None, **_: Any) -> dict[str, Any]:
     """JupyterLab draws the first without a CDN. The second is for a notebook that is only read."""
-    live = spec | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}
-    return {"application/vnd.vegalite.v5+json": live, "image/svg+xml": svg or picture(spec)}
+    spec = with_titles_wrapped(spec) if svg is None else spec
+    live = {LIVE: spec | {"$schema": "https://vega.github.io/schema/vega-lite/v5.json"}}
+    if svg is None and OUTPUT_VARIABLE in os.environ:  # a rebuild needs only its figures drawn
+        return live
+    return live | {"image/svg+xml": svg or picture(spec)}
 
 
 alt.theme.register("statebench-lite", enable=True)(lambda: {"config": _CONFIG})

@@ -24,6 +24,10 @@ def figures(
     ] = None,
     formats: Annotated[str, Option(metavar="svg,png,pdf,tex,html")] = "svg",
     force: Annotated[bool, Option("--force", help="Rebuild even what is up to date.")] = False,
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="Replace files even if they are not as a rebuild left them."),
+    ] = False,
     jobs: Jobs = None,
     data: Data = None,
 ) -> None:
@@ -32,7 +36,16 @@ def figures(
 
     overrides, batches = pairs(parameter, "-p", "KEY=VALUE"), pairs(each, "--each", "KEY=A,B")
     built = rebuild(
-        names or [], overrides, split(formats) or [], force, cores(jobs), data, batches, out, style
+        names or [],
+        overrides,
+        split(formats) or [],
+        force,
+        cores(jobs),
+        data,
+        batches,
+        out,
+        style,
+        overwrite,
     )
     raise typer.Exit(0 if built else 1)
 

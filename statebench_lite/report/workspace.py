@@ -26,6 +26,11 @@ def find_root(marker: str) -> Path | None:
     return next((x for x in (Path.cwd(), *Path.cwd().parents) if (x / marker).exists()), None)
 
 
+def from_here(path: Path) -> Path:
+    """A path to print: the short one if it lies under the current folder."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def lay_out(folder: Path) -> tuple[int, int]:
     """Copies in the missing files. Returns how many were written, and how many were there."""
     starter = files.starter_folder()

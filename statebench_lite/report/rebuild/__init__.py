@@ -1,6 +1,5 @@
 """Runs the notebooks of `figures/figures.toml`. A figure stays until its successor is whole."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from statebench_lite import files
 from statebench_lite.errors import InputError, check_choice, warn
 from statebench_lite.records import Row
 from statebench_lite.report import workspace
-from statebench_lite.report.rebuild import pages
+from statebench_lite.report.rebuild import gallery
 from statebench_lite.report.rebuild.manifest import (
     FORMATS,
     Entry,
@@ -19,6 +18,8 @@ from statebench_lite.report.rebuild.manifest import (
 )
 from statebench_lite.report.rebuild.runner import Outcome, Target, run_all
 from statebench_lite.report.rebuild.stamps import Stamps
+
+_FEW = 3  # entries. The notes on more would bury the lines that say what was built
 
 
 def _style(name: str | None) -> Row | None:
@@ -41,6 +42,10 @@ def _notes(entry: Entry, outcome: Outcome) -> list[str]:
         notes.append(f"figures.toml overrides the notebook with {in_words(shadowed)}")
     if entry.defaults.get("output"):
         notes.append("the notebook's `output` is not used, since --out chooses the folder")
+    if unlisted := [
+        x["name"] for x in outcome.remarks if x["name"] not in entry.outputs + entry.tables
+    ]:
+        notes.append(f"it also made {', '.join(unlisted)}")
     notes += {text for x in outcome.remarks for text in x.get("mistyped", {}).values()}
     if empty := {x["name"]: x["empty"] for x in outcome.remarks if x.get("empty")}:
         reasons = " ".join(dict.fromkeys(empty.values()))
@@ -66,6 +71,9 @@ def _build(stale: list[Entry], target: Target, jobs: int, stamps: Stamps) -> int
         built = " ".join(["built", *([", ".join(entry.only)] if entry.only else [])])
         line = f"{entry.name}: {built} in {seconds:.0f} s"
         print(line, *_notes(entry, outcome), sep="; ", flush=True)
+        if len(stale) <= _FEW:
+            for note in dict.fromkeys(note for x in outcome.remarks for note in x["notes"]):
+                print(f"  {note}")
         stamps.record(entry)
         unused += [set(remark["unused"]) for remark in outcome.remarks]
     if unused and (names := sorted(set.intersection(*unused))):
@@ -83,11 +91,13 @@ def _update(
     stamps = Stamps(target, chosen)
     stale = [entry for entry in chosen if force or not stamps.is_current(entry)]
     failed = _build(stale, target, jobs, stamps)
-    index = pages.write_gallery(target, list({x.name: x for x in (*listed, *chosen)}.values()))
+    index = gallery.write_gallery(target, list({x.name: x for x in (*listed, *chosen)}.values()))
     if "html" in target.formats and not failed:
-        index = pages.write_page(target, chosen)
+        from statebench_lite.report.rebuild.page import write_page
+
+        index = write_page(target, chosen)
     counts = f"{len(stale) - failed} built, {len(chosen) - len(stale)} up to date, {failed} failed"
-    print(f"{counts}. See {os.path.relpath(index)}")
+    print(f"{counts}. See {workspace.from_here(index)}")
     return not failed
 
 
@@ -101,6 +111,7 @@ def rebuild(
     each: dict[str, str] | None = None,
     out: Path | None = None,
     style: str | None = None,
+    overwrite: bool = False,
 ) -> bool:
     """Rebuilds what is out of date, and tells whether every notebook succeeded."""
     for kind in formats:
@@ -114,11 +125,6 @@ def rebuild(
     if any("output" in (*entry.parameters, *entry.each, *(each or ())) for entry in entries):
         raise InputError("a rebuild sets the parameter `output` itself. Choose a folder with --out")
     chosen = selected(entries, names, overrides, each or {})
-    if not (root or given or (folder / ".build").is_dir()) and any(folder.glob("*")):
-        raise InputError(
-            f"this is no workspace, and {folder} holds files that a rebuild might overwrite. "
-            "Name a folder with --out, or lay out a workspace with `statebench-lite init DIR`"
-        )
     with workspace.store(data, laid_out=root is not None) as store:
-        target = Target(here, store, folder, formats, _style(style))
+        target = Target(here, store, folder, formats, _style(style), overwrite)
         return _update(entries, chosen, target, force, jobs)

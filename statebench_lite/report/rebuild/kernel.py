@@ -15,6 +15,7 @@ from typing import Any
 
 from statebench_lite import files
 from statebench_lite.records import Row
+from statebench_lite.report.workspace import from_here
 
 # Optional imports that a rebuild has no use for. The first, which jsonschema takes to check a kind
 # of web address, builds grammars for two seconds. The others are for a person at the keyboard.
@@ -30,6 +31,10 @@ launch_new_instance()
 _CLEAR = "%reset -f\n__import__('gc').freeze()\n__import__('os').chdir({root!r})"
 # There is a kernel for each core, so a library's own threads would only wait for each other.
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class NotebookFailed(Exception):
+    """Says where, and why."""
 
 
 class Kernel:
@@ -72,8 +77,8 @@ class Kernel:
             self.manager = None
             run_sync(manager.shutdown_kernel)(now=True)
 
-    def execute(self, notebook: Path, executed: Path, parameters: Row, build: Row) -> str | None:
-        """Runs a notebook, which finds `build` in `outputs`. Returns where it failed, if it did."""
+    def execute(self, notebook: Path, executed: Path, parameters: Row, build: Row) -> list[Row]:
+        """Runs a notebook, which finds `build` in `outputs`. Returns all that its cells showed."""
         sys.modules.setdefault(_UNUSED_MODULES[0], None)  # type: ignore[arg-type]
         import papermill
 
@@ -88,16 +93,16 @@ class Kernel:
                 self._clear()
             else:
                 self._start()
-            papermill.execute_notebook(
+            done = papermill.execute_notebook(
                 notebook, executed, parameters, kernel_name="python3", km=self.manager, **quiet
             )
         except papermill.PapermillExecutionError as error:
             self.stop()
-            return f"{_cell(notebook, error)}\n  See {os.path.relpath(executed)}"
+            raise NotebookFailed(f"{_cell(notebook, error)}\n  See {from_here(executed)}") from None
         except (RuntimeError, TimeoutError) as error:
             self.stop()
-            return f"its kernel: {error}"
-        return None
+            raise NotebookFailed(f"its kernel: {error}") from None
+        return [output for cell in done.cells for output in cell.get("outputs", [])]
 
 
 def _cell(notebook: Path, error: Any) -> str:

@@ -46,7 +46,7 @@ class Entry:
 
     def expected(self, formats: list[str]) -> list[str]:
         """The files that this run must write."""
-        numbers = ["csv", *(kind for kind in formats if kind == "tex")]
+        numbers = ["csv", *(["tex", "caption.tex"] if "tex" in formats else [])]
         pictures = ["svg", *(kind for kind in formats if kind in ("png", "pdf"))]
         return [
             f"{name}{self.suffix}.{kind}"

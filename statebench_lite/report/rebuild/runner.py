@@ -1,6 +1,5 @@
 """Runs entries, several at a time, and publishes the files of each that went well."""
 
-import json
 import re
 import shutil
 import threading
@@ -10,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from statebench_lite import files
+from statebench_lite.errors import InputError
 from statebench_lite.records import Row, digest
-from statebench_lite.report.rebuild.kernel import Kernel
+from statebench_lite.report import written
+from statebench_lite.report.rebuild.kernel import Kernel, NotebookFailed
 from statebench_lite.report.rebuild.manifest import Entry, in_words
 
-_FILE_NAME = re.compile(r"([^.].*?)\.(svg|png|pdf|csv|tex|caption\.txt)")
+_FILE_NAME = re.compile(r"([^.].*?)\.(svg|png|pdf|csv|tex|caption\.txt|caption\.tex)")
+_PUBLISHING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,17 @@ class Target:
     folder: Path
     formats: list[str]
     style: Row | None
+    overwrite: bool = False  # whether files that are not ours may be replaced
 
     def executed(self, entry: Entry) -> Path:
         """The copy of an entry's notebook that holds the outputs of its last run."""
         return self.folder / ".build" / f"{digest(entry.name, size=6)}-{entry.notebook.name}"
 
     def takes(self, stem: str, kind: str) -> bool:
-        """Whether a file was asked for, or is there already and would otherwise be out of date."""
+        """Whether a file was asked for, or is one of ours that would otherwise be out of date."""
         asked = ["svg", "csv", *self.formats, *(["caption.txt"] if self.style else [])]
-        return kind in asked or (self.folder / f"{stem}.{kind}").exists()
+        is_asked = kind.replace("caption.tex", "tex") in asked
+        return is_asked or written.is_ours(self.folder / f"{stem}.{kind}")
 
 
 @dataclass
@@ -55,42 +58,50 @@ def _mistyped(entry: Entry, remarks: list[Row]) -> str | None:
     return next((text for name, text in said.items() if name in given), None)
 
 
-def _written(entry: Entry, target: Target, scratch: Path) -> dict[str, Path]:
-    """Each file to publish -> where it lies. Pictures are converted on the way."""
-    for svg in sorted(scratch.glob("*.svg")):
-        for kind in ("png", "pdf"):
-            if target.takes(svg.stem + entry.suffix, kind):
-                from statebench_lite.report.exports import converted
-
-                svg.with_suffix(f".{kind}").write_bytes(converted(svg.read_text("utf-8"), kind))
+def _contents(entry: Entry, target: Target, scratch: Path) -> dict[str, bytes]:
+    """Each file to publish, whether the manifest lists it or not. Pictures are converted here."""
     found = {}
     for parts in filter(None, (_FILE_NAME.fullmatch(path.name) for path in scratch.iterdir())):
-        stem, kind = parts[1] + entry.suffix, parts[2]
-        if (not entry.only or parts[1] in entry.only) and target.takes(stem, kind):
-            found[f"{stem}.{kind}"] = scratch / parts[0]
+        stem, kind, content = parts[1] + entry.suffix, parts[2], (scratch / parts[0]).read_bytes()
+        if entry.only and parts[1] not in entry.only:
+            continue
+        for form in ("svg", "png", "pdf") if kind == "svg" else [kind]:
+            if target.takes(stem, form):
+                found[f"{stem}.{form}"] = content if form == kind else _converted(content, form)
     return found
+
+
+def _converted(svg: bytes, kind: str) -> bytes:
+    from statebench_lite.report.exports import converted
+
+    return converted(svg.decode(), kind)
 
 
 def _run(entry: Entry, target: Target, kernel: Kernel) -> Outcome:
     labels = [label for label, name in entry.labels().items() if name in entry.only]
     note = f"Parameters: {in_words(entry.batch)}." if entry.batch else ""
-    build = {"style": target.style, "note": note, "only": entry.only + labels}
+    with_tex = "tex" in target.formats or any(target.folder.glob("*.tex"))
+    kinds = ["caption.txt", *(["tex"] if with_tex else [])]
+    build = {"style": target.style, "note": note, "only": entry.only + labels, "kinds": kinds}
     parameters = entry.parameters | ({"output": ""} if entry.defaults.get("output") else {})
-    if problem := kernel.execute(entry.notebook, target.executed(entry), parameters, build):
-        return Outcome(problem)
-    path = kernel.outputs / files.REMARKS_FILE
-    remarks = list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+    try:
+        outputs = kernel.execute(entry.notebook, target.executed(entry), parameters, build)
+    except NotebookFailed as error:
+        return Outcome(str(error))
+    remarks = [about for x in outputs if (about := x.get("metadata", {}).get("statebench"))]
     if message := _mistyped(entry, remarks):
         return Outcome(f"its parameters: {message}")
-    made = _written(entry, target, kernel.outputs)
+    made = _contents(entry, target, kernel.outputs)
     missing = [name for name in entry.expected([]) if name not in made]
     if missing and (entry.only or not entry.overridden):
         names = ", ".join(dict.fromkeys(name.rpartition(".")[0] for name in missing))
         advice = "Do its parameters leave that out? If so, change them, or name only what it makes"
         return Outcome(f"its end: it did not make {names}. {advice}")
-    for name, path in made.items():
-        with files.replacing(target.folder / name) as temporary:
-            shutil.copyfile(path, temporary)
+    try:
+        with _PUBLISHING:
+            written.write(target.folder, made, target.overwrite)
+    except InputError as error:
+        return Outcome(f"its end: {error}")
     return Outcome(None, sorted(made), remarks)
 
 

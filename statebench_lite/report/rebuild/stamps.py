@@ -1,6 +1,5 @@
 """Remembers what each file was made from, so that an entry runs only when that has changed."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -8,10 +7,11 @@ from statebench_lite import files
 from statebench_lite.records import digest
 from statebench_lite.report.rebuild.manifest import Entry
 from statebench_lite.report.rebuild.runner import Target
+from statebench_lite.report.written import checksum
 
 
 def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+    return checksum(path.read_bytes()) if path.is_file() else ""
 
 
 def _shared_inputs(target: Target) -> str:
