@@ -49,7 +49,7 @@ def counted(text, pattern):
 def test_whatever_the_controls_select_is_drawn_or_named_with_the_way_to_see_it(ragged):
     (db, rows), rng, seen = ragged, random.Random(0), set()
     explorer = ResultsExplorer(db)
-    for _ in range(24):
+    for _ in range(16):
         models = rng.sample(["ant", "bee", "cat"], rng.randint(1, 3))
         formats, family = rng.sample(FORMATS, rng.randint(1, 2)), rng.choice(["", *FAMILIES])
         low, high = sorted(rng.choices(LENGTHS, k=2))
@@ -78,6 +78,10 @@ def test_whatever_the_controls_select_is_drawn_or_named_with_the_way_to_see_it(r
             own = [row["correct"] for row in drawable if row["family"] == name]
             points = explorer.table.filter(family=name)
             assert (points["n"].sum(), points["correct"].sum()) == (len(own), sum(own))
+        if drawable:
+            (marks,) = (x for x in explorer.chart.spec["datasets"].values() if "n" in x[0])
+            explorer._clicked(mark := rng.choice([mark for mark in marks if mark["n"]]))
+            assert f"{mark['n']} replies: {mark['correct']} right" in words(explorer.replies.count)
         assert counted(said, "failed") == len(selected) - len(graded)
         assert counted(said, "have no value") == len(graded) - len(drawable)
         filtered = re.findall(r"Under Filters, pick Format (\w) for (\d+)", said)

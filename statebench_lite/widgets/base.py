@@ -155,14 +155,17 @@ class NumberSlider(w.SelectionSlider):
             self.box.value = self.value
 
     def _rest_at(self, number: int, *others: int) -> None:
-        self.is_settling = True  # new options reset the value for a moment
-        self.options = sorted({*self._usual, number, *others})
-        self.value, self.is_settling = number, False
+        with self.hold_sync():
+            self.is_settling = True  # new options reset the value for a moment
+            self.options = sorted({*self._usual, number, *others})
+            self.value, self.is_settling = number, False
 
     def _typed(self, change: Any) -> None:
-        if change.new != self.value:
-            self._rest_at(self.value, change.new)
-            self.value = change.new
+        # The browser must not see a refused number's place, or it sends the nearest one back.
+        with self.hold_sync():
+            if change.new != self.value:
+                self._rest_at(self.value, change.new)
+                self.value = change.new
 
     def take_back(self, number: int) -> None:
         """Returns to `number`, and forgets the one that was typed."""
@@ -255,11 +258,5 @@ class Explorer(w.VBox):
         note = f"<p><b>This is a still picture. Run this cell to use the {name}.</b> "
         note += "In a new kernel, choose Run &gt; Run All Cells.</p>"
         still = f'<style>{_ONE_OR_THE_OTHER}</style><div class="{STILL}">{note}{image}</div>'
-        display(super()._repr_mimebundle_() | {"text/plain": name}, raw=True)
+        display(self._repr_mimebundle_() | {"text/plain": name}, raw=True)
         display({"text/html": still, "image/svg+xml": svg}, raw=True)
-
-    def _repr_mimebundle_(self, **options: Any) -> Row:
-        return super()._repr_mimebundle_(**options) | {
-            "text/plain": type(self).__name__,
-            "image/svg+xml": theme.picture(self.chart.spec),
-        }

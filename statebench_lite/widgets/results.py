@@ -255,8 +255,10 @@ class ResultsExplorer(base.Explorer):
         self.estimates = found = self._estimated()
         typos = self.db.select(self._asked, where="false").mistyped.values() if self._asked else ()
         self.unseen.value = base.text(" ".join([*typos, *self._not_drawn()]), "small", base.MARKED)
-        about = ["Click a point to read its replies.", found.caption, *found.notes] if found else []
-        self.caption.value = base.text(" ".join(about), "small")
+        caption = found.caption
+        notes = [note for note in found.notes if note.lower()[:-1] not in caption.lower()]
+        about = " ".join(["Click a point to read its replies.", caption, *notes])
+        self.caption.value = base.text(about if found else "", "small")
         if found:
             self.chart.draw({key: x for key, x in self._spec(width=520).items() if key != "title"})
         else:

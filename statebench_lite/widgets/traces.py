@@ -29,7 +29,7 @@ _NO_INCREMENTS = (
 )
 _ABOUT_STORED = (
     "On other traces, at the nearest tested length. A choice shows tracking only above its "
-    "shortcut, and an exact answer has none. * is a baseline rule."
+    "shortcut. “Exact” marks written answers, and * a baseline rule."
 )
 _matched = lru_cache(4)(traces)
 
