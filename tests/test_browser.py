@@ -54,6 +54,7 @@ def check(page, picture):
 def test_the_trace_explorer(page):
     run_notebook(page)
     page.wait_for_function(ON_SCREEN)
+    page.locator(".statebench-explorer").screenshot(path=page.folder / "explorer.png")  # for docs/
     for label in "Step", "Length", "Variables", "Seed":
         redrawn(page, nudge(page, label))
     redrawn(page, choose(page, "Follow", "b"))

@@ -51,7 +51,7 @@ def test_a_slipper_is_predicted_by_relevant_statements_and_a_drifter_by_length(r
 
 def test_mistakes_are_counted_and_placed_as_the_store_has_them(run, db, tmp_path):
     items = sb.items("traces", family="periodic", lengths=64, samples=20)
-    sb.run("baseline/slip-aloud-0.02", items, data=db.path, progress=False)
+    sb.run("baseline/slip-aloud-0.02", items, data=db.path, mode="generate", progress=False)
     rows = [{"model": "mine", "item_id": x.item_id, "correct": False} for x in items]
     db.load(write_lines(tmp_path / "mine.jsonl", rows), mode="choice")
     ran = run("07", models=["mine", "slip-aloud-0.02"], interactive=False)

@@ -28,7 +28,8 @@ def ragged_rows(rng):
         ["ant", "bee", "cat"], variants, FAMILIES, FORMATS, LENGTHS
     ):
         cell = {"model": model, "variant": variant, "family": family, "format": format}
-        for at in range(rng.choice([0, 0, 0, 3])):
+        is_asked = model != "cat" or (family, length) == ("periodic", 64)
+        for at in range(rng.choice([0, 0, 3]) if is_asked else 0):
             ids = {"length": length, "item_id": f"{family}{format}{length}-{at}"}
             verdict = {"status": "error"} if rng.random() < 0.1 else {"correct": rng.random() < 0.5}
             yield cell | ids | verdict
