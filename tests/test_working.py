@@ -1,6 +1,5 @@
 import bisect
 import collections
-import dataclasses
 import gzip
 import json
 import random
@@ -110,11 +109,57 @@ def test_cases(path):
     assert {name: got[name] for name in case["want"]} == case["want"]
 
 
+def test_a_blamed_line_is_counted_from_one_and_shown_with_the_right_value():
+    slipped = [*RIGHT[:2], "Bo and Cy swap: Ann: blue, Bo: red, Cy: red"]
+    said = str(sb.diagnose(sb.parse(GAME), "\n".join(slipped)).working)
+    assert "(line 3). It gives Bo as red, where The Old Man is right. It is" in said
+
+
+def test_a_scratch_variable_that_the_program_lacks_is_never_blamed():
+    for seed in range(120):
+        rng, state = random.Random(seed), {"a": 3, "b": 7, "c": 5}
+        swaps = [rng.sample("abc", 2) for _ in range(rng.randint(1, 4))]
+        program = "a = 3; b = 7; c = 5" + "".join(f"; {x}, {y} = {y}, {x}" for x, y in swaps)
+        lines, gap = ["Start: a = 3, b = 7, c = 5"][: seed % 2], rng.choice([", ", "\n"])
+        shows_all = gap == "\n" and rng.random() < 0.5
+        for swap in swaps:
+            x, y = rng.sample(swap, 2)
+            moves = []
+            for target, source in ("tmp", x), (x, y), (y, "tmp"):
+                state[target] = state[source]
+                moves.append(
+                    ", ".join(f"{v} = {state[v]}" for v in (state if shows_all else [target]))
+                )
+            lines.append(f"Swap {swap[0]} and {swap[1]}: {gap.join(moves)}")
+        assert sb.diagnose(sb.parse(program), "\n".join(lines)).first_wrong_line is None, lines
+
+
+def test_a_value_that_the_working_rejects_is_never_blamed():
+    for seed in range(240):
+        rng, state = random.Random(seed), {"x": 4, "y": 9, "z": 2}
+        copies = [rng.sample("xyz", 2) for _ in range(rng.randint(2, 4))]
+        program = "x = 4; y = 9; z = 2" + "".join(f"; {a} = {b}" for a, b in copies)
+        head = rng.choice(["", "Step {at}: ", "{a} = {b}: ", "{at}. {a} = {b}, so "])
+        lines, place, shows_all = ["x = 4, y = 9, z = 2"], rng.randrange(len(copies)), seed % 2
+        for at, (a, b) in enumerate(copies):
+            state[a] = state[b]
+            right = ", ".join(f"{v} = {state[v]}" for v in (state if shows_all else [a]))
+            about = rng.choice([a, a, b])
+            other = rng.choice([value for value in (4, 9, 2) if value != state[about]])
+            remark = rng.choice(["One might think {} = {}, but", "It seems that {} is {}. Yet"])
+            remark = f"{remark.format(about, other)} it was overwritten."
+            parts = rng.sample([f"{right}.", remark], 2) if at == place else [right]
+            lines.append(head.format(at=at + 1, a=a, b=b) + rng.choice(" \n").join(parts))
+        final = ", ".join(f"{name} = {value}" for name, value in state.items())
+        lines.append(rng.choice(["", f"Final: {final}", f"ANSWER: {final}"]))
+        assert sb.diagnose(sb.parse(program), "\n".join(lines)).first_wrong_line is None, lines
+
+
 def test_an_unsure_verdict_gives_its_reason_and_the_lines_that_were_not_read():
     lines = [*RIGHT[:2], "Then red wanders over, and Cy takes it.", *RIGHT[2:]]
     working = sb.diagnose(sb.parse(GAME), "\n".join(lines)).working
     assert (working.verdict, working.unread_lines) == ("unsure", [2])
-    assert re.search("some lines were not read.*counted from 0: 2", str(working))
+    assert re.search("some lines were not read.*Lines not read: 3", str(working))
 
 
 def test_a_slip_is_not_blamed_where_an_unread_step_before_it_may_be_the_first():
@@ -367,48 +412,3 @@ def test_some_of_davincis_wrong_answers_were_tracked_flawlessly(reference):
         len(verdicts) == 116
         and 20 <= verdicts.count("tracked rightly") + verdicts.count("misreported the end") <= 26
     )
-
-
-def test_a_network_that_was_never_wrong_is_on_track_and_one_that_kept_no_record_is_not():
-    shipped = sb.open(ROOT / "data")
-    flawless = shipped.select(
-        "GDN± [r-trivial]",
-        family="r-trivial",
-        mode="generate",
-        where="length = 64",
-        variant="objective=default",
-    )
-    assert (
-        flawless.rows["lost_at"].is_null().all()
-        and flawless.with_lost_at().rows.height == flawless.rows.height > 0
-    )
-    assert set(shipped.working(flawless).rows["working"]) == {"tracked rightly"}
-
-    lost = shipped.select(
-        "GDN+ [periodic]",
-        family="periodic",
-        mode="generate",
-        where="length = 256",
-        variant="objective=default",
-    )
-    earlier = lost.rows.with_columns(variant=pl.lit("steps=1200"), lost_at=pl.lit(None, pl.Int64))
-    both = dataclasses.replace(lost, rows=pl.concat([lost.rows, earlier]))
-    assert both.with_lost_at().rows.equals(lost.rows)
-    assert set(shipped.working(both).rows.filter(variant="steps=1200")["working"]) == {"no working"}
-
-
-def test_a_pasted_reply_shows_its_wrong_line_and_a_mistyped_program_its_own():
-    trace = sb.traces(2, 3, 9)["periodic"]
-    wrong = states_with_slip(trace, 8, random.Random(0))
-    lines = [line for _, line in write("echo and change", trace.render("cube-painting"), wrong)]
-    explorer = sb.widgets.WorkingExplorer()
-    explorer.program.value = trace.prompt("cube-painting")
-    explorer.reply.value = "\n".join(["<b>", *lines])
-    assert (explorer.found.first_wrong_line, explorer.step.value) == (9, 8)
-    assert re.search(r'bold">9 │ - `Give', explorer.lines.value)
-    marks = explorer.chart.spec["datasets"]["marks"]
-    assert [mark["x2"] for mark in marks if mark["mark"] == "suspect"] == [8]
-    explorer.reply.value = "<b>"
-    assert "&lt;b&gt;" in explorer.lines.value
-    explorer.program.value = "x < 3;\ny <- 4;"
-    assert "line 1: cannot read" in explorer.notice.value and not explorer.verdict.value

@@ -51,10 +51,10 @@ def by_line(claims: Iterable[Claim]) -> list[Block]:
     return runs
 
 
-def blocks(claims: Iterable[Claim], truth: Truth) -> list[Block]:
-    """Claims joined over evenly spaced lines: first those that look alike, then what is left."""
+def blocks(claims: Iterable[Claim], truth: Truth, alike: bool = False) -> list[Block]:
+    """Claims joined over evenly spaced lines: those that look `alike`, and then what is left."""
     runs = by_line(claim for claim in claims if claim.is_firm)
-    for mixed in False, True:
+    for mixed in (False,) if alike else (False, True):
         joined: list[Block] = []
         for run in runs:
             last = joined[-1] if joined else []

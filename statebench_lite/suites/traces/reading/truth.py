@@ -31,14 +31,20 @@ class Truth:
 
     def __init__(self, rendering: Rendering, scan: Scan) -> None:
         trace, values = rendering.trace, rendering.vocabulary.values
+        self.names, self.values = rendering.vocabulary.names, values
         self.program, self.modulus = trace.program.tolist(), trace.num_values
         self.states, self.end = trace.states(), len(trace)
         self._rows = self.states.tolist()
         self._numeric = all(value.isdecimal() for value in values)
         self._indices = {str(int(x)) if self._numeric else x: at for at, x in enumerate(values)}
         self.temporary = trace.num_variables if trace.has_temporary else None
-        # A step that a user wrote as one has no moments inside it, unless the working shows them.
-        inside = not trace.step_ends or any(x.register == self.temporary for x in scan.claims)
+        # A swap that a user wrote as one step goes through a temporary of ours. The working may
+        # have its own, and may swap in another order.
+        self._scratch = (
+            None if self.temporary in trace.query or not trace.step_ends else self.temporary
+        )
+        self.has_scratch = any(claim.register == self._scratch for claim in scan.claims)
+        inside = self.has_scratch or not trace.step_ends
         self.moments = list(range(self.end + 1)) if inside else [0, *trace.step_ends]
         opened: set[int] = set()
         for kind, target, _ in self.program:
@@ -66,7 +72,14 @@ class Truth:
     def wrong(self, claims: Iterable[Claim], position: int) -> Block:
         """Those of the claims that are false at the position."""
         state = self._rows[position]
-        return [claim for claim in claims if self.index(claim) not in (None, state[claim.register])]
+        own = (claim for claim in claims if claim.register != self._scratch)
+        return [claim for claim in own if self.index(claim) not in (None, state[claim.register])]
+
+    def correction(self, claim: Claim, position: int) -> str:
+        """A sentence on what a wrong claim should have been."""
+        index = self._rows[position][claim.register]
+        right = f"{self.values[index]} is right" if index >= 0 else "it has no value yet"
+        return f"It gives {self.names[claim.register]} as {claim.value}, where {right}."
 
     def holds_at_any(self, claims: Block, positions: Sequence[int] | slice) -> bool:
         """Whether all the claims are true together at one of the positions."""

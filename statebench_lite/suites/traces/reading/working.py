@@ -35,7 +35,7 @@ _TAGGED = re.compile(rf"{STATE_TAG} ?(\d[\d,]{{0,12}}) ?:", re.I)
 
 @dataclass
 class Working:
-    """The verdict on a reply's working. Statements are counted from 1, and lines from 0."""
+    """The verdict on a reply's working. Lines are indices from 0, but its text counts from 1."""
 
     verdict: str = NO_WORKING
     first_wrong_line: int | None = None
@@ -46,11 +46,12 @@ class Working:
     statements: int = 0
     reason: str = ""  # why the verdict is unsure
     unread_lines: list[int] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)  # of the wrong line, if its step is known
 
     def __str__(self) -> str:
         if self.verdict == NO_WORKING:
             return "There is no working to check."
-        line = f"line {self.first_wrong_line}, counted from 0"
+        line = f"line {(self.first_wrong_line or 0) + 1}"
         where = f" at statement {self.lost_at:,}" if self.lost_at else ""
         verdict = {
             LOST: f"The working lost track{where} ({line}).",
@@ -59,13 +60,16 @@ class Working:
             PARTIAL: "The working is right as far as it goes, but stops short of the end.",
             UNSURE: f"The check is unsure, and blames no line: {self.reason}.",
         }[self.verdict]
-        listed = ", ".join(map(str, self.unread_lines[:_LISTED_LINES]))
-        more = " and more" if len(self.unread_lines) > _LISTED_LINES else ""
-        unread = f" Lines not read, counted from 0: {listed}{more}." if listed else ""
-        return (
-            f"{verdict} It is right up to statement {self.right_until:,} of {self.statements:,}; "
-            f"{self.checked:,} of its {self.claims:,} states were checked.{unread}"
-        )
+        said = [
+            verdict,
+            *self.corrections,
+            f"It is right up to statement {self.right_until:,} of {self.statements:,}; "
+            f"{self.checked:,} of its {self.claims:,} states were checked.",
+        ]
+        if listed := ", ".join(str(at + 1) for at in self.unread_lines[:_LISTED_LINES]):
+            more = " and more" if len(self.unread_lines) > _LISTED_LINES else ""
+            said.append(f"Lines not read: {listed}{more}.")
+        return " ".join(said)
 
 
 def check_working(rendering: Rendering, text: str) -> Working:
@@ -143,10 +147,11 @@ class _Check:
         is_exact = own.by == "form" or (own.is_pinned and is_next)
         is_placed = is_exact or self.is_calibrated or own.is_borne_out
         if doubt := self._doubt(step, wrong, is_placed, is_next):
-            found.reason = f"line {wrong[0].line} may be wrong, but {doubt}"
+            found.reason = f"line {wrong[0].line + 1} may be wrong, but {doubt}"
             return found
-        found.verdict, found.first_wrong_line, found.checked = LOST, wrong[0].line, own.miss + 1
+        found.verdict, found.checked = LOST, own.miss + 1
         found.lost_at = step.position if is_placed else None
+        self._blame(found, wrong, found.lost_at)
         if is_placed and is_next and own.by != "form" and step.position > self.before:
             # Within one step, it is the statement that first wrote a wrong register for good.
             statements = enumerate(truth.program[self.before : step.position], self.before + 1)
@@ -154,12 +159,21 @@ class _Check:
             found.lost_at = min(writes.get(claim.register, step.position) for claim in wrong)
         return found
 
+    def _blame(self, found: Working, wrong: Block, position: int | None) -> None:
+        found.first_wrong_line = line = min(claim.line for claim in wrong)
+        if position:
+            found.corrections = [
+                self.truth.correction(x, position) for x in wrong if x.line == line
+            ]
+
     def _doubt(self, step: Step, wrong: Block, is_placed: bool, is_next: bool) -> str:
         """Why the step that misses is not proved to be the first wrong one. Empty if it is."""
         own, truth = self.own, self.truth
         follows_whole = not self.last or truth.is_given(self.last)
         if own.by == "form":
             return "" if follows_whole else "the state before it was not read whole"
+        if truth.has_scratch and any(truth.holds_at_any([x], slice(None)) for x in wrong):
+            return "it may be about the middle of a swap, through a variable that the program lacks"
         if self._is_unchecked_before(step, is_placed and is_next and follows_whole):
             return "the working may have gone wrong earlier, in lines that could not be checked"
         if step.position <= truth.opening:
@@ -168,7 +182,8 @@ class _Check:
             step
         ):
             return "the working does not show which step it speaks of"
-        if self._is_taken_back(step, wrong):
+        is_rejected = all(self._is_rejected(x, step.position, self.scan.claims) for x in wrong)
+        if is_rejected or self._is_taken_back(step, wrong):
             return "the working also gives that step otherwise"
         is_bound, apart = own.is_pinned and self.is_calibrated, own.by in ("echoes", "changes")
         marks = own.ruler if own.is_pinned and apart else truth.moments
@@ -216,6 +231,18 @@ class _Check:
         doubtful = [] if follows_directly else [*self.unread, *self._false_remarks()]
         return any(since.line <= line < start.line for line in doubtful)
 
+    def _is_rejected(self, claim: Claim, position: int, among: Block) -> bool:
+        """Whether it may be a mere remark, as its neighbour about the same register is right."""
+        truth = self.truth
+        own = [x for x in among if x.register == claim.register and x.is_firm]
+        beside = [x for x in own if x.order < claim.order][-1:]
+        beside += [x for x in own if x.order > claim.order][:1]
+        lists = layout.blocks(self.scan.claims, truth, alike=True)
+        listed = next((block for block in lists if claim in block), [])
+        if truth.is_whole(listed) and len({x.line for x in listed}) in (1, len(listed)):
+            beside = [x for x in beside if x.line == claim.line]
+        return len(truth.wrong(beside, position)) < len(beside)
+
     def _is_taken_back(self, step: Step, wrong: Block) -> bool:
         """Whether the right values follow: unread, in a correction, or in a state of no step."""
         truth, corrected = self.truth, False
@@ -229,9 +256,8 @@ class _Check:
                 corrected |= first.corrects
                 amended = [x for x in block if first.corrects and x.register in values_of(wrong)]
                 is_state = truth.is_whole(block) and (corrected or first.order not in self.placed)
-                if (again := block if is_state else amended) and not truth.wrong(
-                    again, step.position
-                ):
+                again = block if is_state else amended
+                if again and not truth.wrong(again, step.position):
                     return True
         return False
 
@@ -263,22 +289,25 @@ class _Check:
         closing = [x for block in self.blocks for x in block if x.ending and x.order > since]
         misreported = truth.wrong({x.register: x for x in closing}.values(), truth.end)
         misreported = misreported if reached else []
-        # Closing prose may look back to the start.
+        # Closing prose may look back to the start, or name a value only to reject it.
         false = [
             x.line
             for x in misreported
-            if x.form == Form.TOLD and not truth.wrong([x], truth.opening)
+            if (x.form == Form.TOLD and not truth.wrong([x], truth.opening))
+            or (x.ending != "answer" and self._is_rejected(x, truth.end, closing))
         ]
         false += self._false_remarks() if self.own.by != "form" else []
         if not self.last:
             found.reason = "no state in it could be placed in the program"
         elif false:
-            found.reason = f"line {min(false)} is true of no step around it, but may mean another"
+            found.reason = (
+                f"line {min(false) + 1} is true of no step around it, but may mean another"
+            )
         elif self.unread:
             found.reason = "all that was read is right, but some lines were not read"
         elif misreported:
             found.verdict = MISREPORTED
-            found.first_wrong_line = min(claim.line for claim in misreported)
+            self._blame(found, misreported, truth.end)
         else:
             found.verdict = TRACKED if reached else PARTIAL
         return found
