@@ -150,7 +150,10 @@ def _called_function(source: str, call: str) -> Function:
         module = ast.parse(source, "the source")
         expression = ast.parse(call, "the call", "eval").body
     except SyntaxError as error:
-        raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
+        problem = f"{error.filename}, line {error.lineno}: {error.msg}"
+        if "unterminated string" in error.msg:
+            problem += ". If it was pasted between quotes, put r before them, so that \\n stays"
+        raise InputError(problem) from None
     functions = {node.name: node for node in module.body if isinstance(node, Function)}
     called = [ast.unparse(node.func) for node in ast.walk(expression) if isinstance(node, ast.Call)]
     if not (name := next((name for name in called if name in functions), None)):
