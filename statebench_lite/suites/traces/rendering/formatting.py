@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
-from statebench_lite.records import Row, canonical_json, digest
+from statebench_lite.records import Row, canonical_json, digest, without_home
 from statebench_lite.suites.traces.rendering.format_file import PLACEHOLDERS, read_spec, read_text
 
 DEFAULT_FORMAT = "integer-code-modular"
@@ -86,7 +86,8 @@ class Format:
         """The sentences that `$filler_text` runs through."""
         if not self.spec["filler_corpus_path"]:
             return []
-        path = _FOLDER / self.spec["filler_corpus_path"]  # a user's path is absolute by now
+        # A user's path is absolute by now.
+        path = _FOLDER / Path(self.spec["filler_corpus_path"]).expanduser()
         return re.split(r"(?<=[.!?]) ", " ".join(read_text(path, "filler corpus").split()))
 
     def variants(self, template: str) -> list[Row]:
@@ -164,7 +165,7 @@ def load_format(format: "str | Path | Row | Format") -> Format:
         raise unknown("format", str(format), [*BUILT_IN, "FILE.yaml"])
     spec = read_spec(path)
     if spec["filler_corpus_path"]:
-        spec["filler_corpus_path"] = _find_corpus(path, spec["filler_corpus_path"])
+        spec["filler_corpus_path"] = without_home(_find_corpus(path, spec["filler_corpus_path"]))
     return Format(spec)
 
 
