@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from oracles import draw_source, interpret, read_lines
 
 import statebench_lite as sb
-from statebench_lite.suites.traces import algebra, items, plans, tables
+from statebench_lite.suites.traces import items, plans, tables
 from statebench_lite.suites.traces.making import twister
 from statebench_lite.suites.traces.making.trace import matched_traces
 
@@ -173,20 +173,6 @@ def test_ten_times_the_usual_size():
     trace = sb.traces(1, 64, 640_000)["solvable"]
     state = interpret(trace.prompt())
     assert np.array_equal([state[name] for name in trace.render().answer_names], trace.final_state)
-
-
-def test_algebra_finds_each_class():
-    classes = [
-        algebra.classify(algebra.statement_maps(family, 3, 2))["class"] for family in sb.traces()
-    ]
-    assert classes == ["R-trivial", "aperiodic", "solvable", "solvable"]
-    assert [algebra.is_solvable(algebra.swaps(n), n) for n in (2, 3, 4, 5)] == [
-        True,
-        True,
-        True,
-        False,
-    ]
-    assert len(algebra.closure(algebra.rounds(4), 4)[0]) == 4
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,7 +1,7 @@
 """StateBench: programs of assignments in four matched families.
 
 `plans` lists a set's recipes, `items` and `choices` build a question from each, and `suite` offers
-them to shared code. `tables` and `algebra` serve the notebooks. The work is done in the subpackages
+them to shared code. `tables` serves the notebooks. The work is done in the subpackages
 `making`, `rendering`, `measuring` and `reading`.
 """
 

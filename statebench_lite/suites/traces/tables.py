@@ -1,22 +1,20 @@
 """Traces as tables, ready to draw: a set's measures, the families side by side, and the braid."""
 
 import random
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from statebench_lite.errors import InputError, check_choice, check_range
-from statebench_lite.records import Item, Row, trace_family
+from statebench_lite.errors import check_choice, check_range
+from statebench_lite.records import Row, trace_family
 from statebench_lite.suites.traces import plans
 from statebench_lite.suites.traces.choices import distractors
-from statebench_lite.suites.traces.items import item_rendering, rendering_of
+from statebench_lite.suites.traces.items import rendering_of
 from statebench_lite.suites.traces.making.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.making.trace import Trace
 from statebench_lite.suites.traces.making.trace import traces as draw_traces
-from statebench_lite.suites.traces.reading.working import check_working
 from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT
 from statebench_lite.suites.traces.rendering.render import Rendering
 from statebench_lite.suites.traces.suite import SUITE
@@ -197,49 +195,19 @@ def braid(
     return shaded + marks
 
 
-def wrong_line(item: Item, text: str) -> tuple[list[Row], pl.DataFrame]:
-    """The braid where the working goes wrong, and the lines around its first wrong one."""
-    rendering = item_rendering(item)
-    found = check_working(rendering, text)
-    if (wrong := found.first_wrong_line) is None:
-        raise InputError(f"no line of this reply is surely wrong. {found}")
-    step = found.lost_at or found.right_until
-    stop = min(len(rendering.trace), step + 4)
-    marks = braid(rendering, max(0, step - 12), stop, suspects=[step])
-    lines = list(enumerate(text.split("\n")))[max(0, wrong - 4) : wrong + 3]
-    return marks, pl.DataFrame(
-        {"line": at, "text": line[:90], "wrong": at == wrong} for at, line in lines
-    )
-
-
 def as_code(trace: Trace) -> str:
-    """An expression that makes this very trace again."""
-    if trace.vocabulary is None:
-        length = max(3, trace.extra_assignments)
-        from_seed = draw_traces(
-            trace.seed, trace.num_variables, length, num_values=trace.num_values
-        )
-        if from_seed[trace.family].instance_id == trace.instance_id:
-            sizes = (
-                f"{trace.num_variables}, {trace.extra_assignments}, num_values={trace.num_values}"
-            )
-            return f"sb.traces({trace.seed}, {sizes})[{trace.family!r}]"
-    if len(trace) > _LONGEST_AS_CODE:
-        return "YOUR_TRACE"
-    names = [
-        name if name.isidentifier() else "_" + re.sub(r"\W", "_", name)
-        for name in trace.render().vocabulary.names
-    ]
-    values = [
-        value if value.isdecimal() else f'"{value}"' for value in trace.render().vocabulary.values
-    ]
-    lines = []
-    for kind, target, argument in trace.program.tolist():
-        read = values[argument] if kind == CONSTANT else names[argument] if kind == COPY else None
-        lines.append(
-            f"{names[target]} = {read or f'({names[target]} + {argument}) % {trace.num_values}'}"
-        )
-    return f"sb.parse({'; '.join(lines)!r})"
+    """An expression that makes this very trace again, or a placeholder if there is no short one."""
+    if trace.parsed_from:
+        if len(trace) > _LONGEST_AS_CODE or not all(isinstance(x, str) for x in trace.parsed_from):
+            return "YOUR_TRACE"
+        return f"sb.parse({', '.join(map(repr, trace.parsed_from))})"
+    sizes = trace.seed, trace.num_variables, max(3, trace.extra_assignments)
+    from_seed = draw_traces(*sizes, num_values=trace.num_values)[trace.family]
+    if from_seed.instance_id != trace.instance_id:
+        return f"sb.parse({trace.prompt()!r})" if len(trace) <= _LONGEST_AS_CODE else "YOUR_TRACE"
+    return (
+        f"sb.traces({', '.join(map(str, sizes))}, num_values={trace.num_values})[{trace.family!r}]"
+    )
 
 
 def overview(lit: np.ndarray, start: int, stop: int) -> list[Row]:

@@ -13,7 +13,7 @@ from statebench_lite.errors import MAX_VALUES, MAX_VARIABLES, InputError, check_
 from statebench_lite.records import Row
 from statebench_lite.suites.traces.making import generator
 from statebench_lite.suites.traces.measuring import measures
-from statebench_lite.suites.traces.rendering.formatting import Vocabulary
+from statebench_lite.suites.traces.rendering.formatting import Format, Vocabulary
 
 # Upstream's names, by kind.
 OPERATIONS = (("constant", "value"), ("variable", "source"), ("increment", "delta"))
@@ -33,6 +33,7 @@ class Program:
     vocabulary: Vocabulary | None = None  # a pasted program keeps its own names and values
     # Where a step of a pasted program became several statements: the count done after each step.
     step_ends: tuple[int, ...] = ()
+    parsed_from: tuple[str | Format, ...] = ()  # the arguments with which it was pasted
 
     @classmethod
     def checked(
@@ -152,10 +153,7 @@ class Program:
         }
 
     def states(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The registers after `start`, `start` + 1, ...
-
-        `stop` statements: one row more than those. Unset is -1.
-        """
+        """The registers after `start`, `start` + 1, ... `stop` statements. Unset is -1."""
         before, _ = measures.run(self.program[:start], self.num_registers, self.num_values)
         return measures.replay(self.program[start:stop], before, self.num_values)
 

@@ -53,7 +53,12 @@ def parse(text: str, format: str | Format | None = None) -> Trace:
 
 def parse_with_format(text: str, format: str | Format | None = None) -> tuple[Trace, Format]:
     """The trace that `text` states, and the format that it is written in."""
-    text = text.replace("\r\n", "\n").lstrip("\ufeff")
+    trace, found = _parse(text.replace("\r\n", "\n").lstrip("\ufeff"), format)
+    trace.parsed_from = (text, format) if format else (text,)
+    return trace, found
+
+
+def _parse(text: str, format: str | Format | None) -> tuple[Trace, Format]:
     for loaded in map(load_format, [format] if format else BUILT_IN):
         if not (loaded.built_in and loaded.name.startswith("integer-code")):
             statements, moduli, asked = _read_sentences(text, loaded, must_fit=bool(format))
