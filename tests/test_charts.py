@@ -265,7 +265,7 @@ def test_the_best_shortcut_on_any_series_rows_is_drawn_and_named():
 def test_a_figure_is_narrowed_to_fit_the_screen():
     chart = charts.curves(RAGGED, width=1400)
     _, svg = report.Figure("f", "A long title " * 20, "", RAGGED, spec_of(chart)).drawn(None)
-    assert 700 < float(re.search(r'width="([\d.]+)', svg)[1]) <= 850
+    assert 650 < float(re.search(r'width="([\d.]+)', svg)[1]) <= 800
 
 
 def test_a_users_own_chart_is_still_validated():

@@ -149,7 +149,7 @@ def stacked(
     table = labelled(table).with_columns(order=order)
     colours = dict(zip(kinds, [*PALETTE[: len(kinds) - 1], "#cccccc"], strict=True))
     present = [kind for kind in kinds if kind in table[part]]
-    width = min(260, 700 // panels_across(table, column, row))
+    width = min(260, 640 // panels_across(table, column, row))
     bars = alt.Chart(width=width, height=145 if row else 130)
     ticks = alt.Axis(labelAngle=0, labelOverlap=True, labelFontSize=9.5)
     scale = alt.Scale(domain=present, range=[colours[x] for x in present])
@@ -232,7 +232,7 @@ def histograms(bins: pl.DataFrame, *, x_title: str, cap: float = 0.3) -> Any:
         middle.mark_rule(strokeDash=[4, 3]),
         middle.mark_text(y=-7).encode(text=alt.Text("max(median):Q", format=".2f")),
     )
-    chart = faceted(chart.properties(width=135, height=140), bins, "family", None, labelPadding=20)
+    chart = faceted(chart.properties(width=128, height=140), bins, "family", None, labelPadding=20)
     ranges = (f"{start:.2f}–{end:.2f}" for start, end in bins["start", "end"].rows())
     printed = grids.grids(
         bins,

@@ -162,7 +162,7 @@ def curves(
     x_title: str | None = None,
     y_title: str = "Accuracy",
     y_range: tuple[float, float] = _SHARE,
-    width: int = 700,
+    width: int = 660,
 ) -> Any:
     """`value` against `x`, with `low` to `high` as a band or as bars, and dashes at `chance`.
 

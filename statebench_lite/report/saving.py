@@ -18,8 +18,8 @@ from statebench_lite.errors import check_choice, warn
 from statebench_lite.records import Row
 from statebench_lite.report import exports, tabular
 
-SCREEN = 850  # pixels that JupyterLab leaves for an output, in a window of 1280
-_TITLE_LETTERS, _CAPTION_LETTERS = 95, 150  # in a line
+SCREEN = 800  # pixels that JupyterLab leaves for an output, in a window of 1280
+_TITLE_LETTERS, _CAPTION_LETTERS = 90, 150  # in a line
 _BOOKKEEPING = ("suite", "origin", "mode", "stored_as", "variant", "chance", "seeds", "lengths")
 
 
