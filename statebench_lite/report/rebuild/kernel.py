@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from statebench_lite.report.workspace import from_here
 # Optional imports that a rebuild has no use for. The first, which jsonschema takes to check a kind
 # of web address, builds grammars for two seconds. The others are for a person at the keyboard.
 _UNUSED_MODULES = ("rfc3987_syntax", "debugpy", "jedi")
+# The same for this process: papermill's clients for the clouds, and a second guesser of encodings.
+_UNUSED_HERE = ("rfc3987_syntax", "boto3", "pyarrow.fs", "chardet")
 _START = f"""
 import gc, sys
 sys.modules.update(dict.fromkeys({_UNUSED_MODULES}))
@@ -31,6 +34,20 @@ launch_new_instance()
 _CLEAR = "%reset -f\n__import__('gc').freeze()\n__import__('os').chdir({root!r})"
 # There is a kernel for each core, so a library's own threads would only wait for each other.
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+@cache
+def _papermill() -> Any:
+    hidden = [name for name in _UNUSED_HERE if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import papermill
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    # The parameters are checked by now. Papermill takes an = inside a string for an error.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    return papermill
 
 
 class NotebookFailed(Exception):
@@ -79,20 +96,16 @@ class Kernel:
 
     def execute(self, notebook: Path, executed: Path, parameters: Row, build: Row) -> list[Row]:
         """Runs a notebook, which finds `build` in `outputs`. Returns all that its cells showed."""
-        sys.modules.setdefault(_UNUSED_MODULES[0], None)  # type: ignore[arg-type]
-        import papermill
-
-        # The parameters are checked by now. Papermill takes an = inside a string for an error.
-        logging.getLogger("papermill").setLevel(logging.ERROR)
+        if not (is_used := bool(self.manager)):
+            self._start()  # it gets ready while papermill is imported
+        papermill = _papermill()
         shutil.rmtree(self.outputs, ignore_errors=True)
         self.outputs.mkdir()
         (self.outputs / files.BUILD_FILE).write_text(json.dumps(build), "utf-8")
         quiet = {"progress_bar": False, "request_save_on_cell_execute": False}
         try:
-            if self.manager:
+            if is_used:
                 self._clear()
-            else:
-                self._start()
             done = papermill.execute_notebook(
                 notebook, executed, parameters, kernel_name="python3", km=self.manager, **quiet
             )
