@@ -1,11 +1,13 @@
 """What a selection says of itself: its caption, its findings, and why it is empty."""
 
+import re
+
 import polars as pl
 import pytest
 from oracles import write_lines
 
 import statebench_lite as sb
-from statebench_lite.database.captions import listing, provenance
+from statebench_lite.database.captions import caption, listing
 
 
 def replies(model, family, format, length, right, n=4, **more):
@@ -43,12 +45,12 @@ def small(tmp_path_factory):
         (
             {},
             [(8, 4), (64, 2), (512, 0), (8, 3), (64, 1)],
-            "1 to 4 replies per point. Intervals are 95%.",
+            "",
         ),
         (
             {"formats": "pooled"},
             [(8, 7), (64, 3)],
-            "Format: code and ruler. Every point of a curve has the same formats. "
+            "Pooled over format. Every point of a curve has the same formats. "
             "That leaves out 1 replies.",
         ),
         (
@@ -83,13 +85,16 @@ def small(tmp_path_factory):
 def test_a_caption_says_what_became_of_the_rows(small, options, points, ending):
     found = small.estimates("big", **options)
     assert found.table["x", "correct"].rows() == points
-    assert found.caption.startswith("Imported: big. ") and found.caption.endswith(ending)
+    assert found.caption.startswith("Imported: big. ") and ending in " ".join(found.notes)
+    assert ("left out" in found.caption) == (
+        found.rows.height < small.select("big", where=options.get("where")).rows.height
+    )
 
 
 def test_a_caption_tells_of_seeds_and_of_mixes(small):
     found = small.estimates("net")
     assert found.table["seeds", "seed_low", "seed_high"].rows() == [(2, 0.25, 0.75)]
-    assert "2 seeds are pooled" in found.caption and "seeds" not in small.estimates("little").table
+    assert "from 2 seeds" in found.caption and "seeds" not in small.estimates("little").table
     chosen = small.select("big").filter(format="ruler")
     is_odd = pl.col("source_id").str.contains("-[13]")
     for condition, change in (
@@ -99,16 +104,17 @@ def test_a_caption_tells_of_seeds_and_of_mixes(small):
         mixed = chosen.with_columns(
             item_set=pl.when(condition).then(pl.lit("a")).otherwise(pl.lit("b"))
         )
-        assert small.estimates(mixed).remarks[-1] == f"Pooled over item_set (a and b){change}."
+        assert small.estimates(mixed).remarks[-1] == f"The values of item_set are a and b{change}."
+        assert "Pooled over item_set" in small.estimates(mixed).caption
     suites = chosen.with_columns(suite=pl.when(is_odd).then(pl.lit("stories")).otherwise("suite"))
-    assert "another thing in each suite: stories and traces." in small.estimates(suites).caption
+    assert "another thing in each suite" in small.estimates(suites).caption
 
 
 def test_findings_name_each_curve(small):
     lines = small.estimates(["big", "little"], where="length = 8").findings().splitlines()
     assert [
         line.partition(" (")[0] if "little" in line else line.partition(" of ")[0] for line in lines
-    ] == [
+    ][:3] == [
         "little on General finite: 25% of 4",
         "big (code) on General finite: 100%",
         "big (ruler) on General finite: 75%",
@@ -152,7 +158,7 @@ def test_a_selection_notes_what_it_passed_over(small):
 def test_a_comparison_says_which_rows_it_rests_on(small):
     found = small.compare("big", "little")
     assert found.table["a", "b", "pairs"].rows() == [(1, 0.25, 4)] and found.rows.height == 8
-    assert "Left out: 13 replies to items that the other model did not answer." in found.caption
+    assert "Left out: 13 replies to items that the other model did not answer." in found.notes
     assert (
         "no family in common: big has periodic, and other has aperiodic"
         in small.compare("big", "other").reason
@@ -160,25 +166,45 @@ def test_a_comparison_says_which_rows_it_rests_on(small):
     assert small.compare("big", "big").reason == "Name two different models."
 
 
-def test_a_model_has_the_size_of_the_runs_that_are_drawn(small):
-    rows = small.select("net").rows.with_columns(run_id=pl.format("run{}", "sample"))
-    chosen = small.select("net").with_rows(rows)
-    chosen.run_sizes = {"run0": 52_098, "run1": 7_000_000_000}
+@pytest.mark.parametrize(
+    ("parameters", "shown"),
+    [(1, "1"), (1000, "1k"), (134_515_008, "135M"), (999_885_952, "1B"), (1_235_814_400, "1.24B")],
+)
+def test_a_model_has_the_size_of_the_rows_that_are_drawn(small, parameters, shown):
+    chosen = small.select("net").with_columns(parameters=parameters + 7 * pl.col("sample"))
     assert small.estimates(chosen).caption.startswith("Imported: net. ")
     assert small.estimates(chosen, sample=0).caption.startswith(
-        "Imported: net (52.1k parameters). "
+        f"Imported: net ({shown} parameters). "
     )
-    assert small.estimates(chosen, sample=1).caption.startswith("Imported: net (7B parameters). ")
 
 
-def test_many_models_are_counted_and_few_are_named():
-    rows = pl.DataFrame({"model": list("abcde"), "origin": "measured"})
-    rows = rows.with_columns(variant=pl.format("code={}, steps=9", "model"))
-    sizes = {"a": 2_000_000, "b": 999}
-    assert provenance(rows, None, sizes) == "Measured: 5 models of 999 to 2M parameters (steps=9)."
+@pytest.mark.parametrize("note", ["", "Dashes mark chance."])
+@pytest.mark.parametrize("options", [{}, {"by": None, "formats": "pooled", "axis": "tokens"}])
+def test_a_caption_has_three_sentences_whatever_it_must_say(small, note, options):
+    chosen = small.select().pooled("mode")
+    chosen.warnings = [f"cause {at}. Do something about it" for at in range(3)]
+    found = small.estimates(chosen, **options)
+    text = caption(found, found.table, note)
+    assert len(re.findall(r"\.( |$)", text)) == 3 and text.startswith(note or "Imported")
+    assert all(word in text for word in ("replies per point", "mode", "cause 0", "not the floor"))
+    assert "Do something" not in text and "Do something" in found.notes[-1]
+
+
+def test_a_caption_names_the_columns_that_a_load_pooled(db):
+    rows = pl.DataFrame(replies("m", "periodic", "code", 8, 2)).drop("item_id", "source_id")
+    db.load(pl.concat([rows, rows]).with_columns(latency=pl.int_range(8) / 7))
+    assert "Pooled over latency" in db.estimates().caption
+
+
+def test_many_models_are_counted_and_few_are_named(small):
+    chosen = small.select().with_columns(
+        parameters=pl.col("model").replace_strict({"net": 999, "other": 2_000_000}, default=None)
+    )
+    chosen.warnings = []
+    assert caption(chosen) == "Imported: 5 models of 999 to 2M parameters."
     assert (
-        provenance(rows, rows.filter(model="a"), sizes)
-        == "Measured: a (2M parameters; code=a, steps=9)."
+        caption(chosen, chosen.rows.filter(model="net").select("model"))
+        == "Imported: net (999 parameters)."
     )
     assert [listing("abcd"[:count], 3) for count in range(5)] == [
         "",

@@ -12,6 +12,7 @@ from scipy import stats as scipy_stats
 import statebench_lite as sb
 from statebench_lite import stats
 from statebench_lite.stats import bins
+from statebench_lite.stats.conclusions import in_words
 
 Z = scipy_stats.norm.ppf(0.975)
 
@@ -132,7 +133,7 @@ def test_the_sources_needed_grow_with_the_square_of_the_spread():
 )
 def test_the_edges_of_the_reports_bins(axis, groups):
     frame = pl.DataFrame({bins.AXES[axis]: [x for group in groups for x in group] * 3})
-    found = stats.binned(frame.with_columns(correct=True), axis, [])
+    found = stats.accuracy(bins.as_in_report(frame, axis).with_columns(correct=True), "x")
     assert found["x", "n"].rows() == [(np.median(group), 3 * len(group)) for group in groups]
 
 
@@ -272,15 +273,6 @@ def test_a_leaderboard_by_hand(policy, n, rows, exact_mean, row_mean):
     assert (own["per_row_low"], own["per_row_high"]) == by_source["low", "high"].row(0)
 
 
-@pytest.mark.parametrize(
-    ("correct", "gap"), [([9, 2], 0.7), ([9, 5, 2], 0.7), ([9, 8, 5, 1], 0.85 - 0.3)]
-)
-def test_the_halves_of_a_curve_leave_out_only_a_middle_length(correct, gap):
-    frame = pl.DataFrame({"model": "m", "length": range(len(correct)), "n": 10, "correct": correct})
-    found = stats.shorter_less_longer(frame)["difference", "sources"].row(0)
-    assert found == pytest.approx((gap, 20 * (len(correct) // 2)))
-
-
 HORIZON = {"x50": None, "x50_low": None, "x50_high": 2100.2, "x50_bound": None, "poor_fit": False}
 
 
@@ -289,6 +281,12 @@ HORIZON = {"x50": None, "x50_low": None, "x50_high": 2100.2, "x50_bound": None, 
     [
         ({"chance": 0.2}, ", above chance (20%)."),
         ({"chance": 0.4}, ", not clearly different from chance (40%)."),
+        ({"shortcut": 0.39}, "; clearly above the best shortcut (39%)."),
+        ({"shortcut": 0.4}, "; not clearly above the best shortcut (40%), so no sign of tracking."),
+        (
+            {"shortcut_rule": "items unknown"},
+            "; the items are unknown, so chance is not the floor.",
+        ),
         (HORIZON, "."),
         (HORIZON | {"x50": 1500.4}, ". x50 is 1,500 (beyond the data to 2,100)."),
         (
@@ -308,7 +306,7 @@ HORIZON = {"x50": None, "x50_low": None, "x50_high": 2100.2, "x50_bound": None, 
 )
 def test_an_estimate_in_words(changes, ending):
     row = {"accuracy": 0.5, "n": 1200, "low": 0.4, "high": 0.6, "chance": 0.0} | changes
-    assert stats.in_words(row) == "50% of 1,200 (40% to 60%)" + ending
+    assert in_words(row) == "50% of 1,200 (40% to 60%)" + ending
 
 
 def test_evidence_gives_the_estimate_its_interval_and_what_it_rests_on():

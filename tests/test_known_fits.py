@@ -14,6 +14,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statebench_lite import stats
 from statebench_lite.records import derive_seed
 from statebench_lite.stats import logistic, search
+from statebench_lite.stats.regression import regression_table
 
 Z = scipy_stats.norm.ppf(0.975)
 LENGTHS = 2 ** np.arange(3, 10)
@@ -78,6 +79,17 @@ def test_x50_of_many_lengths_is_hardly_moved_by_their_bins():
     correct = np.round(n * expit(2 * np.log(70 / lengths))).astype(int)
     found = x50(correct, n, lengths=lengths)["x50"]
     assert found == pytest.approx(glm(correct, n, lengths)[1], rel=0.002)
+
+
+def test_no_x50_is_stated_from_a_handful_of_items():
+    def stated(items, repeats):
+        rows = [
+            {"source_id": str(at), "length": 8 * 2 ** (at % 2), "correct": at % 2 == 0}
+            for at in range(items)
+        ]
+        return any(stats.x50(pl.DataFrame(rows * repeats))["x50", "x50_bound"].row(0))
+
+    assert [stated(3, 1), stated(19, 1), stated(4, 50), stated(20, 1)] == [False] * 3 + [True]
 
 
 def test_halfway_lies_between_chance_and_perfect():
@@ -228,29 +240,10 @@ def test_predictors_are_compared_on_sources_that_were_held_out(replies):
     assert set(table["rivals_best"]) == {True, False}
 
 
-def test_a_forecast_is_fitted_to_the_shorter_half_of_the_lengths(replies):
-    frame = replies.with_columns(num_variables=4, model=pl.lit("a"))
-    once = frame.filter(length=8).with_columns(num_variables=9)  # asked at fewer lengths
-    table = stats.forecasts(pl.concat([frame, once]), "model")
-    measured = table.filter(predictor="measured")["x", "n", "predicted"]
-    by_length = frame.group_by("length").agg(pl.len(), pl.mean("correct")).sort("length")
-    assert measured.rows() == by_length.rows() and set(table["fitted_up_to"]) == {16}
-    assert set(stats.forecasts(frame.filter(pl.col("length") > 8), "model")["fitted_up_to"]) == {32}
-
-    short = (replies["length"] <= 16).to_numpy()
-    slip = plain_slip_rate(replies.filter(short))[0]
-    expected = {name: plain_predictions(replies, [x], short) for name, x in PREDICTORS.items()}
-    expected["slip rate"] = 0.2 + 0.8 * (1 - slip) ** replies["relevant_statements"].to_numpy()
-    table = stats.extrapolate(replies, 16)
-    for name, predicted in expected.items():
-        means = predicted.reshape(40, 4).mean(axis=0)
-        assert list(table.filter(predictor=name)["predicted"]) == pytest.approx(means, abs=0.002)
-
-
 def test_predictors_need_twenty_sources(replies):
     number = pl.col("source_id").cast(pl.Int64)
     frame = replies.filter(number < 39).with_columns(few=number >= 20)
-    assert stats.predictors_by(frame, "few")["few", "n"].rows() == [(False, 80)] * 4
+    assert stats.compare_predictors(frame, "few")["few", "n"].rows() == [(False, 80)] * 4
 
 
 def clustered_odds(frame, *columns):
@@ -270,7 +263,7 @@ def test_odds_ratios_are_statsmodels(replies):
     assert found["n", "sources"].row(0) == (160, 40)
 
     depth = scipy_stats.zscore(np.log(1 + replies["max_dependency_length"].to_numpy()))
-    terms, facts = stats.regression_table(replies.with_columns(num_assignments=9), ["model"])
+    terms, facts = regression_table(replies.with_columns(num_assignments=9), ["model"])
     assert terms[estimates].to_numpy() == pytest.approx(clustered_odds(replies, ones, is_b, depth))
     assert facts["references"] == ["model: a"]
     assert facts["dropped"] == ["token_length", "num_assignments", "num_filler_lines"]
@@ -292,7 +285,7 @@ def estimate(centre=None, low=None, high=None, bound=None):
     return {"x50": centre, "x50_low": low, "x50_high": high, "x50_bound": bound}
 
 
-def searched(monkeypatch, estimates, design="confirmed", **options):
+def searched(monkeypatch, estimates, **options):
     """What a search asks for, and its last round, if its fits come out as `estimates`."""
     asked, fits = [], iter(estimates)
     monkeypatch.setattr(search, "x50", lambda _: pl.DataFrame([next(fits)]))
@@ -301,7 +294,7 @@ def searched(monkeypatch, estimates, design="confirmed", **options):
         asked.append(wanted)
         return pl.DataFrame({"length": list(wanted)})
 
-    *_, last = stats.Search(8, 512, within=2, **options).rounds(ask, design)
+    *_, last = stats.Search(8, 512, within=2, **options).rounds(ask)
     assert asked[0] == GRID and last["items"] == sum(sum(x.values()) for x in asked)
     return asked[1:], last["stopped"]
 
@@ -330,26 +323,3 @@ def test_a_search_gives_up_after_three_bounds_in_a_row(monkeypatch):
     asked, stopped = searched(monkeypatch, [below, estimate(500), above, above, above, above])
     assert asked == [{8: 15, 16: 15}, {362: 15, 512: 15}, *[{256: 15, 512: 15}] * 2]
     assert stopped == "the break lies outside these lengths"
-
-
-def test_the_other_designs_have_no_fresh_batch(monkeypatch):
-    estimates = [estimate(8, 5, 15), estimate(100, 70, 140)]
-    found = searched(monkeypatch, estimates, "unconfirmed")
-    assert found == ([{8: 15, 11: 15}], "the interval is narrow enough")
-    found = searched(monkeypatch, estimates[:1] * 2, "even grid", most_items=31)
-    assert found == ([{128: 1, 256: 1, 512: 1}], "the items are used up")
-
-
-def test_a_simulation_reports_on_the_last_round_of_each_trial(monkeypatch):
-    ends = iter([(10, 40, 30, 60), (20, 50, None, 70), (60, 80, 60, 240), (30, None, None, None)])
-    shares = []
-
-    def rounds(self, ask, design):
-        shares.append(ask({25: 10**6, 50: 10**6, 150: 10**6})["correct"] / 10**6)
-        items, *interval = next(ends)
-        return [{}, {"items": items} | estimate(*interval)]
-
-    monkeypatch.setattr(stats.Search, "rounds", rounds)
-    found = stats.Search().simulated(50, 2, 4)
-    assert found == {"trials": 4, "mean_items": 30, "median_ratio": math.inf, "covered": 2}
-    assert list(shares[0]) == pytest.approx([0.8, 0.5, 0.1], abs=0.002)

@@ -8,7 +8,7 @@ from oracles import write_lines
 
 import statebench_lite as sb
 from statebench_lite import stats
-from statebench_lite.database.captions import provenance
+from statebench_lite.database.selection import RECORDS_LOST_AT
 from statebench_lite.loading.graded_rows import lettered_share
 from statebench_lite.records import CORE_COLUMNS, REPLY_COLUMNS, Item, Reply
 from statebench_lite.suites.grading import grade
@@ -48,6 +48,11 @@ def store(tmp_path_factory):
     return db
 
 
+@pytest.fixture(autouse=True)
+def x50_from_any_number_of_items(monkeypatch):
+    monkeypatch.setattr("statebench_lite.stats.horizon.FEWEST_ITEMS", 1)
+
+
 def test_a_length_at_which_nothing_was_answered_was_not_tested(store):
     table = store.summary("model", "model = 'short'")
     assert table["n", "correct", "refused", "too_long", "x50_bound"].rows() == [
@@ -65,9 +70,9 @@ def test_a_summary_warns_of_an_x50_over_formats_that_miss_a_length(store, capsys
 def test_thin_bins_of_a_measure_are_merged_only_on_request(store):
     chosen = store.select("deep")
     plain, merged = (store.estimates(chosen, axis="dependency", fewest=x) for x in (1, 3))
-    assert list(plain.table["n"]) == [3, 1, 2, 3, 1] and "merged" not in plain.caption
+    assert list(plain.table["n"]) == [3, 1, 2, 3, 1] and "merged" not in str(plain.notes)
     assert merged.table["x", "n", "correct"].rows() == [(1, 3, 3), (4, 3, 1), (8, 4, 0)]
-    assert "fewer than 3 sources are merged" in merged.caption
+    assert "fewer than 3 sources are merged" in str(merged.notes)
 
 
 def test_a_selection_says_how_many_replies_and_models_it_has(store):
@@ -105,20 +110,6 @@ def test_a_comparison_is_labelled_by_what_tells_it_from_the_others(store):
     assert "effort=high" in high and " -100.0% " in high and " 0.0% " in low
 
 
-def test_a_remark_on_budgets_names_at_most_six_budgets_and_six_networks_of_each(db, tmp_path):
-    budgets = dict.fromkeys("ABCDEF", 1) | dict(zip("GHIJKL", range(2, 8), strict=True))
-    rows = [
-        row
-        for name, steps in budgets.items()
-        for row in replies(name, variant=f"steps={steps}", trained_on="periodic")
-    ]
-    db.load(write_lines(tmp_path / "a.jsonl", rows))
-    remark = "The networks differ in steps: 1 for A, B, C, D, E and F; "
-    remark += "2 for G; 3 for H; 4 for I; 5 for J; 6 for K"
-    assert db.estimates().remarks[-1] == remark + "; and more."
-    assert db.estimates(where="steps < 7").remarks[-1] == remark + "."
-
-
 def test_the_values_of_a_key_are_numbers_unless_two_would_become_one(db, tmp_path):
     rows = [
         row
@@ -130,21 +121,6 @@ def test_the_values_of_a_key_are_numbers_unless_two_would_become_one(db, tmp_pat
     assert chosen.rows["rate"].sort().to_list() == [at + 0.5 for at in range(300)]
     assert set(chosen.rows["revision"]) == {"1.1", "1.10"}
     assert sorted(db.estimates(chosen, axis="tag").table["x"]) == list(range(0, 600, 2))
-
-
-@pytest.mark.parametrize(
-    ("parameters", "shown"),
-    [(1, "1"), (1000, "1k"), (134_515_008, "135M"), (999_885_952, "1B"), (1_235_814_400, "1.24B")],
-)
-def test_a_models_size_has_three_digits(parameters, shown):
-    rows = pl.DataFrame({"model": "m", "origin": "measured"})
-    assert provenance(rows, None, {"m": parameters}) == f"Measured: m ({shown} parameters)."
-
-
-def test_many_models_are_described_by_their_smallest_and_largest():
-    rows = pl.DataFrame({"model": list("abcde"), "origin": "measured"})
-    sizes = {"a": 5000, "b": 70_000, "c": 20, "d": 600}
-    assert provenance(rows, None, sizes) == "Measured: 5 models of 20 to 70k parameters."
 
 
 def test_values_that_differ_in_more_than_a_number_are_only_ranked(store):
@@ -165,7 +141,7 @@ def test_lost_at_is_recorded_by_a_variant_that_has_one_or_was_trained_by_a_recip
         origin=["imported", "imported", "measured", "measured", "imported", "measured"],
         lost_at=[3, None, None, None, None, None],
     )
-    assert list(chosen.with_lost_at().rows["variant"]) == ["a", "a", "recipe=2"]
+    assert list(chosen.rows.filter(RECORDS_LOST_AT)["variant"]) == ["a", "a", "recipe=2"]
 
 
 def test_only_filler_of_ones_own_grid_is_left_out(store):
@@ -200,7 +176,7 @@ def test_seeds_are_pooled_matched_or_kept_apart(store):
     chosen = changed(store.select("even"), **columns)
     chosen = chosen.with_columns(who="model", source_id=pl.lit("s"), format=pl.lit("x"), length=8)
     for seeds, expected in ("pooled", (0.5, 0.5)), ("matched", (1, 0)), ("apart", (1, 0)):
-        table = stats.versus(chosen, "model", "a", "b", seeds=seeds)
+        table = stats.paired(chosen, "model", "a", "b", seeds=seeds)
         assert table["a", "b"].rows() == [expected] and ("sample" in table) == (seeds == "apart")
 
 

@@ -44,7 +44,7 @@ def generated(folder, seed):
                     "source_id": f"{suite}{source}",
                     "item_id": f"{suite}{family}{format}{length}-{source}",
                 }
-                network = {"architecture": NETWORKS[model], "trained_on": "periodic"}
+                network = {"architecture": NETWORKS[model]}
                 replies.append(cell | ids | network | {"correct": rng.random() < skill})
     for name, rows in ("replies", replies), ("counts", counts):
         db.load(write_lines(folder / f"{name}.jsonl", rows), keep_both=True)
@@ -82,12 +82,12 @@ def test_every_path_counts_as_sql_does(mixed):
         mixed.summary("model,family,format,length"),
     ):
         assert tally(table, point) == by_sql(mixed, point)
-    binned = stats.binned(chosen, "length", ["family", "format"]).rename({"x": "length"})
+    binned = mixed.estimates(chosen, bins="report").table.rename({"x": "length"})
     assert tally(binned, point) == {key: x for key, x in by_sql(mixed, point).items() if x[0] >= 3}
     assert tally(curves.overall(), point[:-1]) == by_sql(mixed, point[:-1])
     whole = stats.accuracy(chosen)
     assert tally(whole, KIND) == tally(mixed.summary("model"), KIND) == by_sql(mixed, KIND)
-    assert whole["who"].n_unique() == whole.height == len(stats.claim("", "", whole, above=0.5))
+    assert whole["who"].n_unique() == whole.height
     assert dict(stats.over_seeds(chosen)["who", "n"].rows()) == dict(whole["who", "n"].rows())
 
 
@@ -126,7 +126,7 @@ def test_only_what_is_named_is_pooled(mixed):
         )
         assert tally(stats.accuracy(chosen), columns) == by_sql(mixed, groups)
         assert tally(mixed.summary("model", pool=name), columns) == by_sql(mixed, groups)
-        assert f"Pooled over {name}." in mixed.estimates(pool=name).caption
+        assert f"Pooled over {name}" in mixed.estimates(chosen).caption
     assert tally(stats.accuracy(mixed.select().pooled("model")), KIND[1:]) == by_sql(
         mixed, KIND[1:]
     )
@@ -155,7 +155,7 @@ def test_a_key_is_a_column(mixed):
     assert tally(mixed.summary("model,checkpoint").filter(checkpoint=2000), KIND) == expected
     absent = mixed.select(variant="objective=next-token")
     assert not absent and "No results have the variant objective=next-token" in absent.reason
-    for options in {"axis": "checkpont"}, {"series": "checkpont"}, {"pool": "checkpont"}:
+    for options in {"axis": "checkpont"}, {"series": "checkpont"}:
         with pytest.raises(sb.InputError, match="Did you mean 'checkpoint'"):
             mixed.estimates(**options)
 
@@ -170,7 +170,6 @@ def test_a_comparison_is_the_plain_accuracies_on_shared_items(mixed):
     columns = ["suite", "mode", "first", "second", "pairs", "a", "b"]
     for table in (
         mixed.compare("a", "b", by=None).table,
-        stats.versus(mixed.select(), "model", "a", "b"),
         stats.paired(mixed.select(), "model", "a", "b"),
     ):
         assert expected and {row[:4]: row[4:] for row in table[columns].rows()} == expected
@@ -202,31 +201,6 @@ def test_a_regression_has_a_fit_for_each_kind_and_a_level_for_each_variant(mixed
     assert table["term"].str.contains(r"GDN± \(checkpoint=").any()
 
 
-def test_the_explorer_shows_the_same_points_wherever_its_slider_stands(mixed):
-    explorer = sb.widgets.ResultsExplorer(mixed)
-    everything = explorer.table
-    for lengths in (8, 64), (64, 64), (64, 512):
-        explorer.lengths.value = lengths
-        assert explorer.table.equals(everything.filter(pl.col("x").is_between(*lengths)))
-        assert (
-            explorer.selection()["n", "correct"].sum().equals(explorer.table["n", "correct"].sum())
-        )
-    for kind in "results", "counts":
-        at = explorer.table["stored_as"].index_of(kind)
-        explorer.point.value = at
-        n = explorer.table["n"][at]
-        assert f">{n} replies" in explorer.count.value
-        assert len(explorer.reply.options) == (n if kind == "results" else 0)
-
-
-def test_the_explorer_takes_a_key_as_its_axis(mixed):
-    explorer = sb.widgets.ResultsExplorer(mixed, "b")
-    explorer.roles["axis"].value, explorer.lengths.value = "checkpoint", (64, 512)
-    where = f"model = 'b' and length >= 64 and suite = '{explorer.suite.value}'"
-    expected = mixed.estimates(where=where, axis="checkpoint", formats="pooled")
-    assert explorer.table.equals(expected.table) and set(explorer.table["x"]) == {100, 2000}
-
-
 def loaded(db, folder, rows, **shared):
     usual = {"model": "m", "family": "periodic", "length": 8, "mode": "choice", "correct": True}
     db.load(write_lines(folder / "rows.jsonl", [usual | shared | row for row in rows]))
@@ -238,6 +212,7 @@ def loaded(db, folder, rows, **shared):
     [
         (["0", "0.5", "2"], [0, 0.5, 2], False),
         (["step900", "step2000", "step10000"], [900, 2000, 10_000], False),
+        (["135M", "1.5B", "7B"], [135e6, 1.5e9, 7e9], False),
         (["low", "medium", "high"], [1, 2, 3], True),
         (["v9", "v10", "winner"], [1, 2, 3], True),
     ],
@@ -253,7 +228,7 @@ def test_a_key_is_an_axis_in_its_natural_order(db, tmp_path, values, places, are
         (f"shots={shots}", x, at + shots) for shots in (0, 5) for at, x in enumerate(places)
     ]
     assert found.x_labels == (dict(enumerate(values, 1)) if are_words else {})
-    assert found.x_title == "Key" and "the points differ in revision" in found.caption
+    assert found.x_title == "Key" and "the points differ in revision" in " ".join(found.notes)
     assert found.overall().height == 6 and found.findings().count("key=") == 6
     assert '"Key"' in json.dumps(spec_of(charts.curves(found)))
 
@@ -275,21 +250,56 @@ def test_no_address_is_shown_and_servers_stay_apart(db, tmp_path):
         db.select(variant="a=b"),
     ]
     shown += [
-        sb.report.provenance(db, db.sql("from results limit 1")),
+        found.notes,
         db.estimates(series="server").caption,
     ]
     assert "10.1.2.3" not in str(shown)
 
 
-def test_networks_with_other_budgets_are_marked(db, tmp_path):
-    rows = [
-        {"model": name, "architecture": name, "variant": f"recipe=2, steps={steps}"}
-        for name, steps in (("A", 300), ("B", 4800), ("C", 4800))
-    ]
-    chosen = loaded(db, tmp_path, rows, trained_on="periodic").select()
-    remark = "The networks differ in steps: 300 for A; 4800 for B and C."
-    assert db.estimates(chosen, series="architecture").remarks == [remark]
-    assert not db.estimates(chosen, series="architecture", steps=4800).remarks
+def test_checkpoints_make_one_curve_but_two_at_one_step_stay_apart(db, tmp_path):
+    steps = {"a": 900, "b": 2000, "c": 10_000, "d": 10_000}
+    rows = [{"variant": f"revision={x}, step={at}", "item_id": "i"} for x, at in steps.items()]
+    table = loaded(db, tmp_path, rows).estimates(axis="step").table
+    expected = [("revision=c", 10_000), ("revision=d", 10_000), (None, 900), (None, 2000)]
+    assert table["variant", "x"].rows() == expected
+
+
+def test_tables_put_numbers_in_their_order(db, tmp_path):
+    sizes = ["3e-05", "0.001", "900", "2000", "135M", "7B"]
+    loaded(db, tmp_path, [{"variant": f"size={x}", "item_id": "i"} for x in sizes[::-1]])
+    for table in db.summary("model"), stats.accuracy(db.select()), db.estimates().table:
+        assert list(table["variant"]) == [f"size={x}" for x in sizes]
+
+
+def test_the_number_of_parameters_is_an_axis(db):
+    items = sb.items("traces", family="periodic", lengths=8, samples=2)
+    for name in "chance", "slip-0":
+        sb.run(f"baseline/{name}", items, data=db.path, progress=False)
+    for path, size in zip(sorted(db.path.glob("runs/*/run.json")), (7000, 900), strict=True):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"parameters": size}))
+    found = db.estimates(axis="parameters", series="family", by=None)
+    assert list(found.table["x"]) == [900, 7000] and "model" not in found.keys
+
+
+def test_a_key_as_the_panel_names_the_families_that_it_pools(mixed):
+    assert "Pooled over family" in mixed.estimates(by="checkpoint").caption
+    assert "family" not in mixed.estimates(by="checkpoint", family="periodic").pooled_over
+
+
+def test_two_versions_of_a_machine_are_never_one_number(db):
+    for steps in 2, 3:
+        actions = {"on": lambda state, steps=steps: (state + 1) % steps, "off": lambda _: 0}
+        lamp = sb.machine(start=0, actions=actions, name="lamp")
+        items = sb.items("machines", task=lamp, lengths=4, samples=steps)
+        sb.run("baseline/chance", items, data=db.path, progress=False)
+    chosen = db.select()
+    for table in (
+        stats.accuracy(chosen),
+        stats.over_seeds(chosen),
+        db.estimates().table,
+        db.summary(),
+    ):
+        assert sorted(table["n"]) == [2, 3]
 
 
 def test_a_caption_warns_only_of_the_runs_that_are_drawn(db, tmp_path):
@@ -299,8 +309,8 @@ def test_a_caption_warns_only_of_the_runs_that_are_drawn(db, tmp_path):
         [{"model": "twice", "n": 4, "correct": 1}, {"model": "twice", "n": 5, "correct": 2}],
     )
     chosen = loaded(db, tmp_path, [{"model": "once"}]).select()
-    assert "Warning" in db.estimates(chosen).caption
-    assert "Warning" not in db.estimates(chosen.filter(model="once")).caption
+    assert "more than once" in db.estimates(chosen).caption
+    assert "more than once" not in db.estimates(chosen.filter(model="once")).caption
 
 
 def test_the_reports_recipes(db, tmp_path):
@@ -319,7 +329,7 @@ def test_the_reports_recipes(db, tmp_path):
     best = db.estimates(chosen, axis="num_assignments", bins="report").best("format")
     assert best.table["format", "n", "correct"].rows() == [("x", 4, 4), ("y", 10, 3), ("x", 6, 2)]
     assert list(best.table["x"]) == pytest.approx([22.627, 45.255, 90.51], abs=1e-3)
-    assert best.rows.height == 20 and "1 points with fewer than 3 replies" in best.caption
+    assert best.rows.height == 20 and "1 points with fewer than 3 replies" in " ".join(best.notes)
     evened = chosen.evened("assignments")  # bins of 4, 20, 6 and 2 have the median 5
     assert evened.rows["length"].value_counts().sort("length").rows() == [
         (16, 2),

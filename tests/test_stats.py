@@ -10,6 +10,8 @@ from scipy.special import expit
 
 import statebench_lite as sb
 from statebench_lite import stats
+from statebench_lite.stats.conclusions import in_words
+from statebench_lite.stats.regression import regression_table
 
 LENGTHS = np.array([8, 16, 32, 64, 128, 256, 512])
 SOURCES = 25
@@ -163,30 +165,12 @@ def test_the_regression_finds_planted_odds_and_clusters_its_errors():
     frame = frame.with_columns(
         correct=rng.random(size) < expit(np.log(3) * flexible - np.log(length / 64) / 2)
     )
-    terms, facts = stats.regression_table(frame)
+    terms, facts = regression_table(frame)
     row = terms.filter(term="architecture: GDN±").row(0, named=True)
     assert row["odds_ratio"] == pytest.approx(3, rel=0.2) and "num_assignments" in facts["dropped"]
-    assert stats.regression_table(pl.concat([frame] * 3))[0]["low"].to_list() == pytest.approx(
+    assert regression_table(pl.concat([frame] * 3))[0]["low"].to_list() == pytest.approx(
         terms["low"].to_list(), rel=1e-3
     )
-
-
-def test_the_reports_bins():
-    frame = pl.DataFrame(
-        {
-            "max_dependency_length": [0, 1, 2, 3, 4, 5, 8] * 3 + [9],
-            "num_assignments": [16, 31] * 11,
-            "correct": True,
-        }
-    )
-    assert stats.binned(frame, "dependency", []).select("x", "n").rows() == [
-        (0, 3),
-        (1, 3),
-        (2, 3),
-        (3.5, 6),
-        (6.5, 6),
-    ]
-    assert stats.binned(frame, "assignments", [])["x"].to_list() == pytest.approx([16 * 2**0.5])
 
 
 def test_a_level_that_is_always_right_is_left_out_of_the_regression():
@@ -196,7 +180,7 @@ def test_a_level_that_is_always_right_is_left_out_of_the_regression():
         for name, count in right.items()
         for i in range(40)
     ]
-    terms, facts = stats.regression_table(pl.DataFrame(rows), ["family"])
+    terms, facts = regression_table(pl.DataFrame(rows), ["family"])
     assert facts["separated"] == ["family: r-trivial"] and terms[
         "odds_ratio"
     ].to_list() == pytest.approx([3, 1 / 9])
@@ -221,13 +205,10 @@ def test_x50_intervals_cover_where_lengths_share_their_sources():
 
 def test_a_verdict_needs_the_whole_interval():
     def verdict(correct, n, **level):
-        return stats.claim(
-            "", "", stats.accuracy(pl.DataFrame({"n": n, "correct": correct})), **level
-        )[0]["verdict"]
+        return stats.verdict(stats.accuracy(pl.DataFrame({"n": n, "correct": correct})), **level)
 
     assert [verdict(9, 10, above=0.8), verdict(900, 1000, above=0.8)] == ["cannot tell", "agrees"]
     assert [verdict(900, 1000, below=0.8), verdict(0, 100, below=0.13)] == ["disagrees", "agrees"]
-    assert stats.claim("", "", pl.DataFrame(), above=0)[0]["verdict"] == "cannot tell"
 
 
 @pytest.mark.parametrize(
@@ -281,7 +262,7 @@ def test_seeds_are_the_unit_as_in_students_tests(db, tmp_path):
         row[name] for name in ("seeds", "a", "b", "difference", "low", "p_value")
     ] == pytest.approx([3, 0.7, 1.1 / 3, 1 / 3, test.confidence_interval().low, test.pvalue])
     assert stats.evidence(row) == "A less B: 33.3% (-35.1% to 100.0%), 3 seeds"
-    by_items = stats.versus(chosen, "architecture", "A", "B", seeds="matched")
+    by_items = stats.paired(chosen, "architecture", "A", "B", seeds="matched")
     assert (
         stats.verdict(by_items, above=0) == "agrees"
         and stats.verdict(row, above=0) == "cannot tell"
@@ -322,8 +303,6 @@ def test_an_unpaired_difference_is_newcombes():
     first, second = pl.DataFrame({"n": 70, "correct": 56}), pl.DataFrame({"n": 80, "correct": 48})
     expected = confint_proportions_2indep(56, 70, 48, 80, method="newcomb")
     assert stats.difference(first, second).select("low", "high").row(0) == pytest.approx(expected)
-    halves = stats.shorter_less_longer(curve([90, 80, 55, 30, 20]).with_columns(model=pl.lit("m")))
-    assert halves["difference"].item() == pytest.approx(0.85 - 0.25)
 
 
 @pytest.mark.parametrize(
@@ -339,16 +318,18 @@ def test_a_curve_in_words(correct, words):
     rows = curve(correct, chance=0.2)
     assert re.search(
         words,
-        stats.in_words(
-            stats.accuracy(rows).row(0, named=True) | stats.x50(rows).row(0, named=True)
-        ),
+        in_words(stats.accuracy(rows).row(0, named=True) | stats.x50(rows).row(0, named=True)),
     )
 
 
-def test_a_search_spends_less_than_an_even_grid_and_covers():
-    search = stats.Search(most_items=3000)
-    confirmed, grid = (
-        search.simulated(600, 3.0, trials, x) for trials, x in ((20, "confirmed"), (5, "even grid"))
-    )
-    assert confirmed["covered"] >= 17 and confirmed["median_ratio"] < 1.8
-    assert confirmed["mean_items"] < grid["mean_items"]
+def test_a_search_covers_the_true_break():
+    rng = np.random.default_rng(0)
+
+    def ask(wanted):
+        lengths, n = np.array(list(wanted.items())).T
+        return curve(rng.binomial(n, 1 / (1 + (lengths / 600) ** 3)), n, lengths=lengths)
+
+    ends = [pl.DataFrame([*stats.Search(most_items=3000).rounds(ask)][-1:]) for _ in range(20)]
+    table = pl.concat(end["x50_low", "x50_high"].cast(pl.Float64) for end in ends)
+    assert covers([table], 600, "x50_low", "x50_high") >= 0.85
+    assert (table["x50_high"] / table["x50_low"]).median() < 1.8

@@ -125,7 +125,7 @@ class Database(store.Store):
             chosen.reason = (
                 "The store has no trained networks. Add some with `statebench-lite train`."
             )
-        within = f"{OWN_TASK} and {among} and {OWN_SET} and length <= try_cast(train_length as int)"
+        within = f"{OWN_TASK} and {OWN_SET} and length <= try_cast(train_length as int)"
         short = choosing.choose(
             self, None, {"suite": choice.get("suite")}, within, None, {}, LEFT_OUT
         )
@@ -202,12 +202,6 @@ class Database(store.Store):
                 count(*) desc, 1
             limit 1"""
         return next(iter(self.sql(query).to_series().to_list()), [])
-
-    def graded(self, where: str | None = None, columns: str = "*") -> pl.DataFrame:
-        """Results and counts together."""
-        return self.sql(
-            f"select {columns} from {choosing.graded(LEFT_OUT)} where n > 0 and ({where or 'true'})"
-        )
 
     def summary(
         self,

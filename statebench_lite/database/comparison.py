@@ -8,7 +8,7 @@ from statebench_lite import stats
 from statebench_lite.database.captions import listing
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.database.selection import Selection, with_who
-from statebench_lite.records import short_name
+from statebench_lite.records import FAMILY_LABELS, short_name
 from statebench_lite.stats.groups import in_order
 from statebench_lite.stats.paired import MATCHED_ON, rivals, versus
 from statebench_lite.stats.seeds import over_seed_pairs
@@ -22,11 +22,13 @@ class Comparison(Estimates):
         return self.table
 
     def findings(self, baselines: bool = False) -> str:
-        """A sentence for each difference."""
+        """A sentence for each difference, and for each score that stands beside a shortcut."""
         lines = []
-        for row in self.table.to_dicts():
-            where = ", ".join(f"{name} {row[name]}" for name in self.by)
-            lines.append(f"{stats.evidence(row, where)}.")
+        for table in self.table, stats.accuracy(self, self.by):
+            for row in table.to_dicts():
+                if "difference" in row or row.get("shortcut_rule"):
+                    place = ", ".join(FAMILY_LABELS.get(row[x], str(row[x])) for x in self.by)
+                    lines.append(f"{stats.evidence(row, place and f'on {place},')}.")
         return "\n".join([*lines, *self.notes])
 
 

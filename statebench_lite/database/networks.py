@@ -21,6 +21,7 @@ OWN_SET = "(item_set is not distinct from 'strict') = (trained_on like '%-strict
 _TRIAL = ["suite", "trained_on", "machine", "training_budget"]  # what a control vouches for
 _NETWORK = [*_TRIAL, "model", "origin", "stored_variant", "sample"]
 _RUN_FACTS = {"run_id": str, "tokens_read": int, "best_rate": float, "at_edge": bool}
+_PAIRED = ["task", "first", "second", "budget"]
 _PAIR = ["seeds", "a", "b", "difference", "low", "high", "p_value"]
 
 
@@ -28,9 +29,10 @@ _PAIR = ["seeds", "a", "b", "difference", "low", "high", "p_value"]
 class Networks(Selection):
     """A selection of trained networks on their own tasks, as `db.networks` makes it.
 
-    A row has its `layer` with any options, its `task`, what tells its `budget` from the task's
-    others, and its `train_length`. `learned` says whether this seed learned the task, and `control`
-    names the layers that did on the same budget. Without one, a failure shows nothing.
+    A row has its `layer` with any options, the `default` of that layer, its `task`, what tells its
+    `budget` from the task's others, and its `train_length`. `learned` says whether this seed
+    learned the task, and `control` names the layers that did on the same budget. Without one, a
+    failure shows nothing.
     """
 
     def with_rows(self, rows: pl.DataFrame, why: str = "") -> "Networks":
@@ -77,7 +79,7 @@ class Networks(Selection):
             named = {"first": pl.lit(first), "second": pl.lit(second)}
             shown = ["task", *named, "budget", *_PAIR, "sd", "^shortcut.*$", "control"]
             tables.append(table.with_columns(**named).select(shown))
-        return in_order(pl.concat(tables, how="diagonal"), ["task", "first", "second", "budget"])
+        return in_order(pl.concat(tables, how="diagonal"), _PAIRED)
 
     def pair(self, first: str, second: str, from_length: int | None = None) -> pl.DataFrame:
         """`first` less `second` on each task and budget that both have, tested over seeds.
@@ -98,17 +100,28 @@ class Networks(Selection):
         return table
 
     def ablations(self, from_length: int | None = None) -> pl.DataFrame:
-        """Each value of an option less its layer's default, paired as in `pair`.
+        """Each value of an option less its layer's default, paired as in `pair`."""
+        changed = self.rows.filter(pl.col("layer") != pl.col("default"))
+        return self._paired(changed["layer", "default"].unique().rows(), from_length)
 
-        The default is the layer with the fewest options, and then with the most results.
-        """
-        stated = pl.col("stored_variant").str.count_matches("=").fill_null(0).min()
-        kinds = self.rows.group_by("architecture", "layer").agg(stated=stated, n=-pl.sum("n"))
-        pairs = []
-        for own in in_order(kinds, ["stated", "n", "layer"]).partition_by("architecture"):
-            default, *others = own["layer"]
-            pairs += [(layer, default) for layer in others]
-        return self._paired(pairs, from_length)
+    def tests(self, pairs: Names = None, from_length: int | None = None) -> pl.DataFrame:
+        """The ablations, each layer that may flip a sign less its twin that may not, each of a
+        user's layers less its best control, and any `pairs`, which are written `A vs B`."""
+        layers = self.rows["layer"].unique()
+        wanted = {(x, x.replace("±", "+")) for x in layers if "±" in x}
+        is_own = pl.col("variant").str.contains("code=").fill_null(False)
+        controls = self._far(from_length).rows.filter(~is_own, "learned").group_by(*_TRIAL, "layer")
+        best = controls.agg(score=pl.sum("correct") / pl.sum("n")).sort("score", "layer")
+        own = self.rows.filter(is_own).select(*_TRIAL, own="layer").unique()
+        rivals = own.join(best.unique(_TRIAL, keep="last"), _TRIAL, nulls_equal=True)
+        wanted |= {*rivals["own", "layer"].rows()}
+        tables = [self.ablations(from_length), self._paired(sorted(wanted), from_length)]
+        for first, _, second in (text.partition(" vs ") for text in as_list(pairs)):
+            if not second:
+                raise InputError(f"write a pair as 'A vs B', not as {first!r}")
+            tables.append(self.pair(first, second, from_length))
+        table = pl.concat(tables, how="diagonal").unique(_PAIRED, maintain_order=True)
+        return in_order(table, _PAIRED)
 
     def findings(self) -> str:
         """For each task and budget, which layers learned it, or that its failures show nothing."""
@@ -147,6 +160,7 @@ def _labelled(rows: pl.DataFrame) -> pl.DataFrame:
     name = pl.when(is_mixed).then(pl.format("{} ({})", name, "origin")).otherwise(name)
     is_edited = pl.col("machine").drop_nulls().n_unique().over("trained_on") > 1
     version = pl.when(is_edited).then(pl.format(" {}", pl.col("machine").str.head(8)))
+    rows = rows.with_columns(architecture=pl.coalesce("architecture", name))
     rows = rows.with_columns(layer=name, task=pl.col("trained_on") + version.fill_null(""))
     with_told = pl.col("layer") + pl.format(" ({})", "told").fill_null("")
     rows = _telling(rows, "stored_shown", "layer", [*BUDGET_KEYS, "code"])
@@ -176,6 +190,17 @@ def _learners(short: pl.DataFrame, level: float) -> pl.DataFrame:
     return table.filter(pl.col("low") > pl.max_horizontal(level, "^shortcut$"))
 
 
+def _defaults(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of each architecture's chosen layers, the one with the fewest options, and then most runs."""
+    kinds = rows.group_by("architecture", "layer").agg(
+        pl.any("is_chosen"),
+        options=pl.col("layer").str.count_matches("=").min(),
+        n=-pl.n_unique("run_id").cast(int),
+    )
+    ranked = in_order(kinds.filter("is_chosen"), ["options", "n", "layer"])
+    return ranked.unique("architecture", keep="first").select("architecture", default="layer")
+
+
 def with_controls(db: Store, chosen: Selection, short: Selection, level: float) -> Networks:
     """`short` has every network's results within its training length, whatever was chosen."""
     sides = [chosen.rows.with_columns(is_chosen=True), short.rows.with_columns(is_chosen=False)]
@@ -187,8 +212,10 @@ def with_controls(db: Store, chosen: Selection, short: Selection, level: float) 
     controls = learners.group_by(_TRIAL).agg(control=pl.col("layer").unique().sort().str.join(", "))
     seeds = learners[_NETWORK].unique().with_columns(learned=True)
     runs = pl.DataFrame(map(_run_facts, db.runs.values()), _RUN_FACTS)
+    facts = [(controls, _TRIAL), (seeds, _NETWORK), (runs, ["run_id"])]
+    facts.append((_defaults(rows), ["architecture"]))
     rows = rows.filter("is_chosen").drop("is_chosen")
-    for table, on in (controls, _TRIAL), (seeds, _NETWORK), (runs, ["run_id"]):
+    for table, on in facts:
         rows = rows.join(table, on, "left", nulls_equal=True, maintain_order="left")
     rows = rows.with_columns(pl.col("learned").fill_null(False))
     return Networks(**vars(chosen.with_rows(rows)))

@@ -9,6 +9,7 @@ import polars as pl
 
 from statebench_lite.database.captions import listing
 from statebench_lite.database.findings import SIX, Rules
+from statebench_lite.database.networks import Networks
 from statebench_lite.database.selection import Selection
 from statebench_lite.errors import check_range
 from statebench_lite.records import TRAINING_LABELS
@@ -17,10 +18,11 @@ from statebench_lite.store import quoted
 if TYPE_CHECKING:
     from statebench_lite.database import Database
 
-_USUAL = """item_set is distinct from 'strict'"""
+_USUAL = "item_set is distinct from 'strict'"
 _TRAINED = """trained_on is not null and coalesce(filler_proportion, 0) <= 0.25
     and coalesce(filler_distraction, 'easy') = 'easy'
     and (variant like '%objective=next-token%' or origin = 'imported')"""
+_NO_NETWORKS = "The store has no results of networks that were trained by next-token prediction."
 _PRETRAINED = "origin <> 'baseline' and trained_on is null"
 _IS_OWN_LAYER = "coalesce(variant like '%code=%', false)"
 _IS_ONE_OF_SIX = f"architecture in ({', '.join(map(quoted, SIX))})"
@@ -53,22 +55,31 @@ class Replication:
 
         `training` is a heading that says what each was trained on.
         """
-        named = f"{_IS_ONE_OF_SIX} or {_IS_OWN_LAYER} or origin = 'imported'"
+        is_foreign = "coalesce(variant not like '%objective=%', true)"  # not made by `train`
+        named = f"{_IS_ONE_OF_SIX} or {_IS_OWN_LAYER} or {is_foreign}"
         chosen = self.db.select(suite="traces", mode="choice", where=self._where(_TRAINED, named))
         if not chosen:
-            chosen.reason = "The store has no networks that were trained by next-token prediction."
+            chosen.reason = _NO_NETWORKS
         labels = pl.col("trained_on").replace(TRAINING_LABELS)
         return _of_five(chosen).with_columns(training=pl.format("Trained on {}", labels))
 
     @cached_property
-    def pretrained(self) -> Selection:
-        """Choices on three families. A model that has released rows keeps only those."""
+    def choices(self) -> Selection:
+        """All the choices of pretrained models on three families, with any filler."""
         where = self._where(_PRETRAINED, "family <> 'solvable'")
         twins = {"format": "replace(format, '-modular', '')"}
         chosen = self.db.select(suite="traces", mode="choice", where=where, define=twins)
         if not chosen:
-            chosen.reason = "The store has no five-choice results of a pretrained model."
-        return _released_first(_of_five(chosen)).without_added_filler()
+            chosen.reason = "The store has no results of a pretrained model among five choices."
+        return _of_five(chosen)
+
+    @cached_property
+    def pretrained(self) -> Selection:
+        """The choices without added filler. A model that has released rows keeps only those."""
+        chosen = _released_first(self.choices).without_added_filler()
+        if chosen.rows.filter(pl.max("num_variables").over("model") <= 4).height:
+            chosen.cautions.append("swaps of four variables or fewer form only a soluble group")
+        return chosen
 
     @cached_property
     def written(self) -> Selection:
@@ -93,12 +104,13 @@ class Replication:
             parts.append(f"{text} in {formats} format{'s' if formats > 1 else ''}")
         return listing(parts)
 
-    def _networks(self, learned: float) -> Selection:
+    def networks(self, learned: float = 0.8) -> Networks:
         """On each task, the budget that most of the six share, and each without any options."""
         where = self._where(_TRAINED, _IS_ONE_OF_SIX, f"not {_IS_OWN_LAYER}")
-        chosen = _of_five(
-            self.db.networks(suite="traces", mode="choice", where=where, learned=learned)
-        )
+        chosen = self.db.networks(suite="traces", mode="choice", where=where, learned=learned)
+        chosen = chosen.with_rows(_of_five(chosen).rows)
+        if not chosen:
+            chosen.reason = _NO_NETWORKS
         trial = ["task", "origin", "training_budget"]
         sizes = chosen.rows.group_by(trial).agg(
             pl.n_unique("architecture"), pl.max("tokens_read"), pl.sum("n")
@@ -128,5 +140,5 @@ class Replication:
             frontier = frontier.filter(pl.lit(False))
             frontier.reason = "No frontier model was run, or none is named in frontier_models."
         best = self.db.estimates(self.pretrained, by=["family", "format"]).best("format")
-        results = (self._networks(high), self.pretrained, best, frontier, sensitivity)
+        results = (self.networks(high), self.pretrained, best, frontier, sensitivity)
         return Rules(*results, high, perfect, margin).table()

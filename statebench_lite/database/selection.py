@@ -63,7 +63,8 @@ class Selection:
     def notes(self) -> list[str]:
         """What a caption has no room for: what was pooled or left out, and what is unsettled."""
         pooled = [f"Pooled over {listing(self.pooled_over, 100)}."] if self.pooled_over else []
-        return [*pooled, *self.left_out, *(f"Warning: {warning}." for warning in self.warnings)]
+        cautions = [f"{text[0].upper()}{text[1:]}." for text in self.cautions]
+        return [*pooled, *cautions, *self.left_out, *(f"Warning: {x}." for x in self.warnings)]
 
     def warned(self) -> Self:
         """The same, once its warnings have been printed."""

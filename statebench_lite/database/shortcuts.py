@@ -87,5 +87,6 @@ def with_rule_scores(db: Store, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         *(pl.when(is_lettered).then(pl.col(RULE + rule)) for rule in SIDE_BY_SIDE),
         *(pl.when(values_move).then(pl.col(RULE + rule)) for rule in RECALL),
+        pl.col("chance").alias(f"{RULE}guessing"),
         audited=pl.when(pl.col("item_key").is_not_null()).then(pl.col("audited").fill_null(False)),
     ).drop("item_key")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from statebench_lite.errors import check_choice, check_range
+from statebench_lite.errors import check_range
 from statebench_lite.records import Row
 from statebench_lite.stats.horizon import x50
 
@@ -21,7 +21,6 @@ _AROUND = (2**-0.5, 1, 2**0.5)
 _CONFIRMING = (1 / 3, 1 / 1.6, 1, 1.6, 3)
 _MARGIN = 1.5  # the search stopped at a moment when its interval happened to be narrow
 _FOUND = "the interval is narrow enough"
-DESIGNS = ("confirmed", "unconfirmed", "even grid")
 # Asks for so many new items at each length. Returns their results, or None if money has run out.
 Ask = Callable[[dict[int, int]], pl.DataFrame | None]
 
@@ -60,7 +59,7 @@ class Search:
             lengths = lengths[-2:] if estimate["x50_bound"].startswith("above") else lengths[:2]
         return _shared_out(count, lengths)
 
-    def _search(self, ask: Ask, within: float, adapt: bool) -> Iterator[Row]:
+    def _search(self, ask: Ask) -> Iterator[Row]:
         wanted, bounded, seen = dict.fromkeys(self.grid(), _FIRST_ITEMS), 0, []
         spent = 0
         while (results := ask(wanted)) is not None and results.height:
@@ -69,7 +68,7 @@ class Search:
             estimate = x50(pl.concat(seen)).row(0, named=True)
             bounded = bounded + 1 if estimate["x50_bound"] else 0
             reasons = {
-                _FOUND: _ratio(estimate) <= within,
+                _FOUND: _ratio(estimate) <= self.within**2,
                 "the break lies outside these lengths": bounded == 3,
                 "the items are used up": spent >= self.most_items,
             }
@@ -77,9 +76,7 @@ class Search:
             yield {"stage": "search", "items": spent, **estimate, "stopped": stopped}
             if stopped:
                 return
-            everywhere = {"x50": None, "x50_bound": None}
-            count = min(self.batch, self.most_items - spent)
-            wanted = self._near(estimate if adapt else everywhere, count)
+            wanted = self._near(estimate, min(self.batch, self.most_items - spent))
 
     def _fresh_batch(self, rough: Row) -> dict[int, int]:
         """Lengths well to both sides of the estimate. An interval narrows with the items' root."""
@@ -91,13 +88,10 @@ class Search:
         lengths = sorted({max(3, round(rough["x50"] * factor)) for factor in _CONFIRMING})
         return _shared_out(count, lengths) if count >= self.batch else {}
 
-    def rounds(self, ask: Ask, design: str = "confirmed") -> Iterator[Row]:
+    def rounds(self, ask: Ask) -> Iterator[Row]:
         """Each round's estimate, with the `items` spent so far. The last says why it `stopped`."""
-        check_choice("design", design, DESIGNS)
-        confirms = design == "confirmed"
-        within = self.within**2 if confirms else self.within
-        for estimate in self._search(ask, within, design != "even grid"):
-            if not (confirms and estimate["stopped"] == _FOUND):
+        for estimate in self._search(ask):
+            if estimate["stopped"] != _FOUND:
                 yield estimate
             elif not (wanted := self._fresh_batch(estimate)):
                 yield estimate | {"stopped": "the items are used up"}
@@ -108,32 +102,6 @@ class Search:
                     total = {"stage": "fresh items", "items": items}
                     last = x50(fresh).row(0, named=True)
                     yield total | last | {"stopped": "its fresh batch is done"}
-
-    def simulated(
-        self,
-        true_x50: float,
-        steepness: float,
-        trials: int,
-        design: str = "confirmed",
-        seed: int = 0,
-    ) -> Row:
-        """What a search spends on a logistic curve, its interval's width, and its coverage."""
-        rng = np.random.default_rng(seed)
-
-        def ask(wanted: dict[int, int]) -> pl.DataFrame:
-            lengths, n = np.array(list(wanted.items())).T
-            correct = rng.binomial(n, 1 / (1 + (lengths / true_x50) ** steepness))
-            return pl.DataFrame({"length": lengths, "n": n, "correct": correct})
-
-        ends = [list(self.rounds(ask, design))[-1] for _ in range(trials)]
-        covered = [
-            end["x50"] and (end["x50_low"] or 0) <= true_x50 <= (end["x50_high"] or math.inf)
-            for end in ends
-        ]
-        spent = float(np.mean([end["items"] for end in ends]))
-        ratios = float(np.median(list(map(_ratio, ends))))
-        hits = sum(map(bool, covered))
-        return {"trials": trials, "mean_items": spent, "median_ratio": ratios, "covered": hits}
 
 
 def _ratio(estimate: Row) -> float:
