@@ -47,7 +47,7 @@ def run_cells(path, data, folder, monkeypatch, **parameters):
     monkeypatch.setenv("STATEBENCH_LITE_OUTPUT", str(folder))
     folder.mkdir(exist_ok=True)
     report.save_to("")
-    monkeypatch.setattr(report, "display", lambda *_, **__: None)
+    monkeypatch.setattr("statebench_lite.report.showing.display", lambda *_, **__: None)
     names, printed = {"__name__": "__main__"}, io.StringIO()
     with contextlib.redirect_stdout(printed):
         for number, cell in enumerate(json.loads(path.read_bytes())["cells"], 1):

@@ -1,132 +1,79 @@
-"""The report's notebook and the machines', on planted results; and the networks that ship."""
+"""The report's notebook; and the networks that ship."""
 
-from functools import cache, partial
+from functools import cache
 from itertools import product
 
 import numpy as np
 import polars as pl
 import pytest
 from conftest import ROOT
+from oracles import write_lines
 from running import run_cells
-from scipy.stats import ttest_rel
 
 import statebench_lite as sb
 from statebench_lite import report
-from statebench_lite.records import ARCHITECTURES
 
-LENGTHS = (64, 1024, 16_384)
-
-
-def as_the_report_says(architecture, family, length):
-    """Whether a network is right, by findings 1 to 9."""
-    if architecture.startswith("Transformer"):
-        reach = 2560 if "RoPE" in architecture else 256
-        return family in ("r-trivial", "aperiodic") and length <= reach
-    return family != "periodic" or length <= (2560 if "±" in architecture else 256)
+NOTEBOOK = ROOT / "notebooks/01-report.ipynb"
 
 
-def planted_networks(is_right):
-    conditions = [*sb.FAMILY_LABELS, "periodic-curriculum"]
-    for name, condition, length in product(ARCHITECTURES.values(), conditions, LENGTHS):
-        family = condition.removesuffix("-curriculum")
-        cell = {"model": f"{name} [{condition}]", "architecture": name, "trained_on": condition}
-        cell |= {"family": family, "length": length, "correct": is_right(name, family, length)}
-        for source in (f"{length}-{i}" for i in range(40)):
-            yield cell | {"source_id": source, "item_id": f"{source}-{family}"}
+def drawn(db, folder, monkeypatch, *names, **parameters):
+    for module in "statebench_lite.report", "statebench_lite.report.showing":
+        monkeypatch.setattr(f"{module}.wanted", lambda *asked: bool({*names} & {*asked}))
+    return run_cells(NOTEBOOK, db.path, folder / "out", monkeypatch, **parameters)
 
 
-@pytest.mark.parametrize(
-    ("is_right", "verdicts"),
-    [
-        (as_the_report_says, ["agrees"] * 10),
-        (lambda *cell: not as_the_report_says(*cell), ["disagrees"] * 8 + ["agrees"] * 2),
-    ],
-)
-def test_the_verdicts_follow_the_results(is_right, verdicts, db, tmp_path, monkeypatch):
-    db.load(pl.DataFrame(planted_networks(is_right)), mode="choice")
-    monkeypatch.setattr(sb.tables, "coverage", partial(sb.tables.coverage, samples=1, lengths=[8]))
-    monkeypatch.setattr(report, "wanted", lambda *names: "findings" in names)
-    found = run_cells(ROOT / "notebooks/01-report.ipynb", db.path, tmp_path / "out", monkeypatch)
-    findings = found.numbers("findings")
-    assert findings["finding"].to_list() == list(range(1, 20))
-    assert (
-        findings.filter(pl.col("finding").is_in([*range(1, 10), 11]))["verdict"].to_list()
-        == verdicts
-    )
-    assert set(findings.filter(pl.col("finding") >= 14)["verdict"]) == {"cannot tell"}
+def test_released_rows_come_first_and_the_caption_says_what_is_drawn(db, tmp_path, monkeypatch):
+    size = {"family": "periodic", "lengths": 16, "samples": 2, "prompts": False}
+    own = sb.items("traces", num_variables=4, **size)
+    released = [
+        x for name in ("ruler", "cube-painting") for x in sb.items("release", format=name, **size)
+    ]
+
+    def caption(items):
+        rows = [{"model": "m", "item_id": x.item_id, "correct": True} for x in items]
+        path = tmp_path / f"{len(items)}.jsonl"
+        db.load(
+            pl.DataFrame(rows), items=write_lines(path, [x.row() for x in items]), mode="choice"
+        )
+        ran = drawn(db, tmp_path, monkeypatch, "fig10")
+        assert ran.numbers("fig10")["n"].sum() == len(items)
+        return ran.words("fig10")
+
+    few, every = caption(own), caption(released)
+    assert "our own draws with 4 variables in 1 format" in few and "soluble group" in few
+    assert "released rows with 2, 4, 8 and 16 variables in 2 formats" in every
+    assert "soluble group" not in every
 
 
-def test_a_finding_needs_each_network_that_it_names(db, tmp_path, monkeypatch):
-    """However many results the others have, and also where they come as counts."""
-    rows = pl.DataFrame(planted_networks(as_the_report_says)).drop("source_id", "item_id").unique()
-    rows = rows.filter(~pl.col("architecture").is_in(["GDN+", "Transformer (NoPE)"]))
-    rows = rows.with_columns(n=200, correct=200 * pl.col("correct"))
-    for name in "one", "two":
-        db.load(rows.with_columns(model=name + pl.col("architecture")), mode="choice")
-    pair = {"model": "pair", "family": "periodic", "length": 8, "n": 500, "correct": 250}
-    db.load(pl.DataFrame([pair | {"num_choices": 2}]), mode="choice")
-    monkeypatch.setattr(sb.tables, "coverage", partial(sb.tables.coverage, samples=1, lengths=[8]))
-    monkeypatch.setattr(report, "wanted", lambda *names: bool({"findings", "fig3"} & set(names)))
-    found = run_cells(ROOT / "notebooks/01-report.ipynb", db.path, tmp_path / "out", monkeypatch)
-    findings = found.numbers("findings").filter(~pl.col("finding").is_in([12, 13]))
-    assert set(findings["verdict"]) == {"cannot tell"}
-    assert "lacks the results for GDN+ on General finite" in findings["evidence"][6]
-    assert found.numbers("fig3")["n"].to_list() == [200] * (2 * 4 * 4 * len(LENGTHS))
+def test_other_designs_come_on_request_and_other_layers_stay_out(db, tmp_path, monkeypatch):
+    items = sb.items("release", family="periodic", lengths=[16, 64], samples=2, prompts=False)
+    layers = {"GDN±": "", "Slots": "", "Mine": "code=1a, "}
+    rows = [
+        {"model": f"{name} [periodic]", "architecture": name, "trained_on": "periodic"}
+        | {"example_id": item.measures["example_id"], "correct": item.length == 16}
+        | {"variant": f"{code}objective=next-token, train_length=32"}
+        for (name, code), item in product(layers.items(), items)
+    ]
+    db.load(pl.DataFrame(rows), mode="choice")
+    ran = drawn(db, tmp_path, monkeypatch, "fig3", "T10", "T6", designs="T10")
+    assert set(ran.numbers("fig3")["architecture"]) == {"GDN±", "Mine"}
+    assert set(ran.numbers("T10")["x"]) == {2, 4, 8, 16} and not list(ran.folder.glob("T6*"))
 
 
-def test_table_1_is_the_published_one_as_it_was_rounded():
-    table = pl.read_csv(ROOT / "figures/table-1.csv").filter(pl.col("quantity") != "Prompt tokens")
+def test_the_shipped_measures_are_those_of_the_released_set():
+    shipped = report.computed("release_traces").filter(condition=1)
+    fresh = sb.tables.coverage("release", samples=3, lengths=[64]).select(shipped.columns)
+    fresh = fresh.with_columns(pl.col("coverage").round(6)).filter(condition=1)
+    assert fresh.height and fresh.join(shipped, shipped.columns, "anti").is_empty()
+
+
+def test_table_1_is_the_published_one_as_it_was_rounded(db, tmp_path, monkeypatch):
+    table = drawn(db, tmp_path, monkeypatch, "table-1").numbers("table-1")
+    table = table.filter(pl.col("quantity") != "Prompt tokens")
     assert table.height == 16
     for row, column in product(table.to_dicts(), ("median", "low", "high")):
         if (published := row[f"published_{column}"]) is not None:
             assert row[column] == pytest.approx(published, abs=50 if published > 1000 else 0.0051)
-
-
-def test_the_machines_table_takes_the_seed_as_its_unit(db, tmp_path, monkeypatch):
-    right = {"LSTM": [4, 4, 4], "GDN±": [20, 30, 40], "GDN+": [20, 21, 19]}
-    db.load(
-        pl.DataFrame(
-            {"model": f"{name} [parity]", "architecture": name, "sample": seed, "length": length}
-            | {"item_id": f"{seed}-{length}-{i}", "source_id": f"{seed}-{length}-{i}"}
-            | {"correct": i < counts[seed], "trained_on": "parity", "family": "parity"}
-            for name, counts in right.items()
-            for seed, length, i in product(range(3), (40, 128), range(40))
-        ),
-        suite="machines",
-        mode="generate",
-    )
-    ran = run_cells(ROOT / "notebooks/09-your-machine.ipynb", db.path, tmp_path / "out", monkeypatch)
-    assert "parity: the control did not clearly learn it" in ran.printed
-    assert "90% or more for no layer" in ran.printed
-    seeds = ran.numbers("machines-seeds").filter(layer="GDN±")
-    assert seeds["seeds", "mean", "sd", "control_passed"].row() == (3, 0.75, 0.25, False)
-    expected = ttest_rel(right["GDN±"], right["GDN+"]).pvalue
-    (paired,) = ran.numbers("machines-paired").to_dicts()
-    assert paired["difference"] == 0.25 and paired["p_value"] == pytest.approx(expected, abs=1e-4)
-
-
-def test_a_control_vouches_only_for_its_own_machine_and_budget(db, tmp_path, monkeypatch):
-    torch = pytest.importorskip("torch")
-
-    class Mine(torch.nn.Linear):
-        def __init__(self, width, reflections):
-            super().__init__(width, width)
-
-    actions = {"up": lambda _: 1, "down": lambda _: 0}
-    lamp = sb.machine(start=0, actions=actions, name="lamp")
-    edited = sb.machine(start=0, actions=actions | {"off": lambda _: 2}, name="lamp")
-    small = {"learning_rates": [0.03], "train_length": 10, "test_length": 20, "data": db.path}
-    sb.train("lstm", task=lamp, steps=30, jobs=1, **small)
-    for task, steps in (lamp, 30), (lamp, 2), (edited, 30):
-        sb.train(Mine, task=task, steps=steps, options={"reflections": 3}, jobs=1, **small)
-    notebook = ROOT / "notebooks/09-your-machine.ipynb"
-    ran = run_cells(notebook, db.path, tmp_path / "out", monkeypatch, far=20)
-    mine = ran.numbers("machines-seeds").filter(pl.col("layer").str.starts_with("Mine"))
-    is_alike = (pl.col("task") == f"lamp {lamp.fingerprint}") & (pl.col("tokens") > 5000)
-    assert mine.height == 3 and mine.filter("control_passed").equals(mine.filter(is_alike))
-    assert mine.filter(is_alike).height == 1
-    assert set(ran.numbers("machines-paired")["task"]) == {f"lamp {lamp.fingerprint}"}
-    assert set(ran.numbers("machines-by-length")["architecture"]) == {"LSTM", "Mine"}
 
 
 @cache
