@@ -76,7 +76,7 @@ class Rules:
         rank = pl.col("family").replace_strict(FAMILIES, range(4), default=None)
         easiest = rank.filter("learned").min().over("layer")
         self.networks = self.networks.with_columns(
-            learned_easier=(easiest < rank).fill_null(False), who="layer"
+            learned_easier=(easiest < rank).fill_null(False), who=pl.col("layer")
         )
         self.plain = self.networks.rows.filter(pl.col("trained_on") == pl.col("family"))
 

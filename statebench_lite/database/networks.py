@@ -41,7 +41,8 @@ class Networks(Selection):
 
     def of_layers(self, names: Names) -> "Networks":
         """Only these layers, by their labels or else by their architectures."""
-        labels, wanted = sorted(self.rows["layer"].unique(), key=natural), []
+        labels = sorted(self.rows["layer"].unique(), key=natural)
+        wanted: list[str] = []
         for name in as_list(names) if self else ():
             meant = self.rows.filter(pl.any_horizontal(pl.col("architecture", "who") == name))
             if name not in labels and meant.is_empty():
@@ -60,21 +61,22 @@ class Networks(Selection):
         `edge` marks a learning rate at an end of those that were tried.
         """
         far, keys = self._far(from_length), ["task", "budget", "layer", "control"]
-        runs = far.rows.group_by("who", *keys).agg(
-            lengths=pl.format("{} to {}", pl.min("length"), pl.max("length")),
-            parameters=pl.max("parameters"),
-            tokens=pl.max("tokens_read"),
-            rate=pl.max("best_rate"),
-            edge=pl.max("at_edge"),
-        )
+        facts = {
+            "lengths": pl.format("{} to {}", pl.min("length"), pl.max("length")),
+            "parameters": pl.max("parameters"),
+            "tokens": pl.max("tokens_read"),
+            "rate": pl.max("best_rate"),
+            "edge": pl.max("at_edge"),
+        }
+        runs = far.rows.group_by("who", *keys).agg(**facts)
         table = stats.over_seeds(far, keys).join(runs, ["who", *keys], nulls_equal=True)
         shown = ["seeds", "mean", "sd", "low", "high", "chance", "^shortcut.*$", "control"]
-        columns = ["task", "layer", "budget", *shown, *runs.columns[-5:]]
-        return in_order(table.select(columns), keys[:3])
+        table = table.select("task", "layer", "budget", *shown, *facts)
+        return in_order(table, ["task", "budget", "layer"])
 
     def _paired(self, pairs: Sequence[Sequence[str]], from_length: int | None) -> pl.DataFrame:
         far, by, tables = self._far(from_length), ["task", "budget", "control"], []
-        for first, second in pairs or [("", "")]:
+        for first, second in pairs or [("", "")]:  # an empty table still has its columns
             table = seed_pairs(far, "layer", first, second, by)
             named = {"first": pl.lit(first), "second": pl.lit(second)}
             shown = ["task", *named, "budget", *_PAIR, "sd", "^shortcut.*$", "control"]
@@ -89,11 +91,12 @@ class Networks(Selection):
         own, other = (self.of_layers(name).rows["layer"].unique() for name in (first, second))
         table = self._paired([(a, b) for a in own for b in other if a != b], from_length)
         if self and table.is_empty():
-            kinds = self.of_layers([first, second]).rows.group_by("layer", "task", "budget")
+            kind = ["layer", "task", "budget"]
+            kinds = self.of_layers([first, second]).rows.group_by(kind)
             spans = kinds.agg(pl.col("sample").unique().sort(), pl.max("length"))
             each = [
                 f"{layer} on {_trial(task, budget)}, seeds {listing(seeds)}, up to length {longest}"
-                for layer, task, budget, seeds, longest in in_order(spans, spans.columns[:3]).rows()
+                for layer, task, budget, seeds, longest in in_order(spans, kind).rows()
             ]
             lack = f"{first} and {second} share no task, budget, seed and long items"
             raise InputError("\n  ".join([f"{lack}. The store has:", *each]))
@@ -105,8 +108,11 @@ class Networks(Selection):
         return self._paired(changed["layer", "default"].unique().rows(), from_length)
 
     def tests(self, pairs: Names = None, from_length: int | None = None) -> pl.DataFrame:
-        """The ablations, each layer that may flip a sign less its twin that may not, each of a
-        user's layers less its best control, and any `pairs`, which are written `A vs B`."""
+        """The usual paired tests, and any other `pairs`, which are written `A vs B`.
+
+        The usual ones are the ablations, each layer that may flip a sign less its twin that may
+        not, and each of a user's layers less its best control.
+        """
         layers = self.rows["layer"].unique()
         wanted = {(x, x.replace("±", "+")) for x in layers if "±" in x}
         is_own = pl.col("variant").str.contains("code=").fill_null(False)

@@ -115,7 +115,9 @@ class Replication:
         sizes = chosen.rows.group_by(trial).agg(
             pl.n_unique("architecture"), pl.max("tokens_read"), pl.sum("n")
         )
-        ranked = sizes.sort(*sizes.columns[3:], *trial, descending=True, nulls_last=True)
+        ranked = sizes.sort(
+            "architecture", "tokens_read", "n", *trial, descending=True, nulls_last=True
+        )
         rows = chosen.rows.join(
             ranked.unique("task", keep="first"), trial, "semi", nulls_equal=True
         )

@@ -55,7 +55,7 @@ class Selection:
     @property
     def pooled_over(self) -> list[str]:
         """Every column that was added up, when the rows were loaded or since."""
-        runs = self.rows["run_id"].unique() if self else []
+        runs = self.rows["run_id"].unique().to_list() if self else []
         loaded = (name for run_id in runs for name in self.run_pooled.get(run_id, ()))
         return sorted({*self.pooled_columns, *loaded})
 

@@ -35,8 +35,10 @@ def _subject(row: Row) -> str:
 
 
 def _check(row: Row, above: float | None, below: float | None) -> Check:
-    """A success counts only above the shortcut. A failure, or a lack of any difference, counts only
-    where the row has no `doubt`."""
+    """A success counts only above the shortcut, and a failure only where there is no `doubt`.
+
+    For a difference, it is the agreement that a doubt leaves open.
+    """
     is_gap = "difference" in row
     value, unit = (row["difference"], " points") if is_gap else (row["accuracy"], "%")
     if row["low"] is None:

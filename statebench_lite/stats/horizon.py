@@ -119,11 +119,9 @@ def _misfits(
 
 def _estimate(counted: pl.DataFrame) -> Row:
     counted = counted.filter(pl.col("length") > 0)
-    known = counted.drop_nulls("source_id")
-    if (
-        known.n_unique(["source_id", "length"]) + counted["n"].sum() - known["n"].sum()
-        < FEWEST_ITEMS
-    ):
+    named = pl.struct("source_id", "length").filter(pl.col("source_id").is_not_null()).n_unique()
+    unnamed = pl.col("n").filter(pl.col("source_id").is_null()).sum()
+    if counted.select(named + unnamed).item() < FEWEST_ITEMS:
         return {}
     above = {"x50_bound": f"above {counted['length'].max()!s}"}
     below = {"x50_bound": f"below {counted['length'].min()!s}"}
