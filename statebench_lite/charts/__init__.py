@@ -3,19 +3,12 @@
 from statebench_lite.charts.braid import braid, braid_with_overview
 from statebench_lite.charts.comparisons import bars, histograms, intervals, stacked
 from statebench_lite.charts.curves import curves
-from statebench_lite.charts.diagrams import shells, statements, with_choices, wrong_line
+from statebench_lite.charts.diagrams import shells, statements, with_choices
 from statebench_lite.charts.neighbours import board, leaderboard, timeline
-from statebench_lite.charts.theme import (
-    FAMILY_COLOURS,
-    PALETTE,
-    labelled,
-    message,
-)
+from statebench_lite.charts.theme import labelled, message
 from statebench_lite.records import short_name
 
 __all__ = [
-    "FAMILY_COLOURS",
-    "PALETTE",
     "bars",
     "board",
     "braid",
@@ -32,5 +25,4 @@ __all__ = [
     "statements",
     "timeline",
     "with_choices",
-    "wrong_line",
 ]

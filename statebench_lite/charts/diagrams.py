@@ -6,7 +6,6 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.braid import braid
 from statebench_lite.charts.theme import PALETTE, RIGID, labelled, unchecked
 from statebench_lite.records import FAMILY_LABELS
 
@@ -14,7 +13,6 @@ from statebench_lite.records import FAMILY_LABELS
 _WIDTH, _INSET, _NAME_WIDTH, _FONT_SIZE, _LINE_HEIGHT, _LETTER_WIDTH = 666, 5, 100, 11, 13, 5.3
 _HEADINGS = {
     "example": "Example",
-    "facts": "Computed",
     "building_blocks": "Building blocks",
     "logic": "Logic",
     "architectures": "Architectures",
@@ -54,17 +52,6 @@ def with_choices(strands: Any, options: pl.DataFrame) -> Any:
     return alt.hconcat(strands, panel).resolve_scale(color="independent")
 
 
-@unchecked()
-def wrong_line(marks: Any, lines: pl.DataFrame) -> Any:
-    """A stretch of braid beside a reply's lines, from `tables.wrong_line`, which shades one."""
-    frame = alt.Chart(lines, width=330, height=alt.Step(20))
-    bare = alt.Axis(minExtent=32, ticks=False, domain=False)
-    rows = frame.encode(alt.Y("line:O", title="Line of the reply", axis=bare))
-    shade = rows.transform_filter("datum.wrong").mark_rect(color="#FBD9C4")
-    texts = rows.mark_text(align="left", x=4, limit=325).encode(text="text:N")
-    return alt.hconcat(braid(marks, width=360), shade + texts)
-
-
 def _in_lines(text: str, width: float) -> list[str]:
     paragraphs = text.split("\n")
     return [x for part in paragraphs for x in textwrap.wrap(part, int(width / _LETTER_WIDTH))]
@@ -74,7 +61,7 @@ def _in_lines(text: str, width: float) -> list[str]:
 def shells(classes: pl.DataFrame, footnote: str = "") -> Any:
     """Nested classes, the innermost first. Each has its `family`, and texts in a row beside that.
 
-    Those are in the columns `example`, `facts`, `building_blocks`, `logic` and `architectures`.
+    Those are in the columns `example`, `building_blocks`, `logic` and `architectures`.
     """
     rows = labelled(classes).to_dicts()
     columns = [name for name in _HEADINGS if name in classes]
