@@ -40,7 +40,7 @@ report.save_to(output)
 numbers = pl.DataFrame({"model": [who]})
 for name in figures:
     report.figure(name, charts.message(who), numbers, "A title")
-if report.wanted("table1"):
+if report.wanted("table-1"):
     pathlib.Path("worked").touch()
 report.table("table-1", numbers)
 """
@@ -92,7 +92,7 @@ def test_rebuilding_overrides_and_failures(figures, workspace):
     for parameters, message in ({"size": "big"}, "whole number"), ({"sise": "2"}, "mean 'size'"):
         with pytest.raises(sb.InputError, match=message):
             figures(**parameters)
-    with pytest.raises(sb.InputError, match=r"Copy \[paper\] from"):
+    with pytest.raises(sb.InputError, match="unknown figure 'fig3'"):
         figures("fig3")
 
     manifest = workspace / "figures.toml"
@@ -105,7 +105,7 @@ def test_rebuilding_overrides_and_failures(figures, workspace):
     assert "![a](a.svg)" in (workspace / "README.md").read_text()
 
 
-def test_the_name_paper_builds_the_report_and_a_label_one_figure():
+def test_the_name_paper_builds_the_report_and_a_figures_name_one_figure():
     entries = read_manifest(ROOT)
     made = {name for entry in selected(entries, ["paper"], {}, {}) for name in entry.expected([])}
     assert made >= {"table-1.csv", "findings.csv", *(f"fig{n}.svg" for n in range(1, 11))}

@@ -1,6 +1,7 @@
 """The live page in Chromium, with no network, at a laptop's width and a phone's."""
 
 import contextlib
+import re
 
 import nbformat
 import pytest
@@ -10,7 +11,7 @@ from statebench_lite.report.rebuild import rebuild
 
 NAME = "<!--<script><img src=x onerror=alert(1)>"
 CELLS = [
-    "# Who is best?\n\nAn opening.\n\nRun `statebench-lite figures` to build it.",
+    "# Who is best in ENTRY?\n\nRun `statebench-lite figures` to build it.",
     f"""import polars as pl
 from statebench_lite import charts, report
 table = pl.DataFrame(
@@ -18,34 +19,31 @@ table = pl.DataFrame(
     for model, accuracy in (("ours", 0.875), ({NAME!r}, 0.25))
     for family in ("r-trivial", "aperiodic", "solvable", "periodic")
     for x in (16, 256, 4096)
-)""",
-    "Prose on results that are there.",
-    f"report.figure('full', charts.curves(table), table, 'Scores', '</script>' + {NAME!r})",
-    "Prose on results that are missing.",
-    "report.figure('none', charts.curves(table[:0]), table[:0], 'Absent')",
+)
+report.figure("ENTRY", charts.curves(table), table, "Scores of ENTRY", "</script>" + {NAME!r})""",
+    "Prose of ENTRY.",
+    "report.figure('ENTRY2', charts.curves(table[:ROWS]), table[:ROWS], 'More of ENTRY')",
 ]
-POINTS = "figure .mark-symbol.role-mark path"
-
-
-def built(folder, settings):
-    kinds = [nbformat.v4.new_markdown_cell, nbformat.v4.new_code_cell] * 3
-    cells = [kind(source) for kind, source in zip(kinds, CELLS, strict=True)]
-    for name in "notebooks", "figures":
-        (folder / name).mkdir(exist_ok=True)
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}})
-    nbformat.write(notebook, folder / "notebooks/n.ipynb")
-    entry = f'[n]\nnotebook = "n.ipynb"\noutputs = ["full", "none"]\n{settings}'
-    (folder / "figures/figures.toml").write_text(entry)
-    with contextlib.chdir(folder):
-        assert rebuild([], {}, ["html"], False, 1, None)
-    return (folder / "figures/report.html").read_text()
+POINTS = ".mark-symbol.role-mark path"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("page")
-    (folder / "plain.html").write_text(built(folder, "prose = false"))
-    built(folder, "primer = true")
+    """One page of three entries: one is whole, one lacks a result, and one asks for no prose."""
+    folder, manifest = tmp_path_factory.mktemp("page"), ""
+    for name in "notebooks", "figures":
+        (folder / name).mkdir()
+    for name, rows, own in ("a", 1, "primer = true"), ("b", 0, ""), ("c", 1, "prose = false"):
+        kinds = [nbformat.v4.new_markdown_cell, nbformat.v4.new_code_cell] * 2
+        sources = (x.replace("ENTRY", name).replace("ROWS", str(rows)) for x in CELLS)
+        cells = [kind(source) for kind, source in zip(kinds, sources, strict=True)]
+        metadata = {"language_info": {"name": "python"}}
+        notebook = nbformat.v4.new_notebook(cells=cells, metadata=metadata)
+        nbformat.write(notebook, folder / f"notebooks/{name}.ipynb")
+        manifest += f'[{name}]\nnotebook = "{name}.ipynb"\n{own}\n'
+    (folder / "figures/figures.toml").write_text(manifest)
+    with contextlib.chdir(folder):
+        assert rebuild([], {}, ["html"], False, 1, None)
     return folder
 
 
@@ -59,16 +57,19 @@ def browser():
 
 
 def test_a_page_has_prose_only_on_what_it_shows(folder):
-    page, plain = ((folder / x).read_text() for x in ("figures/report.html", "plain.html"))
-    assert "An opening" in page and "that are there" in page and len(page) < 8e6
-    for text in "that are missing", "Absent", "to build it", "import polars":
-        assert text not in page
-    assert "Who is best?" in plain and "Scores" in plain
-    assert "Prose on" not in plain and "What is state tracking?" not in plain
+    page = (folder / "figures/report.html").read_text()
+    found = {
+        x: re.findall(rf"{x} (\w)\b", page) for x in ("best in", "Scores of", "More of", "Prose of")
+    }
+    assert list(map("".join, found.values())) == ["abc", "abc", "ac", "a"]
+    assert "to build it" not in page and "import polars" not in page and len(page) < 8e6
 
 
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_charts_are_live_offline(browser, folder, width):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
     page = browser.new_context(viewport={"width": width, "height": 720}, offline=True).new_page()
     trouble = []
     page.on("request", lambda x: x.url.startswith("file:") or trouble.append(x.url))
@@ -83,21 +84,19 @@ def test_the_charts_are_live_offline(browser, folder, width):
     primer = page.locator(".live").first
     for step, count in ("1", 1), ("9", 4):
         primer.locator("input[type=range]").fill(step)
-        states = primer.locator(".role-mark text[font-weight=bold]")
-        page.wait_for_timeout(100)
-        assert [text.count("=") for text in states.all_text_contents()] == [count] * 4
+        values = re.compile(rf"^(\w+=\d+\s*){{{count}}}$")
+        expect(primer.locator(".role-mark text[font-weight=bold]")).to_have_text([values] * 4)
 
-    points = page.locator(POINTS)
-    assert points.count() == 24
-    page.locator(f"{POINTS}[aria-label*=ours]").first.hover()
+    figure = page.locator("figure").first
+    expect(figure.locator(POINTS)).to_have_count(24)
+    figure.locator(f"{POINTS}[aria-label*=ours]").first.hover()
     assert "0.875" in page.inner_text("#vg-tooltip-element.visible")
-    page.locator("figure .role-legend-label text", has_text=NAME).click(force=True)
-    page.wait_for_selector(f"{POINTS}[opacity='0.08']")
-    faded = page.locator(f"{POINTS}[opacity='0.08']")
-    assert faded.count() == 12 == faded.and_(page.locator("[aria-label*=ours]")).count()
-    page.select_option("select[name=only_family]", label="Soluble")
-    page.select_option("select[name=shortest]", label="256")
-    page.wait_for_function(f"document.querySelectorAll('{POINTS}').length == 4")
-    assert page.locator("figure .role-title-text text").all_text_contents() == ["Soluble"]
+    figure.locator(".role-legend-label text", has_text=NAME).click(force=True)
+    for faded in "[opacity='0.08']", "[opacity='0.08'][aria-label*=ours]":
+        expect(figure.locator(POINTS + faded)).to_have_count(12)
+    figure.locator("select[name=only_family]").select_option(label="Soluble")
+    figure.locator("select[name=shortest]").select_option(label="256")
+    expect(figure.locator(POINTS)).to_have_count(4)
+    expect(figure.locator(".role-title-text text")).to_have_text(["Soluble"])
     page.screenshot(path=folder / f"{width}.png", full_page=True)
     assert not trouble

@@ -30,7 +30,7 @@ def decimals(values: Iterable[float | None]) -> int:
     """Enough to give a column exactly, or else for three digits of its largest number."""
     sizes = [abs(x) for x in values if x and math.isfinite(x)]
     largest = max(sizes, default=1)
-    most = max(3 if largest <= 1 else 0, 2 - math.floor(math.log10(largest)))
+    most = min(6, max(3 if largest <= 1 else 0, 2 - math.floor(math.log10(largest))))
     exact = (n for n in range(most + 1) if all(math.isclose(x, round(x, n)) for x in sizes))
     return next(exact, most)
 
@@ -123,6 +123,7 @@ def grids(
     notes = [f"{measure}, in percent." if percent else f"{measure}."]
     notes += ["± is the standard deviation over seeds."] if len(spread) == 1 else []
     notes += ["Brackets hold the figure's intervals."] if len(spread) == 2 else []
+    notes += ["Intervals are in the CSV."] if len(spread) < 2 and "low" in table else []
     notes += ["The best of a column is bold."] if cells["bold"].any() else []
     found: list[Grid] = []
     for (heading,), block in cells.group_by("block", maintain_order=True):

@@ -24,7 +24,7 @@ def _length(spec: Row, rows: pl.DataFrame) -> tuple[str, str]:
     for x in (part["encoding"].get("x", {}) for part in parts(spec) if "encoding" in part):
         if x.get("field") == "x" and (x.get("scale") or {}).get("type") in ("log", "symlog"):
             return "x", "".join(x.get("title") or "Length")
-    return "length" if "length" in rows else "", "Length"
+    return "length" if rows.schema.get("length", pl.String).is_numeric() else "", "Length"
 
 
 def _add_controls(spec: Row) -> None:
@@ -32,7 +32,9 @@ def _add_controls(spec: Row) -> None:
     owners = [x for x in parts(spec) if (x.get("data") or {}).get("name") in spec["datasets"]]
     menus: dict[str, Row] = {}
     for owner in owners:
-        rows = pl.DataFrame(spec["datasets"][owner["data"]["name"]], infer_schema_length=None)
+        rows = pl.DataFrame(
+            spec["datasets"][owner["data"]["name"]], infer_schema_length=None, strict=False
+        )
         length, title = _length(owner, rows)
         controls = [
             ("only_family", "Family ", "family", "=="),
@@ -50,14 +52,14 @@ def _add_controls(spec: Row) -> None:
 def _add_picking(spec: Row) -> None:
     """A click on the first legend of colours fades the rest."""
     units = [x for x in parts(spec) if "mark" in x and "color" in x.get("encoding", {})]
-    for unit in units:
-        colour = unit["encoding"]["color"]
-        if colour.get("type") == "nominal" and colour.get("legend", True) and "params" not in unit:
-            break
-    else:
+    colours = (unit["encoding"]["color"] for unit in units)
+    with_legend = (x for x in colours if x.get("legend", True) and x.get("scale", True))
+    if not (
+        field := next((x.get("field") for x in with_legend if x.get("type") == "nominal"), None)
+    ):
         return
-    same = [x for x in units if x["encoding"]["color"].get("field") == colour["field"]]
-    selection = {"type": "point", "fields": [colour["field"]]}
+    same = [x for x in units if x["encoding"]["color"].get("field") == field]
+    selection = {"type": "point", "fields": [field]}
     same[-1]["params"] = [{"name": "picked", "select": selection, "bind": "legend"}]
     for unit in same:
         own = unit["mark"].get("opacity", 1) if isinstance(unit["mark"], dict) else 1
@@ -70,7 +72,7 @@ def embedded(spec: Row) -> str:
     spec = json.loads(json.dumps(spec), parse_constant=lambda _: None)  # a copy, without NaN
     spec = {"datasets": {}, "params": [], "config": {}} | spec
     spec.pop("$schema", None)
-    if not any("bind" in own for own in spec["params"]):  # or it has controls of its own
+    if not any("bind" in own or "select" in own for own in spec["params"]):  # or it is live already
         spec["config"]["mark"] = spec["config"].get("mark", {}) | {"tooltip": True}
         _add_controls(spec)
         _add_picking(spec)

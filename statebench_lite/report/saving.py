@@ -54,7 +54,8 @@ class Figure:
 
     def printed(self, style: Style | None) -> list[Grid]:
         """The table for a paper: the chart's own, or else the numbers as they are."""
-        grids = self.grids or carried(self.spec) or [exports.as_grid(self.numbers, _BOOKKEEPING)]
+        numbers = self.numbers.rename(style.labels if style else {}, strict=False)
+        grids = self.grids or carried(self.spec) or [exports.as_grid(numbers, _BOOKKEEPING)]
         if not style:
             return grids
         name = self._wording(style).name

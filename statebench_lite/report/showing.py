@@ -170,7 +170,7 @@ def table(
     if not wanted(name):
         return made
     style = _style()
-    if lack := numbers.is_empty() and if_empty:
+    if lack := numbers.is_empty() and (if_empty or "The table has no rows."):
         print(lack)
     worded = exports.worded(numbers, lambda text: made.worded(text, style)) if style else numbers
     shown = exports.html_table(exports.as_grid(worded))

@@ -18,12 +18,13 @@ def checksum(content: bytes) -> str:
 
 def _listed(folder: Path) -> set[str]:
     path = folder / LIST
-    return set(path.read_text("utf-8", "replace").splitlines()) if path.is_file() else set()
+    return set(path.read_text("utf-8", "replace").splitlines()) - {""} if path.is_file() else set()
 
 
-def _line(path: Path) -> str:
+def _line(folder: Path, name: str) -> str:
+    path = folder / name
     is_plain = path.is_file() and not path.is_symlink()
-    return f"{path.name} {checksum(path.read_bytes())}" if is_plain else ""
+    return f"{name} {checksum(path.read_bytes())}" if is_plain else ""
 
 
 def _replace(path: Path, content: bytes) -> None:
@@ -33,15 +34,15 @@ def _replace(path: Path, content: bytes) -> None:
 
 def is_ours(path: Path) -> bool:
     """Whether this file is there, just as we wrote it."""
-    return _line(path) in _listed(path.parent) - {""}
+    return _line(path.parent, path.name) in _listed(path.parent)
 
 
 def write(folder: Path, contents: Mapping[str, bytes], overwrite: bool = False) -> None:
     """Writes all of these files or, if one would destroy somebody's work, none."""
     lines = {name: f"{name} {checksum(content)}" for name, content in contents.items()}
-    known = _listed(folder) - {""} | set(lines.values())
-    present = [folder / name for name in contents if os.path.lexists(folder / name)]
-    if not overwrite and (theirs := [path.name for path in present if _line(path) not in known]):
+    known = _listed(folder) | set(lines.values())
+    present = [name for name in contents if os.path.lexists(folder / name)]
+    if not overwrite and (theirs := [x for x in present if _line(folder, x) not in known]):
         raise InputError(
             f"{folder} holds {', '.join(theirs)}, which statebench-lite did not write, or which "
             "changed since. Move that away, choose another folder, or rebuild with --overwrite"
@@ -50,5 +51,6 @@ def write(folder: Path, contents: Mapping[str, bytes], overwrite: bool = False) 
     _replace(folder / LIST, "".join(f"{line}\n" for line in sorted(known)).encode())
     for name, content in contents.items():
         _replace(folder / name, content)
-    others = {line for line in _listed(folder) if line.rpartition(" ")[0] not in lines}
-    _replace(folder / LIST, "".join(f"{x}\n" for x in sorted({*others, *lines.values()})).encode())
+    names = {line: line.rpartition(" ")[0] for line in sorted(known)}
+    kept = (x for x, name in names.items() if lines.get(name, x) == x and (folder / name).exists())
+    _replace(folder / LIST, "".join(f"{line}\n" for line in kept).encode())

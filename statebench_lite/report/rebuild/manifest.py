@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
-from statebench_lite.files import MANIFEST, starter_folder
+from statebench_lite.files import MANIFEST
 from statebench_lite.records import Row
 
 FORMATS = ("svg", "png", "pdf", "tex", "html")
@@ -53,14 +53,6 @@ class Entry:
             for name in self.only or self.outputs + self.tables
             for kind in (pictures + numbers if name in self.outputs else numbers)
         ]
-
-    def labels(self) -> dict[str, str]:
-        """Each label, such as T1 or fig3 -> the first figure or table that begins with it."""
-        found: dict[str, str] = {}
-        for name in self.outputs + self.tables:
-            if label := re.match(r"[A-Za-z]+-?\d+(?=-|$)", name):
-                found.setdefault(label[0].replace("-", ""), name)
-        return found
 
 
 def shown(value: Any) -> str:
@@ -121,6 +113,8 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
     if not all(isinstance(text, str) for text in (group, *outputs, *tables)):
         raise InputError("the group and the names of outputs and tables must be texts in quotes")
     page = {key: settings[key] for key in ("primer", "prose") if key in settings}
+    if not all(isinstance(value, bool) for value in page.values()):
+        raise InputError("primer and prose are true or false")
     return Entry(
         name, path, title, defaults, parameters, outputs, tables, each, group, also, **page
     )
@@ -156,33 +150,19 @@ def typed(key: str, text: str, default: Any) -> Any:
         raise InputError(f"the parameter {key} takes {kind}, not {text!r}") from None
 
 
-def _spellings(entries: list[Entry]) -> dict[str, str]:
-    """Each name and label of a figure or table, in lower case -> its name."""
-    names = {name: name for entry in entries for name in entry.outputs + entry.tables}
-    labels = {label: name for entry in entries for label, name in entry.labels().items()}
-    return {spelling.casefold(): name for spelling, name in (labels | names).items()}
-
-
-def _unknown_figure(name: str, entries: list[Entry]) -> InputError:
-    for entry in read_manifest(starter_folder()):  # an older workspace lacks the newer entries
-        if name == entry.name or name.casefold() in _spellings([entry]):
-            return InputError(
-                f"this workspace has no figure {name!r}, but the package does. Copy [{entry.name}] "
-                f"from {starter_folder() / MANIFEST}, and run `statebench-lite init` on the "
-                "workspace for its notebook and runs. Or build it in an empty folder"
-            )
-    labels = (label for entry in entries for label in entry.labels())
-    return unknown("figure", name, [*(entry.name for entry in entries), *labels])
+def _plain(name: str) -> str:
+    return name.casefold().replace("-", "")
 
 
 def _named(entries: list[Entry], names: list[str]) -> list[Entry]:
-    """A name is an entry, or else one figure or table."""
-    spellings, single = _spellings(entries), set()
+    """A name is an entry, or else one figure or table, whose capitals and hyphens do not matter."""
     names = names + [other for entry in entries if entry.name in names for other in entry.also]
+    made = [name for entry in entries for name in entry.outputs + entry.tables]
+    single = set()
     for name in set(names) - {entry.name for entry in entries}:
-        if name.casefold() not in spellings:
-            raise _unknown_figure(name, entries)
-        single.add(spellings[name.casefold()])
+        if not (meant := [own for own in made if _plain(own) == _plain(name)]):
+            raise unknown("figure", name, [*(entry.name for entry in entries), *made])
+        single.add(name if name in meant else meant[0])
     chosen = []
     for entry in entries:
         if not names or entry.name in names:

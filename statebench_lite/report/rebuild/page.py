@@ -16,19 +16,25 @@ from statebench_lite.report.rebuild.manifest import Entry, in_words
 from statebench_lite.report.rebuild.runner import Target
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_HOW_TO_RUN = re.compile("statebench-lite |papermill|make lab")
+_HOW_TO_RUN = re.compile("statebench-lite |papermill|Run All")
 
 
 def _about(output: Any) -> dict[str, Any]:
     return output.get("metadata", {}).get("statebench", {})
 
 
-def _is_for_readers(output: Any, with_prose: bool) -> bool:
+def _is_empty(output: Any) -> bool:
+    return _about(output).get("empty") or theme.is_message(
+        output.get("data", {}).get(theme.LIVE, {})
+    )
+
+
+def _is_for_readers(output: Any, entry: Entry, with_prose: bool) -> bool:
     """Without the prose, only what explains itself is: figures, tables and printed sentences."""
-    data = output.get("data", {})
-    is_empty = _about(output).get("empty") or theme.is_message(data.get(theme.LIVE, {}))
-    if is_empty or _WIDGET in data or output.get("name") == "stderr":
+    if _is_empty(output) or _WIDGET in output.get("data", {}) or output.get("name") == "stderr":
         return False
+    if entry.only:
+        return _about(output).get("name") in entry.only
     return with_prose or bool(_about(output)) or output.get("name") == "stdout"
 
 
@@ -47,28 +53,20 @@ def _enliven(output: Any, entry: Entry, folder: Path) -> None:
 
 
 def _for_readers(entry: Entry, target: Target) -> Any:
-    """Without code. Prose belongs to the cells after it, and goes if nothing of them is left."""
+    """The executed notebook, less what needs Python. Its prose stays only if all is drawn."""
     notebook = nbformat.read(target.executed(entry), 4)
     notebook.metadata.pop("widgets", None)
-    with_prose = entry.prose and not entry.only
-    sections: list[list[Any]] = [[]]
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            sections.append([])
-        sections[-1].append(cell)
-    notebook.cells = []
-    for section in filter(None, sections):
-        outputs = [output for cell in section for output in cell.get("outputs", [])]
-        shown = [
-            x for x in outputs if _is_for_readers(x, with_prose) and (_about(x) or not entry.only)
-        ]
-        for output in (x for x in shown if theme.LIVE in x.get("data", {})):
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    is_whole = not entry.only and not any(_is_empty(x) for cell in code for x in cell.outputs)
+    with_prose = entry.prose and is_whole
+    for cell in code:
+        cell.outputs = [x for x in cell.outputs if _is_for_readers(x, entry, with_prose)]
+        for output in (x for x in cell.outputs if theme.LIVE in x.get("data", {})):
             _enliven(output, entry, target.folder)
-        if with_prose and section[0].cell_type == "markdown" and (shown or not outputs):
-            text = re.sub(r"\A# .*|\[([^\]]+)\]\((?!https?:)[^)]+\)", r"\1", section[0].source)
-            paragraphs = (x for x in text.split("\n\n") if not _HOW_TO_RUN.search(x))
-            notebook.cells.append(nbformat.v4.new_markdown_cell("\n\n".join(paragraphs)))
-        notebook.cells.append(nbformat.v4.new_code_cell(outputs=shown))
+    notebook.cells = notebook.cells if with_prose else code
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
+        text = re.sub(r"\A# .*|\[([^\]]+)\]\((?!https?:)[^)]+\)", r"\1", cell.source)
+        cell.source = "\n\n".join(x for x in text.split("\n\n") if not _HOW_TO_RUN.search(x))
     return notebook
 
 

@@ -78,11 +78,10 @@ def _converted(svg: bytes, kind: str) -> bytes:
 
 
 def _run(entry: Entry, target: Target, kernel: Kernel) -> Outcome:
-    labels = [label for label, name in entry.labels().items() if name in entry.only]
     note = f"Parameters: {in_words(entry.batch)}." if entry.batch else ""
     with_tex = "tex" in target.formats or any(target.folder.glob("*.tex"))
     kinds = ["caption.txt", *(["tex"] if with_tex else [])]
-    build = {"style": target.style, "note": note, "only": entry.only + labels, "kinds": kinds}
+    build = {"style": target.style, "note": note, "only": entry.only, "kinds": kinds}
     parameters = entry.parameters | ({"output": ""} if entry.defaults.get("output") else {})
     try:
         outputs = kernel.execute(entry.notebook, target.executed(entry), parameters, build)

@@ -33,26 +33,20 @@ class Stamps:
     def _path(self, entry: Entry) -> Path:
         return self.target.executed(entry).with_suffix(".stamps")
 
-    def _stored(self, entry: Entry) -> dict[str, str]:
-        path = self._path(entry)
-        return json.loads(path.read_bytes()) if path.is_file() else {}
-
-    def _present(self, entry: Entry, with_page: bool) -> dict[str, str]:
-        inputs, names = self.inputs[entry.name], entry.expected(self.target.formats)
-        stamps = {name: digest(inputs, _hash(self.target.folder / name)) for name in names}
-        if not entry.only:  # it may write files that the manifest does not list
-            stamps["whole run"] = inputs
-        if with_page:  # which is made from the executed notebook
-            stamps["page"] = digest(inputs, entry.only, _hash(self.target.executed(entry)))
-        return stamps
+    def _present(self, entry: Entry) -> dict[str, str]:
+        """The inputs, each file that is asked for, and the notebook that a page is made of."""
+        paths = [self.target.folder / name for name in entry.expected(self.target.formats)]
+        stamps = {path.name: _hash(path) for path in (*paths, self.target.executed(entry))}
+        return stamps | {"inputs": self.inputs[entry.name]} | ({} if entry.only else {"whole": ""})
 
     def is_current(self, entry: Entry) -> bool:
-        """Whether all that is asked of the entry is there, as today's inputs made it."""
-        present = self._present(entry, with_page="html" in self.target.formats)
-        return present.items() <= self._stored(entry).items()
+        """Whether the entry's last run made all that is asked of it, from today's inputs."""
+        path = self._path(entry)
+        return (
+            path.is_file() and self._present(entry).items() <= json.loads(path.read_bytes()).items()
+        )
 
     def record(self, entry: Entry) -> None:
         """Notes that the entry has just been built."""
-        stamps = self._stored(entry) | self._present(entry, with_page=True)
         with files.replacing(self._path(entry)) as temporary:
-            temporary.write_text(json.dumps(stamps))
+            temporary.write_text(json.dumps(self._present(entry)))
