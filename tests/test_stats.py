@@ -254,14 +254,14 @@ def test_seeds_are_the_unit_as_in_students_tests(db, tmp_path):
         pytest.approx([3, 300, 0.7, 0.2, 0.5, 0.9, interval.low, 1])
     )
     assert (c["mean"], c["sd"], c["low"], c["high"]) == (0.8, None, None, None)
-    assert stats.evidence(c, "mean") == "C: mean 80.0% (no interval), 1 seed"
+    assert stats.evidence(c, "mean").startswith("C: mean 80.0% (no interval), 1 seed;")
 
     (row,) = stats.paired_seeds(chosen, "architecture", "A", "B").to_dicts()
     test = scipy_stats.ttest_rel(first / 100, second[:3] / 100)
     assert [
         row[name] for name in ("seeds", "a", "b", "difference", "low", "p_value")
     ] == pytest.approx([3, 0.7, 1.1 / 3, 1 / 3, test.confidence_interval().low, test.pvalue])
-    assert stats.evidence(row) == "A less B: 33.3% (-35.1% to 100.0%), 3 seeds"
+    assert stats.evidence(row).startswith("A less B: 33.3% (-35.1% to 100.0%), 3 seeds;")
     by_items = stats.paired(chosen, "architecture", "A", "B", seeds="matched")
     assert (
         stats.verdict(by_items, above=0) == "agrees"
