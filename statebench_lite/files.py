@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 DATA_VARIABLE = "STATEBENCH_LITE_DATA"
 OUTPUT_VARIABLE = "STATEBENCH_LITE_OUTPUT"  # a rebuild's scratch folder
 BUILD_FILE = ".build.json"  # in that folder: the style, the formats and a note for the captions
-REMARKS_FILE = ".remarks.jsonl"  # there too: what a notebook's figures want the rebuild to pass on
 MANIFEST = "figures/figures.toml"  # it marks a workspace
 _GROUP_ROWS = 120_000
 _GROUP_BYTES = 32 * 2**20

@@ -74,6 +74,11 @@ def test_replies(case):
         ("t2*", {"set": {"failed": "left-out"}}, (90, 100), None),
         ("t2*", {"set": {"failed": "counted"}}, (90, 200), None),
         ("t7*", T7, (90, 100), None),
+        ("scored_after*", {}, (2, 4), "--set failed=left-out"),
+        ("scored_after*", {"set": {"failed": "counted"}}, (2, 4), None),
+        ("scored_after*", {"set": {"failed": "left-out"}}, (2, 2), None),
+        ("invalidated*", {}, (1, 3), None),
+        ("invalidated*", {"set": {"failed": "counted"}}, (1, 3), None),
     ],
 )
 def test_files(db, name, options, expected, warning):
@@ -115,6 +120,30 @@ def test_fields(db, name, columns, expected):
     assert db.sql(f"select {columns} from results order by attempt").rows() == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "by", "expected"),
+    [
+        ("outer_temp*", {}, "temperature", [(0, 2, 2), (1, 1, 2)]),
+        ("outer_length*", {}, "length", [(8, 3, 4), (32, 1, 4)]),
+        (
+            "blank_corner*",
+            {"model": "m", "set": {"n": 100}},
+            "family",
+            [("cups", 200, 300), ("dials", 150, 300)],
+        ),
+        (
+            "lettered*",
+            {"set": {"family": "cups", "n": 10}},
+            "length",
+            [(8, 9, 10), (8, 8, 10), (16, 6, 10), (16, 5, 10), (64, 2, 10), (64, 3, 10)],
+        ),
+    ],
+)
+def test_groups(db, name, options, by, expected):
+    assert not load(db, name, **options).warnings
+    assert db.summary([by, "model"]).select(by, "correct", "n").rows() == expected
+
+
 def test_a_warning_stays_until_it_is_settled(db, capsys):
     load(db, "sentence_replies.csv")
     assert "warning: sentence_replies.csv" in str(load(db, "sentence_replies.csv"))
@@ -122,14 +151,14 @@ def test_a_warning_stays_until_it_is_settled(db, capsys):
     assert db.summary()["correct"].item() == 0 and capsys.readouterr().err.startswith(
         "warning: sentence_replies.csv"
     )
-    assert "--match contains" in db.estimates().caption
+    assert "graded by exact match" in db.estimates().caption
     for options in {"match": "contains"}, {}:  # loading it again without the option undoes nothing
         assert not load(db, "sentence_replies.csv", **options).warnings and score(db) == (2, 2)
     assert db.regrade() == 0 and "Warning" not in db.estimates().caption
 
 
 ROWS = [
-    {"model": "m", "id": f"q{i}", "task": "t", "length": 8, "correct": i % 2 == 0}
+    {"model": "m", "id": f"q{i}", "task": "t", "length": 8, "correct": i % 2 == 0, "reply": "x"}
     for i in range(10)
 ]
 
@@ -354,8 +383,35 @@ def test_lm_evals_revisions_and_cut_prompts(db, reference, tmp_path):
     assert db.summary("model", "mode = 'choice'")["n"].to_list() == [12, 12]
     cut = copied(source, tmp_path / "cut", '"max_length": 8192', '"max_length": 20')
     assert "lm-eval cut the start off 12 prompts" in db.load(cut, model="short").warnings[0]
-    assert not db.load(cut, model="short", set={"cut": "left-out"}).warnings
     assert db.summary("model", "model = 'short'")["too_long"].to_list() == [12, 12]
+    assert not db.load(cut, model="short", set={"cut": "kept"}).warnings
+    assert db.summary("model", "model = 'short'")["n"].to_list() == [12, 12]
+
+
+@pytest.mark.parametrize(
+    ("provider", "read", "length", "is_cut"),
+    [
+        ({}, 1900, 2000, False),  # another tokenizer
+        ({}, 2033, 3000, True),  # it ends at 2,048
+        ({}, 900, 3000, True),
+        ({"max_model_len": 3000}, 2985, 3500, True),
+        ({"max_model_len": 3000}, 2033, 3000, False),
+        ({"max_model_len": 3000}, 0, 3500, True),  # this provider does not count the prompt
+    ],
+)
+def test_olmo_evals_cut_prompts(db, tmp_path, provider, read, length, is_cut):
+    data = {"subset": "integer-code--periodic", "split": "test__x"}
+    task = {"task": "t", "task_hash": "abc123", "config": {"data_source": data}}
+    metrics = {"config": {"provider": provider | {"model": "m"}}, "tasks": [task]}
+    write_lines(tmp_path / "main/metrics.json", [metrics])
+    tokens = {"num_tokens": 15, "num_tokens_all": read + 15}
+    outputs = [tokens | {"text": text, "sum_logits": -at} for at, text in enumerate("ab")]
+    row = {"native_id": "q", "label": 0, "model_output": outputs}
+    write_lines(tmp_path / "main/predictions/m/t_abc123-predictions.jsonl", [row])
+    doc = {"id": "q", "token_length": length}
+    write_lines(tmp_path / "main/requests/m/t_abc123-requests.jsonl", [{"doc": doc}])
+    assert bool(db.load(tmp_path / "main").warnings) == is_cut
+    assert db.sql("select status from results").item() == ("too_long" if is_cut else "ok")
 
 
 def test_the_authors_cache_and_a_completions_batch(db, reference, tmp_path):
@@ -412,7 +468,7 @@ def test_prompt_set_ups_and_ways_of_scoring_are_variants(db, tmp_path):
         (
             "model,task,length,setting,correct\n" + "m,t,8,a,0\nm,t,8,b,1\n" * 2,
             (2, 4),
-            "--column variant=setting",
+            "--set pool=setting",
         ),
         (
             "model,example_id,response\nm,24900a1576c07a30e9ccaabd,Cell A1 is 53. Cell B1 is 49.\n",
@@ -474,7 +530,7 @@ def test_odd_headers_and_names(db, tmp_path):
     ]
 
 
-def test_queries_that_once_gave_tracebacks(db, cli, tmp_path):
+def test_queries_that_once_gave_tracebacks(db, tmp_path):
     db.load(write_lines(tmp_path / "a.jsonl", ROWS))
-    assert "by error" in cli("summary", "--by", "model,error")
-    assert f"1 day,{2**100},3" in cli("sql", f"select interval 1 day, {2**100}, sum(3)")
+    assert "by error" in db.summary("model,error").columns
+    assert db.sql(f"select interval 1 day, {2**100}, sum(3)").row(0) == ("1 day", str(2**100), 3)

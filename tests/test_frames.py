@@ -3,9 +3,12 @@
 import gzip
 import json
 import re
+import shutil
+from functools import partialmethod
 
 import openpyxl
 import polars as pl
+import pyarrow.parquet
 import pytest
 from test_cases import CASES, score, table
 
@@ -18,7 +21,8 @@ def test_a_frame_loads_once_and_another_is_no_version_of_it(db):
     frame = pl.DataFrame(ROWS)
     assert [db.load(x, model="m").added for x in (frame, frame.lazy())] == [3, 0]
     assert "may overlap" in db.load(frame[:1], model="m").warnings[0] and score(db) == (3, 4)
-    assert not db.load(frame[:1], model="m", replace=True).warnings and score(db) == (2, 2)
+    assert "still count" in db.load(frame[:1], model="m", replace=True).warnings[0]
+    assert score(db) == (2, 2)
     assert not list(db.path.glob("staging/*"))
 
 
@@ -39,12 +43,63 @@ def test_rows_that_differ_in_a_label_replace_nothing(column, values, as_counts, 
     assert score(db) == (1, 2)
 
 
-def test_counts_by_epoch_get_a_warning_and_the_caption_says_what_is_pooled(db):
-    rows = pl.DataFrame({"epoch": [1, 20], "correct": [1, 5], "n": 5, "family": "t", "length": 8})
-    assert "'epoch' are pooled" in db.load(rows, model="m").warnings[0]
-    assert "pools up to 2 samples" in db.estimates().caption
-    assert not db.load(rows, model="m", columns={"variant": "epoch"}).warnings
-    assert "pools" not in db.estimates().caption
+def given_as(kind, frame, path):
+    if kind == "frame":
+        return frame
+    frame.write_csv(path)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["frame", "file"])
+def test_keep_both_always_adds(db, tmp_path, kind):
+    for right in 100, 90, 100, 100:
+        frame = pl.DataFrame({"family": "t", "length": 8, "n": 100, "correct": [right]})
+        report = db.load(given_as(kind, frame, tmp_path / "a.csv"), model="m", keep_both=True)
+        assert report.added == 1 and not report.warnings
+    assert score(db) == (390, 400)
+
+
+@pytest.mark.parametrize("kind", ["frame", "file"])
+def test_a_correction_says_what_it_did_not_replace(db, tmp_path, kind):
+    for length in 80, 8:
+        frame = pl.DataFrame(ROWS | {"length": length})
+        report = db.load(given_as(kind, frame, tmp_path / "a.csv"), model="m", replace=True)
+    db.remove(re.search(r"still count.*remove (\S+)`", report.warnings[0])[1])
+    assert db.sql("select distinct length from results").item() == 8
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"n": 100, "correct": [1.0, 0.0]},
+        {"n": 10, "accuracy": pl.Series([0.7, None], dtype=pl.Float32)},
+        {"id": [1.0, 2.0], "correct": [True, False], "size": [0.5, 2.0]},
+    ],
+)
+def test_a_frame_gets_what_its_file_gets(tmp_path, columns):
+    frame = pl.DataFrame({"family": "t", "length": [8, 64]} | columns)
+    outcomes = []
+    for kind in "frame", "file":
+        db = sb.open(tmp_path / kind)
+        report = db.load(given_as(kind, frame, tmp_path / "a.csv"), model="m")
+        warnings = [text.partition(": ")[2] for text in report.warnings]
+        outcomes.append((warnings, report.files[0].notes, db.summary("length").rows()))
+    assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("as_counts", [{}, {"n": 1}])
+def test_a_frame_is_known_by_its_cells_whatever_writes_them(db, tmp_path, monkeypatch, as_counts):
+    frame, other = pl.DataFrame(ROWS | {"correct": 1} | as_counts), sb.open(tmp_path / "other")
+    db.load(frame, model="m", keep_both=True)
+    write, start = pl.DataFrame.write_parquet, pyarrow.parquet.ParquetWriter.__init__
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", partialmethod(write, compression="gzip"))
+    monkeypatch.setattr(
+        pyarrow.parquet.ParquetWriter, "__init__", partialmethod(start, use_dictionary=False)
+    )
+    other.load(frame, model="m", keep_both=True)
+    assert other.runs.keys() == db.runs.keys()
+    shutil.copytree(other.path, db.path, dirs_exist_ok=True)
+    assert len(list(db.path.glob("runs/*/*.parquet"))) == 2 and score(db) == (3, 3)
 
 
 def test_pandas_frames_with_an_index_or_mixed_columns(db):
@@ -53,6 +108,8 @@ def test_pandas_frames_with_an_index_or_mixed_columns(db):
     wide = pandas.DataFrame({"task": ["u", "v"], "n": [10, "10"], 8: [0.5, None], 64: [0.1, 0.2]})
     db.load([grouped.agg(n="size", correct="sum"), wide], model="m")
     assert score(db) == (2 + 8, 3 + 30)
+    db.load(pandas.DataFrame({8: [0.5], 64: [0.1]}, index=["cups"]), model="m", set={"n": 10})
+    assert db.summary(where="family = 'cups'")["correct"].item() == 6
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ VERDICTS, COUNTS = "model,task,length,{},correct\n", "model,task,length,n,{}\n"
         (
             VERDICTS.format("thinking") + "m,t,8,True,1\nm,t,8,False,0\n" * 2,
             (2, 4),
-            "variant=thinking",
+            "pool=thinking",
         ),
-        (VERDICTS.format("provider") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), "variant=provider"),
+        (VERDICTS.format("provider") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), None),
         (VERDICTS.format("prompt_id") + "m,t,8,a,1\nm,t,8,b,0\n" * 2, (2, 4), None),
         (VERDICTS.format("version") + "m,t,8,a,✅\nn,t,8,b,❌\n" * 2, (2, 4), None),
         (
@@ -38,6 +38,8 @@ VERDICTS, COUNTS = "model,task,length,{},correct\n", "model,task,length,n,{}\n"
             "failed=",
         ),
         (COUNTS.format("correct,status") + "m,t,8,9,9,draft\nm,t,64,9,0,final\n", (9, 18), None),
+        ("model,task,length,correct\nm,t,8,1\nm,t,8,0\nm,Total,8,1\n", (1, 2), None),
+        (VERDICTS.format("seen") + "m,t,8,500,1\nm,t,8,1000,0\n", (1, 2), "kept apart"),
         ("model,task,steps,correct\nm,t,8,1\n", (1, 1), None),
         ("model,task,length,correct\nm,mean,8,1\nm,sum,8,0\n", (1, 2), None),
         (
@@ -71,6 +73,19 @@ def test_tables(db, tmp_path, text, expected, warning):
     )
 
 
+@pytest.mark.parametrize("name", ["Grand total", "All tasks", "Avg.", "Σ", "Gesamt"])
+def test_a_row_of_totals_is_no_family(db, tmp_path, name):
+    rows = f"m,running total,8,10,9\nm,cups,8,20,5\nm,{name},8,30,14\n"
+    path = table(tmp_path / "a.csv", COUNTS.format("correct") + rows)
+    assert "--set totals=counted" in str(db.load(path)) and score(db) == (14, 30)
+    assert not db.load(path, set={"totals": "counted"}).warnings and score(db) == (28, 60)
+
+
+def test_a_refusal_names_headers_that_may_be_lengths(db, tmp_path):
+    with pytest.raises(sb.InputError, match="T8, T16 are not headed as lengths"):
+        db.load(table(tmp_path / "a.csv", "model,task,n,T8,T16\nm,t,10,0.9,0.5\n"))
+
+
 def test_marks_and_merged_cells_leave_a_way_on(db, tmp_path):
     marks = table(tmp_path / "a.csv", "model,task,length,correct\nm,t,8,9\nm,t,8,2\n")
     with pytest.raises(sb.InputError, match="--set pass_mark"):
@@ -101,7 +116,8 @@ def test_sheets_with_the_same_cells_are_not_pooled_in_silence(db, tmp_path):
         for row in ["task", "length", "correct"], ["t", 8, correct]:
             sheet.append(row)
     book.save(tmp_path / "a.xlsx")
-    assert "variant=sheet" in db.load(tmp_path / "a.xlsx", model="m").warnings[0]
+    assert "'sheet' are kept apart" in db.load(tmp_path / "a.xlsx", model="m").warnings[0]
+    assert list(db.summary()["variant"]) == ["sheet=gpt", "sheet=llama"]
     assert not db.load(tmp_path / "a.xlsx", columns={"model": "sheet"}).warnings
 
 

@@ -3,6 +3,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from conftest import COMMAND
 from oracles import write_lines
 
 import statebench_lite as sb
+from statebench_lite.cli import main
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
 TRAIN = "train --architecture gdn-pm,transformer-rope --family periodic --steps 20"
@@ -21,6 +23,13 @@ def stored(folder):
         "select * exclude (replied_at, graded_at) from results "
         "order by run_id, model, item_id, mode, attempt"
     )
+
+
+def begin(folder, samples):
+    """A file of items, and a store with one run on them."""
+    items = sb.items("traces", samples=samples)
+    path = write_lines(folder / "items.jsonl", [item.row() for item in items])
+    sb.run("baseline/chance", path, data=folder / "data")
 
 
 def kill_at_random(command, folder, seconds, check):
@@ -96,8 +105,7 @@ def test_ctrl_c_in_a_query_shows_no_traceback(tmp_path):
 def test_a_full_disk_is_an_error_and_loses_nothing(cli, tmp_path):
     import resource
 
-    cli("generate", "traces", "--out", "items.jsonl", "--samples", "2")
-    cli("run", "baseline/chance", "items.jsonl")
+    begin(tmp_path, samples=2)
     before = stored(tmp_path)
     for command in (
         "run baseline/first-value items.jsonl",
@@ -120,8 +128,7 @@ def test_a_read_only_store_can_be_read(cli, tmp_path):
     )  # so that permissions bind root
     if prefix and not shutil.which("setpriv"):
         pytest.skip("needs setpriv when run as root")
-    cli("generate", "traces", "--out", "items.jsonl", "--samples", "1")
-    cli("run", "baseline/chance", "items.jsonl")
+    begin(tmp_path, samples=1)
     subprocess.run(["chmod", "-R", "a-w", tmp_path / "data"], check=True)
     assert "baseline/chance" in cli("summary", prefix=prefix)
     assert "Permission denied" in cli(
@@ -146,5 +153,9 @@ def test_a_read_only_store_can_be_read(cli, tmp_path):
         ("lab", "statebench-lite init"),
     ],
 )
-def test_a_mistake_gets_a_message(cli, command, cause):
-    assert cause in cli(*command.split(), status=1)
+def test_a_mistake_gets_a_message(tmp_path, monkeypatch, command, cause):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["statebench-lite", *command.split()])
+    with pytest.raises(SystemExit) as end:
+        main()
+    assert end.value.code.startswith("error: ") and cause in end.value.code

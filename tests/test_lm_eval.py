@@ -35,9 +35,11 @@ def test_a_verdict_that_the_sums_do_not_give_stands(db, tmp_path):
         db.load(log(tmp_path, "l1_vote", {"word_perplexity": [-3.0, 2]}))
 
 
-def generated(folder, backend, sent, text="2", **results):
+def generated(folder, backend, sent, text="2", arguments="", **results):
     changes = {"resps": [[text]], "arguments": {"gen_args_0": {"arg_0": "a " * 99, "arg_1": sent}}}
-    return log(folder, "l1_vote", changes, config={"model": backend}, **results)
+    return log(
+        folder, "l1_vote", changes, config={"model": backend, "model_args": arguments}, **results
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,3 +69,18 @@ def test_the_default_limit_cuts_replies_and_prompts(db, tmp_path):
     prompts, replies = db.load(path).warnings
     assert "off 4 prompts" in prompts and "4 replies may have been cut off" in replies
     assert not db.load(path, set={"cut": "kept"}).warnings and score(db) == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("backend", "arguments", "is_cut"),
+    [
+        ("local-completions", "", True),
+        ("local-completions", "tokenized_requests=False", False),
+        ("local-completions", {"tokenizer_backend": None}, False),
+        ("local-chat-completions", "", False),
+        ("vllm", "tokenized_requests=False", True),
+    ],
+)
+def test_only_a_prompt_that_is_sent_as_tokens_is_cut(db, tmp_path, backend, arguments, is_cut):
+    report = db.load(generated(tmp_path, backend, {}, arguments=arguments, max_length=300))
+    assert bool(report.warnings) == is_cut and db.summary()["too_long"].item() == 4 * is_cut

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import duckdb
+import pytest
 from conftest import ROOT
 
 import statebench_lite as sb
@@ -34,3 +35,12 @@ def test_a_store_of_format_1_opens_whole_and_stays_as_it_is(tmp_path):
     for old in OLD_STORE.glob("runs/*/*"):
         assert (data / old.relative_to(OLD_STORE)).read_bytes() == old.read_bytes()
     assert db.regrade() == 0 and db.summary(where="model <> 'baseline/first-value'").equals(before)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_store_keeps_its_counts(tmp_path, version):
+    """Each model in it went through another sequence of loads under the release that wrote it."""
+    old = ROOT / f"tests/fixtures/store-v{version}"
+    db = sb.open(shutil.copytree(old, tmp_path / "data"))
+    rows = db.summary("model", pool="variant").select("model", "correct", "n").rows()
+    assert list(map(list, rows)) == json.loads(old.with_suffix(".json").read_text())

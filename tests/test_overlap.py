@@ -1,6 +1,5 @@
 """The rule on overlapping loads: as a property of any sequence, and on particular ones."""
 
-import json
 import random
 import shutil
 from collections import Counter
@@ -9,11 +8,11 @@ from itertools import combinations, count
 from typing import NamedTuple
 
 import pytest
-from conftest import ROOT
 from oracles import write_lines
 from test_cases import score, table
 
 import statebench_lite as sb
+from statebench_lite.cli.loading import remove
 
 
 class Answer(NamedTuple):
@@ -65,7 +64,7 @@ class User:
             is_version = (old.name, old.rows[0].variant) == (name, rows[0].variant)
             if flag == "replace":
                 old.replaced_by[new] = met
-            elif flag and (met or is_version) and not set(old.rows) <= set(rows):
+            elif flag and (met or is_version):
                 new.apart_from.add(old)
         self.loads[run_id] = new
 
@@ -84,9 +83,7 @@ class User:
             flag = rng.choice([None, "keep_both", "replace"])
             self.load(rng.choice("ab"), self.fresh(variant), flag)
         elif step == "grow":
-            elsewhere = {x for y in self.loads.values() if y.name != old.name for x in y.rows}
-            flag = None if elsewhere & set(old.rows) else rng.choice([None, "keep_both"])
-            self.load(old.name, old.rows + self.fresh(old.rows[0].variant, len(old.rows)), flag)
+            self.load(old.name, old.rows + self.fresh(old.rows[0].variant, len(old.rows)))
         elif step == "correct":
             mended = old.rows[0]._replace(text=next(self.numbers), event=next(self.numbers))
             self.load(old.name, [mended, *old.rows[1:]], "replace")
@@ -171,9 +168,20 @@ def test_replace_keeps_to_its_cells(db, tmp_path):
 def test_files_that_are_kept_both_stay_apart_as_they_change(db, tmp_path, ids):
     mon, tue = (marks(tmp_path / name, "10" * 6, ids) for name in ("mon.csv", "tue.csv"))
     db.load(mon), db.load(tue, keep_both=True)
-    assert db.load(marks(tue, "10" * 6 + "1", ids), keep_both=True).added == 1
+    assert db.load(marks(tue, "10" * 6 + "1", ids)).added == 1
     assert not db.load(marks(mon, "10" * 12, ids)).warnings and score(db) == (19, 37)
     assert not db.load(marks(tue, "0" * 13, ids), replace=True).warnings and score(db) == (12, 37)
+
+
+def test_rows_that_may_be_a_further_run_are_never_dropped_in_silence(db, tmp_path):
+    seeds = [marks(tmp_path / f"seed{at}/r.csv", "1" * 10, ids=True) for at in range(3)]
+    for path in seeds:
+        report = db.load(path)
+    assert "--keep-both if it is a further run" in report.warnings[0] and score(db) == (10, 10)
+    assert not db.load(seeds, keep_both=True).warnings and score(db) == (30, 30)
+    assert "--keep-both" in str(db.load(marks(seeds[0], "1" * 12, ids=True)))
+    assert score(db) == (32, 32)
+    assert db.load(seeds[0], keep_both=True) and score(db) == (42, 42)
 
 
 def test_one_row_never_stands_for_two_runs(db, tmp_path):
@@ -191,11 +199,12 @@ def test_a_larger_run_under_the_same_name_is_no_growth(db, tmp_path):
     assert not db.load(tmp_path / "a.csv", keep_both=True).warnings and score(db) == (5, 8)
 
 
-def test_remove_brings_back_what_a_load_replaced(db, cli, tmp_path):
+def test_remove_brings_back_what_a_load_replaced(db, capsys, tmp_path):
     db.load(marks(tmp_path / "a.csv", "111"))
     (mistake,) = db.load(marks(tmp_path / "a.csv", "0"), replace=True).files
     assert score(db) == (0, 1) and "the place of 3 rows" in mistake.notes[0]
-    assert "count again" in cli("remove", mistake.run_id, "--data", db.path)
+    remove(mistake.run_id, db.path)
+    assert "count again" in capsys.readouterr().out
     assert score(db) == (3, 3) and len(list(db.path.glob("removed/*/*/*.parquet"))) == 1
     with pytest.raises(sb.InputError, match="unknown run"):
         db.remove("..")
@@ -227,12 +236,3 @@ def test_a_number_is_one_variant_however_it_is_written(db, tmp_path):
 
 def test_of_two_copies_the_first_is_added(db, reference):
     assert [file.added for file in db.load(reference / "logs/inspect").files] == [12, 0]
-
-
-def test_a_store_of_format_2_keeps_its_counts(tmp_path):
-    """Each model in it went through another sequence of loads under release 0.2."""
-    db = sb.open(shutil.copytree(ROOT / "tests/fixtures/store-v2", tmp_path / "data"))
-    expected = json.loads((ROOT / "tests/fixtures/store-v2.json").read_text())
-    assert db.summary("model", pool="variant").select("model", "correct", "n").rows() == [
-        tuple(row) for row in expected
-    ]

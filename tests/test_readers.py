@@ -6,8 +6,6 @@ import pytest
 from oracles import read_lines, write_lines
 
 import statebench_lite as sb
-from statebench_lite import charts, stats
-from statebench_lite.charts.theme import picture, spec_of
 from statebench_lite.loading.readers import read_items
 
 
@@ -200,12 +198,9 @@ def test_upstreams_items(db, reference, tmp_path):
 
 
 def test_babilong(db, reference):
-    db.load(reference / "outside/babilong")
+    counts, replies = db.load(reference / "outside/babilong").files
+    assert (counts.pooled, replies.pooled) == ([], ["question", "row"])
     gemini = "model like '%gemini-3-flash%' and family = 'qa2'"
     assert db.summary(where=gemini)["poor_fit"].to_list() == [True, True]
-    table = stats.binned(
-        db.graded(f"{gemini} and stored_as = 'counts'"), "length", ["model", "family"]
-    )
-    assert table.select("x", "n", "correct").row(-1) == (1_000_000, 100, 28) and "qa2" in picture(
-        spec_of(charts.curves(table))
-    )
+    table = db.estimates(where=f"{gemini} and stored_as = 'counts'").table
+    assert table.filter(x=1_000_000).select("n", "correct").rows() == [(100, 28)]

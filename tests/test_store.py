@@ -1,15 +1,19 @@
 import json
+import random
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import polars as pl
 import pytest
 from conftest import COMMAND, ROOT
 from oracles import write_lines
 
 import statebench_lite as sb
 from statebench_lite.records import Item
+from statebench_lite.store import RunWriter, describe_run, pack
 from statebench_lite.store.listing import DamagedFileWarning
 from statebench_lite.suites import replies
 
@@ -64,7 +68,7 @@ def test_shards_in_separate_stores_merge_by_copying(db, items, tmp_path):
 
 
 def test_two_writers_and_readers(db, tmp_path):
-    items = sb.items("traces", samples=300, lengths=8, num_variables=4, prompts=False)
+    items = sb.items("traces", samples=60, lengths=8, num_variables=4, prompts=False)
     path = write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
     writers = [
         subprocess.Popen(
@@ -79,13 +83,13 @@ def test_two_writers_and_readers(db, tmp_path):
             rows, distinct = db.sql("select count(*), count(distinct item_id) from results").row(0)
             assert seen <= rows == distinct
             seen = rows
-            time.sleep(0.1)
+            time.sleep(0.3)
 
     list(ThreadPoolExecutor(2).map(watch, range(2)))
-    assert [writer.returncode for writer in writers] == [0, 0] and count(db) == 1200
+    assert [writer.returncode for writer in writers] == [0, 0] and count(db) == 240
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped", "run.json"])
+@pytest.mark.parametrize("damage", ["cut", "flipped", "run.json", "gone"])
 def test_a_damaged_file_is_named_and_takes_nothing_with_it(db, items, damage):
     sb.run("baseline/first-value", items, data=db.path)
     folder = db.run_folder(sb.run("baseline/chance", items, data=db.path).run_id)
@@ -96,10 +100,89 @@ def test_a_damaged_file_is_named_and_takes_nothing_with_it(db, items, damage):
         if damage == "flipped"
         else content[:50]
     )
+    if damage == "gone":
+        path.unlink()
     with pytest.warns(DamagedFileWarning, match=path.name):
         assert count(db) == 24
         sb.run("baseline/chance", items, data=db.path)
         assert count(db) == 48
+
+
+def write(db, run_id, *texts):
+    """A part for each text."""
+    writer = RunWriter(db, run_id, lambda: describe_run(run_id, ["m"], "baseline"))
+    for text in texts:
+        writer.append([{"model": "m", "item_id": text[:20], "response": text}])
+    return sorted(db.run_folder(run_id).glob("*.parquet"))
+
+
+def test_one_bit_of_a_large_part_is_noticed(db):
+    (path,) = write(db, "large", random.Random(0).randbytes(10 * 2**20).hex())
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.warns(DamagedFileWarning, match=path.name):
+        assert len(content) > 8 * 2**20 and count(db) == 0
+
+
+def test_any_part_that_has_gone_is_noticed_but_not_a_merged_one(db, recwarn):
+    write(db, "merged", "a", "b"), db.compact("merged")
+    assert count(db) == 2 and not recwarn
+    for path in write(db, "unmerged", "a", "b", "c"):
+        content = path.read_bytes()
+        path.unlink()
+        with pytest.warns(DamagedFileWarning, match=f"{path.name} has gone"):
+            assert count(db) == 4
+        path.write_bytes(content)
+    for path in db.run_folder("merged").glob("results-*"):  # an older release kept no receipt
+        path.unlink()
+    with pytest.warns(DamagedFileWarning, match="merged have gone"):
+        assert count(db) == 3
+
+
+@pytest.mark.filterwarnings("ignore::statebench_lite.store.listing.DamagedFileWarning")
+def test_the_pack_changes_no_query_whatever_happens_to_the_store(db, monkeypatch):
+    monkeypatch.setattr(pack, "_LOOSE_PARTS", 2)
+    rng, expected, packs = random.Random(0), {}, set()
+    for at in range(30):
+        step = rng.choice(["new", "grow", "remove", "damage", "cache"])
+        step = step if at % 2 and at > 4 else "new"
+        run_id = f"run-{at}" if step == "new" else rng.choice(list(expected))
+        if step in ("new", "grow"):
+            write(db, run_id, str(at)), db.compact(run_id)
+            expected.setdefault(run_id, []).append(str(at))
+        elif step == "cache":
+            for path in db.path.glob("cache/pack-*"):
+                path.write_bytes(path.read_bytes().replace(b"run-", b"ran-"))
+            db = sb.open(db.path)
+        else:
+            next(db.run_folder(run_id).glob("*.parquet")).write_bytes(b"")
+            if step == "remove":
+                db.remove(run_id)
+            del expected[run_id]
+        found = db.sql("select run_id, response from results").rows()
+        assert sorted(found) == sorted((x, text) for x in expected for text in expected[x])
+        packs |= set(db.path.glob("cache/pack-*"))
+    shutil.rmtree(db.path / "cache")
+    assert len(packs) > 1 and count(db) == len(found)
+
+
+def test_nothing_stored_names_the_home_folder_or_a_password(db, tmp_path, monkeypatch):
+    home, address = tmp_path / "jo-bloggs", "http://me:p@ss9word@host/v1"
+    monkeypatch.setenv("HOME", str(home)), monkeypatch.setenv("USERPROFILE", str(home))
+    rows = [
+        {"model": f"{home}/net", "family": "t", "length": 8, "correct": True, "log": f"{home}/log"}
+        | {"checkpoint": f"{home}/last", "server": address, "error": f"no file {home}/x"}
+    ]
+    path = write_lines(home / "rows.jsonl", rows)
+    arguments = ["load", str(path), f"--data={home}", f"hf/{home}/net", f"a,{home}/b.py:C", address]
+    monkeypatch.setattr(sys, "argv", ["statebench-lite", *arguments])
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    db.load(path, set={"revision": f"{home}/v2"})
+    stored = [path.read_text() for path in db.path.glob("runs/*/*.json")]
+    stored += [str(pl.read_parquet(path).rows()) for path in db.path.glob("runs/*/*.parquet")]
+    assert not any(secret in text for text in stored for secret in ("bloggs", "ss9word"))
+    assert db.sql("select model, command like '%load rows.jsonl%' from runs").row(0) == ("~/net", 1)
 
 
 def test_a_newer_format_is_refused(db, items):

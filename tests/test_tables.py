@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from oracles import write_lines
 
 import statebench_lite as sb
+from statebench_lite.cli.querying import sql
 from statebench_lite.loading.readers import cells
 from statebench_lite.loading.readers.plain_table import read
 from statebench_lite.loading.readers.source import Source
@@ -180,17 +181,15 @@ def test_counts_and_results_are_never_pooled(db, tmp_path):
     assert db.summary(where="length = 8", leave_out=["error", "truncated"])["accuracy"].item() == 1
 
 
-def test_exported_text_is_no_formula(db, cli, tmp_path):
+def test_exported_text_is_no_formula(db, capsys, tmp_path):
     db.load(
         write_lines(
             tmp_path / "a.jsonl", [{"model": "=1+1", "family": "@x", "length": 8, "correct": True}]
         )
     )
-    assert list(
-        csv.reader(
-            cli("sql", "select model, family, -1 as number, [1] as list from results").splitlines()
-        )
-    )[1] == ["'=1+1", "'@x", "-1", "[1]"]
+    sql("select model, family, -1 as number, [1] as list from results", db.path)
+    _, row = csv.reader(capsys.readouterr().out.splitlines())
+    assert row == ["'=1+1", "'@x", "-1", "[1]"]
 
 
 @given(st.integers(0, 10**12))
@@ -204,14 +203,14 @@ def test_grouped_numbers(number):
 
 
 PLAIN_ROW = st.tuples(
-    st.text('ab ,;"é', min_size=1).map("m{}m".format), st.integers(1, 10**6), st.booleans()
+    st.text('ab ,;"é±😀', min_size=1).map("m{}m".format), st.integers(1, 10**6), st.booleans()
 )
 
 
 @given(
     st.lists(PLAIN_ROW, min_size=1, max_size=6),
     st.sampled_from(",;\t"),
-    st.sampled_from(["utf-8-sig", "utf-16"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator, encoding):
     path = tmp_path_factory.getbasetemp() / "written.csv"

@@ -24,8 +24,8 @@ from statebench_lite.loading.readers import read_items
 from statebench_lite.loading.readers.headers import known_columns
 from statebench_lite.loading.readers.source import NotResultsError, Options, ShapeError, Source
 from statebench_lite.loading.readers.way_on import way_on
-from statebench_lite.loading.staging import NoModelError, StagedFile
-from statebench_lite.store.folders import Decision, Settlement, write_decision
+from statebench_lite.loading.staging import NoModelError, Stage, StagedFile
+from statebench_lite.store.folders import RECEIPT, Decision, Settlement, write_decision
 
 _PER_ROW = ("item_id", "example_id", "response", "reasoning", "answer", "correct", "accuracy")
 _NOT_SETTABLE = (*_PER_ROW, "status", "error")
@@ -58,27 +58,54 @@ def load(
     """Loads paths and frames. `settle` is `replace` or `keep-both`, for rows loaded before."""
     _check(options)
     files.check_writable(db.path / "staging")
+    given = list(inputs.flattened(given))
+    options = replace(options, items=Path(items).name if items else None)
+    if settle != "keep-both":
+        return _load(db, given, items, options, cast(Settlement | None, settle), None)
+    before = _state(db)
+    report = _load(db, given, items, options, "keep-both", set())
+    if _state(db) == before:  # nothing was new and nothing in doubt, so the same rows came again
+        taken = {run.path for run in db.listing.runs.values()}
+        report = _load(db, given, items, options, "keep-both", taken)
+        for file in (file for file in report.files if file.added):
+            undo = f"`statebench-lite remove {file.run_id}`"
+            file.notes.append(
+                f"the same rows were loaded before. If this is no further run, {undo}"
+            )
+    return report
+
+
+def _state(db: store.Store) -> list[tuple]:
+    """What decides which rows count, and what is said of them."""
+    return [(x, len(db.overlap.hidden[x]), db.run_warnings(x)) for x in db.runs]
+
+
+def _load(
+    db: store.Store,
+    given: list[Any],
+    items: str | Path | None,
+    options: Options,
+    settle: Settlement | None,
+    taken: set[tuple[str | None, str | None]] | None,
+) -> LoadReport:
     with tempfile.TemporaryDirectory(dir=db.path / "staging", ignore_cleanup_errors=True) as name:
         staging, catalogue = Path(name), Catalogue(db)
-        options = replace(options, items=Path(items).name if items else None)
         sources = inputs.sources(given, options, db.path, staging)
         for path in inputs.expand([items] if items else [], db.path):
             catalogue.add(read_items(path))
-        reports = list(_stage_all(sources, catalogue, db, staging))
+        reports = list(_stage_all(sources, Stage(db, catalogue, staging, taken)))
         if not any(report.rows for report in reports):
             told = [*map(str, reports), *(x for report in reports for x in report.warnings)]
             raise InputError("\n".join(["found no results or items to load", *told[:SHOWN_FILES]]))
         before = counted_rows(db, reports)
-        _commit(db, staging, reports, cast(Settlement | None, settle))
+        _commit(db, staging, reports, settle)
     tell_of_overlaps(db, reports, before, settle == "replace")
     return LoadReport(reports)
 
 
-def _stage_all(
-    sources: dict[Source, bool], catalogue: Catalogue, db: store.Store, staging: Path
-) -> Iterator[FileReport]:
+def _stage_all(sources: dict[Source, bool], stage: Stage) -> Iterator[FileReport]:
     """Items go first, so that replies find them. Nameless files go last, and borrow a name."""
-    staged = [StagedFile(source, catalogue, db, staging) for source in sources]
+    staged = [StagedFile(source, stage) for source in sources]
     nameless = {}
     for file in sorted(staged, key=lambda file: file.reader.NAME != "items"):
         source = file.source
@@ -100,7 +127,7 @@ def _stage_all(
         }
         if len(models) != 1 or not getattr(file.reader, "FAILURES_COME_APART", False):
             raise unnamed
-        yield StagedFile(file.source, catalogue, db, staging).stage(models.pop())
+        yield StagedFile(file.source, stage).stage(models.pop())
 
 
 def _commit(
@@ -112,6 +139,8 @@ def _commit(
     for run_id in loaded:
         if (staging / run_id).exists():
             write_decision(staging / run_id, Decision("loaded"))
+            for receipt in db.run_folder(run_id).glob(f"*{RECEIPT}"):  # of a part that was lost
+                receipt.unlink(missing_ok=True)
         elif versions[db.listing.runs[run_id].path] > 1:  # the file has gone back to this version
             write_decision(db.run_folder(run_id), Decision("loaded"))
     for folder in [folder for folder in staging.iterdir() if folder.is_dir()]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,17 +12,27 @@ from statebench_lite import files
 from statebench_lite.errors import InputError
 from statebench_lite.loading.readers import cells
 from statebench_lite.loading.readers.source import Batch, Entry, Source
-from statebench_lite.records import Item, Row, clean_name, known_family, without_secrets
+from statebench_lite.records import (
+    Item,
+    Row,
+    clean_name,
+    known_family,
+    without_home,
+    without_secrets,
+)
 from statebench_lite.store import columns_of
 from statebench_lite.store.variants import VARIANT_HEADERS, variant_text
 
 # What --set may say about the reading of a file, as against a column. None allows any value.
 READING_CHOICES = {
+    "apart": None,
     "cut": ("kept", "left-out"),
     "failed": ("counted", "left-out"),
     "filter": None,
     "pass_mark": None,
+    "pool": None,
     "scale": ("share", "percent", "count"),
+    "totals": ("counted", "left-out"),
 }
 _ROWS, _CHARACTERS = 5_000, 2**24
 _FRACTION = re.compile(r"\b(temperature|top_p)=([\d.,]+?)(?=, |$)")
@@ -47,10 +58,18 @@ def with_columns_of(rows: pl.DataFrame, columns: dict[str, str]) -> pl.DataFrame
     )
 
 
-def _mapped(column: pl.Series, change: Callable[[str], str | None]) -> pl.Series:
-    """`change` applied once to each distinct value."""
-    changed = {value: change(value) for value in column.drop_nulls().unique()}
+def mapped(
+    column: pl.Series, change: Callable[[str], str | None], among: pl.Series | None = None
+) -> pl.Series:
+    """`change` applied once to each distinct value, or to each that is `among` some."""
+    values = (column if among is None else among).drop_nulls().unique()
+    changed = {value: change(value) for value in values}
     return column.cast(pl.String).replace(changed) if changed else column.cast(pl.String)
+
+
+def private(text: str) -> str:
+    """A name or a setting without the home folder, or the secrets of an address."""
+    return without_secrets(text) if "://" in text else without_home(text)
 
 
 def _flat(entry: Entry, source: Source, columns: dict[str, str]) -> Row:
@@ -98,7 +117,8 @@ def typed_values(values: dict[str, str]) -> Row:
     parsers["VARCHAR"] = clean_name
     kinds = columns_of("results")
     typed: Row = {}
-    for name, text in values.items():
+    for name, given in values.items():
+        text = given.strip()
         try:
             if name in VARIANT_HEADERS:
                 typed[f"variant_{name}"] = clean_name(text)
@@ -112,13 +132,16 @@ def typed_values(values: dict[str, str]) -> Row:
 
 
 def tidied(rows: pl.DataFrame) -> pl.DataFrame:
-    """Names in one spelling, and errors without secrets."""
+    """Names in one spelling and without the home folder, and errors without secrets."""
     changes: dict[str, Callable[[str], str | None]] = {"error": without_secrets}
     for name in "model", "variant", "suite", "format", "architecture":
-        changes[name] = lambda text: clean_name(text) or None
+        changes[name] = lambda text: private(clean_name(text)) or None
     for name in "family", "fallback_family", "trained_on":
         changes[name] = lambda text: known_family(text) or clean_name(text)
-    return rows.with_columns(_mapped(rows[x], change) for x, change in changes.items() if x in rows)
+    if "extra" in rows:
+        may_tell = rows["extra"].filter(rows["extra"].str.contains_any([Path.home().name, "://"]))
+        rows = rows.with_columns(mapped(rows["extra"], private, among=may_tell))
+    return rows.with_columns(mapped(rows[x], change) for x, change in changes.items() if x in rows)
 
 
 def _with_plain_numbers(variant: str) -> str:
@@ -135,4 +158,5 @@ def with_variant(rows: pl.DataFrame) -> pl.DataFrame:
     facts = sorted(name for name in rows.columns if name.startswith("variant_"))
     pairs = [pl.lit(f"{name.removeprefix('variant_')}=") + pl.col(name) for name in facts]
     joined = pl.concat_str(["variant", *pairs], separator=", ", ignore_nulls=True).replace("", None)
-    return rows.with_columns(_mapped(rows.select(joined).to_series(), _with_plain_numbers))
+    variants = mapped(rows.select(joined).to_series(), _with_plain_numbers)
+    return rows.with_columns(mapped(variants, private))

@@ -6,11 +6,13 @@ import polars as pl
 
 from statebench_lite.errors import InputError
 from statebench_lite.loading.graded_rows import UNGRADABLE
-from statebench_lite.loading.readers.source import Source
+from statebench_lite.loading.labels import shortened
+from statebench_lite.loading.readers.source import UNREAD, Source
 from statebench_lite.records import OUR_GRADER
 from statebench_lite.suites import SUITES, declarations
 
-_CELL = ("model", "variant", "architecture", "trained_on", "mode", "suite", "family", "format")
+_WHO = ("model", "variant", "architecture", "trained_on")
+_ASKED = ("mode", "suite", "family", "format", "length", "num_variables")
 _REPLY = ("response", "their_correct", "reply_status", "extra", "sample")
 _MIXED_MODES = 0.1
 _WARNINGS = {  # a column of `facts` -> what to say of the rows that it marks
@@ -28,23 +30,28 @@ _WARNINGS = {  # a column of `facts` -> what to say of the rows that it marks
 
 def facts(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     """The little that has to be kept of every row in order to judge the file as a whole."""
-    series = [name for name in (*_CELL, "length", "num_variables") if name in rows]
+    who, asked = ([name for name in names if name in rows] for names in (_WHO, _ASKED))
     is_ours = pl.col("suite").is_in(list(SUITES))
     modeless = is_ours & (pl.col("mode").fill_null("unknown") == "unknown")
     shared = {
         "modeless": modeless & pl.col("chance").is_null() if table == "counts" else modeless,
         "foreign_family": pl.when(pl.col("suite") == "other").then("family"),
+        "who": pl.struct(who).hash(),
+        "cell": pl.struct(*who, *asked).hash(),
+        **{x.name: pl.lit(shortened(x)) for x in rows if x.name.startswith(UNREAD)},
     }
     if table == "counts":
-        return rows.select("model", "sample", **shared, question=pl.struct(series).hash())
+        return rows.select(
+            "model", "family", "sample", **shared, item=None, question=shared["cell"]
+        )
     is_guessed = pl.col("matched") & pl.col("asked_format").is_null()
     guessed_format = is_guessed & (pl.col("key") != pl.col("item_id"))
     return rows.select(
-        *("model", "sample", "status", "matched", "near_miss", "stopped"),
+        *("model", "family", "sample", "status", "matched", "near_miss", "stopped"),
         **shared,
-        question=pl.struct(*series, "item_id").hash(),
+        item=pl.when(pl.col("source_id").is_not_null()).then(pl.struct(*asked, "item_id").hash()),
+        question=pl.struct(*who, *asked, "item_id").hash(),
         reply=pl.struct(*_REPLY, pl.col("logprobs").list.sum()).hash(),
-        has_id=pl.col("source_id").is_not_null(),
         lengthless=pl.col("length").is_null(),
         other_length=pl.col("stated_length") != pl.col("length"),
         ungraded=pl.col("error").eq_missing(UNGRADABLE),
@@ -58,9 +65,9 @@ def facts(rows: pl.DataFrame, table: str) -> pl.DataFrame:
 
 def repeated_rows(seen: pl.DataFrame) -> int:
     """Rows with an id that repeat another in everything, or cells of counts that recur."""
-    if "has_id" not in seen:
+    if "status" not in seen:
         return seen.group_by("question", "sample").len().filter(pl.col("len") > 1).height
-    answered = seen.filter("has_id", pl.col("status") != "error")
+    answered = seen.filter(pl.col("item").is_not_null(), pl.col("status") != "error")
     return answered.height - answered.select(pl.struct("question", "reply").n_unique()).item()
 
 

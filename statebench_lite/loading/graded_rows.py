@@ -34,7 +34,7 @@ def _pairs(rows: pl.DataFrame) -> Iterator[tuple[Item, Reply]]:
 def lettered_share(rows: pl.DataFrame) -> float | None:
     """The share of replies that name a letter and state no answer in full, in any row order."""
     written = rows.filter(pl.col("response") != "")
-    sample = written.sort(pl.col("response").hash()).gather_every(len(written) // _MODE_SAMPLE + 1)
+    sample = written.sort("response").gather_every(len(written) // _MODE_SAMPLE + 1)
     letters = 0
     for item, reply in _pairs(sample):
         text = replies.plain(replies.visible(reply.response or "")[0][-2000:])

@@ -1,6 +1,8 @@
 """Turns what a user gives to `load` into files: paths, folders, globs and frames."""
 
 import glob
+import hashlib
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,7 +14,8 @@ import pyarrow as pa
 
 from statebench_lite.errors import InputError
 from statebench_lite.loading.readers.source import Options, Source
-from statebench_lite.store.folders import DECISION, PART, checksum
+from statebench_lite.loading.readers.table_text import as_text
+from statebench_lite.store.folders import DECISION, PART
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson", ".eval")
 _STORE_FOLDERS = ("runs", "removed", "staging", "published", "cache", "requests")
@@ -26,21 +29,22 @@ def sources(
     given: Iterable[Any], options: Options, store: Path, scratch: Path
 ) -> dict[Source, bool]:
     """Each file or frame, and whether it was named outright."""
-    inputs = list(_flattened(given))
+    inputs = list(given)
     paths = expand((x for x in inputs if isinstance(x, str | os.PathLike)), store)
     frames = [_saved(x, scratch) for x in inputs if not isinstance(x, str | os.PathLike)]
     found = {Source(path, options): named for path, named in paths.items()}
     return found | {Source(path, options, is_frame=True): True for path in frames}
 
 
-def _flattened(given: Iterable[Any]) -> Iterator[Any]:
+def flattened(given: Iterable[Any]) -> Iterator[Any]:
+    """The paths and frames in any nesting of lists."""
     pandas = sys.modules.get("pandas")  # whoever has such a frame has imported it
     frames = (pl.DataFrame, pl.LazyFrame, *([pandas.DataFrame] if pandas else []))
     for value in given:
         if isinstance(value, (str, os.PathLike, *frames)):
             yield value
         elif isinstance(value, Iterable) and not isinstance(value, dict):
-            yield from _flattened(value)
+            yield from flattened(value)
         else:
             kind = type(value).__name__
             raise InputError(
@@ -53,13 +57,20 @@ def _saved(frame: Any, scratch: Path) -> Path:
     path = scratch / "frame"
     try:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-            frame = frame.reset_index(drop=not any(frame.index.names))
+            is_numbered = not any(frame.index.names) and frame.index.dtype.kind in "iu"
+            if not any(frame.index.names) and frame.index.nlevels == 1:
+                frame = frame.rename_axis("column 1")  # as it is read from the frame's CSV file
             # A column of objects may mix numbers and text, and a table's cells are text anyway.
-            frame = pl.from_pandas(frame.apply(_as_one_type))
-        frame.lazy().collect().rechunk().write_parquet(path)
+            frame = pl.from_pandas(frame.reset_index(drop=is_numbered).apply(_as_one_type))
+        frame = frame.lazy().collect()
+        frame.write_parquet(path)
     except (pl.exceptions.PolarsError, pa.ArrowException, ValueError, TypeError) as error:
         raise InputError(f"the frame cannot be read as a table: {error}") from None
-    return path.rename(scratch / f"frame-{checksum(path)[:12]}")
+    # Of the cells, as the bytes of a Parquet file change with the library that wrote it.
+    content = hashlib.sha256()
+    for column in frame:
+        content.update(json.dumps(as_text(column.to_frame()).to_dict(as_series=False)).encode())
+    return path.replace(scratch / f"frame-{content.hexdigest()[:12]}")
 
 
 def _as_one_type(column: Any) -> Any:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
 
 from statebench_lite.store import Store
+from statebench_lite.store.roles import kept_apart
 
 SHOWN_FILES = 30
+FRAMES = "frames"  # in place of a folder
 
 
 @dataclass
@@ -24,6 +25,7 @@ class FileReport:
     reading: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    pooled: list[str] = field(default_factory=list)  # unread columns that its rows differ in
     run_id: str | None = None
 
     @property
@@ -39,12 +41,17 @@ class FileReport:
                 f"{self.matched:,} matched",
                 f"{self.rows - self.matched:,} unmatched ({statuses})",
             ]
-        added = f"{self.added:,} added to {self.table}" if self.added else "already loaded"
+        added = f"{self.added:,} added to {self.table}"
+        if not self.added:
+            hint = " (--keep-both adds them as a further run)" if self.table != "items" else ""
+            added = f"already loaded{hint}"
         return ", ".join([*parts, added])
 
     def __str__(self) -> str:
         reading = f". Read as: {'; '.join(self.reading)}" if self.reading else ""
-        return "\n  ".join([f"{self.path} [{self.shape}]: {self.outcome}{reading}", *self.notes])
+        pooled = f". Pooled over: {', '.join(self.pooled)}" if self.pooled else ""
+        head = f"{self.path} [{self.shape}]: {self.outcome}{reading}{pooled}"
+        return "\n  ".join([head, *self.notes])
 
 
 @dataclass
@@ -64,7 +71,9 @@ class LoadReport:
         return list(dict.fromkeys(warning for file in self.files for warning in file.warnings))
 
     def _shown(self) -> list[FileReport]:
-        return [file for index, file in enumerate(self.files) if index < SHOWN_FILES or file.notes]
+        told = {column for file in self.files[:SHOWN_FILES] for column in file.pooled}
+        later = (x for x in self.files[SHOWN_FILES:] if x.notes or not told.issuperset(x.pooled))
+        return [*self.files[:SHOWN_FILES], *later]
 
     def _total(self) -> str:
         rows = sum(file.rows for file in self.files)
@@ -80,20 +89,6 @@ class LoadReport:
         return "\n".join([self.without_warnings(), *warnings])
 
     __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        rows = [_html_row("th", "File", "Read as", "Outcome", "Remarks")]
-        for file in self._shown():
-            reading = "; ".join([file.shape, *file.reading])
-            remarks = ". ".join([*file.notes, *(f"warning: {text}" for text in file.warnings)])
-            rows.append(_html_row("td", file.path.name, reading, file.outcome, remarks))
-        total = f"<p>{self._total()}</p>" if len(self.files) > 1 else ""
-        return f"<table>{''.join(rows)}</table>{total}"
-
-
-def _html_row(tag: str, *texts: str) -> str:
-    cells = (f'<{tag} style="text-align:left">{escape(text)}</{tag}>' for text in texts)
-    return f"<tr>{''.join(cells)}</tr>"
 
 
 def counted_rows(db: Store, reports: list[FileReport]) -> dict[str, int]:
@@ -119,9 +114,14 @@ def tell_of_overlaps(
             old = sum(any(x in before for x in holders) for holders in copies.values())
             report.added = now[run_id] + len(hidden.keys() & copies.keys()) - old
         before[run_id] = now[run_id]
-        report.warnings = db.run_warnings(run_id)
+        report.warnings, report.pooled = db.run_warnings(run_id), db.pooled_columns(run_id)
         if 0 < report.added < report.rows:
-            report.notes.append(f"{report.rows - report.added:,} of its rows are not new")
+            old_rows = f"{report.rows - report.added:,} of its rows are not new"
+            report.notes.append(f"{old_rows}. If they are a further run, add --keep-both")
+        gained = (db.overlap.between.facts[run_id, x] for x in db.listing.runs[run_id].models)
+        for key in sorted(set().union(*gained)):
+            if (note := kept_apart(key)) not in report.warnings:
+                report.notes.append(note)
         for other in sorted({*earlier, *hidden.values()} - {run_id}):
             _tell_of(db, report, run_id, other, replacing)
 
@@ -134,10 +134,13 @@ def _tell_of(db: Store, report: FileReport, run_id: str, other: str, replacing: 
     if count := overlap.displaced(run_id, other):
         stands = f"a load of {theirs.source} stands for {count:,} of its rows"
         report.notes.append(f"{stands}. To prefer these, add --replace")
-    if own.path != theirs.path or other not in db.runs:
+    if other not in db.runs:
         return
     if run_id not in db.runs:
-        report.warnings += db.run_warnings(other)
+        is_rival = own.path == theirs.path or other in overlap.hidden[run_id].values()
+        report.warnings += db.run_warnings(other) if is_rival and not report.warnings else []
+    elif own.path != theirs.path and not (replacing and _may_correct(db, run_id, other)):
+        return
     elif report.added or replacing:  # they may be under a mistyped name or length
         is_unexpected = replacing and theirs.options.items() <= own.options.items()
         told = report.warnings if is_unexpected else report.notes
@@ -145,3 +148,18 @@ def _tell_of(db: Store, report: FileReport, run_id: str, other: str, replacing: 
             f"some rows of the earlier {theirs.source} ({', '.join(theirs.models[:3])}) still "
             f"count. To set them aside, use `statebench-lite remove {other}`"
         )
+
+
+def _may_correct(db: Store, run_id: str, other: str) -> bool:
+    """Frames have no names, so one may be a new version of any of its model's, or of the last."""
+    loaded_at = {
+        x: max((decision.at for decision in db.listing.decisions[x]), default=0)
+        for x, run in db.runs.items()
+        if run.source_folder == FRAMES
+    }
+    if loaded_at.pop(run_id, None) is None or other not in loaded_at:
+        return False
+    is_last = loaded_at[other] == max(loaded_at.values())
+    replaced_any = any(run_id in rows.values() for rows in db.overlap.hidden.values())
+    shares_a_model = not set(db.runs[run_id].models).isdisjoint(db.runs[other].models)
+    return shares_a_model or (is_last and not replaced_any)

@@ -3,38 +3,50 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
-from statebench_lite import store
+from statebench_lite import __version__, store
 from statebench_lite.errors import InputError
-from statebench_lite.loading import batching, doubts, graded_rows, matching
-from statebench_lite.loading.load_report import FileReport
+from statebench_lite.loading import batching, doubts, graded_rows, labels, matching
+from statebench_lite.loading.load_report import FRAMES, FileReport
 from statebench_lite.loading.readers import reader_for
-from statebench_lite.loading.readers.source import Batch, Source
+from statebench_lite.loading.readers.cells import plain
+from statebench_lite.loading.readers.source import UNREAD, Batch, Source
 from statebench_lite.records import GRADER_VERSION, REPLY_COLUMNS, Row, digest
 from statebench_lite.store import folders
+from statebench_lite.store.roles import OUTER
 from statebench_lite.suites import stored_row
 
 _RUN_COLUMNS = dict.fromkeys(("model", "variant", "variant_scoring", "mode"), "VARCHAR")
 _RUN_COLUMNS |= {"sample": "BIGINT", "chance": "DOUBLE"}
 _SCORING = {"choice_tokens": "likelihood", "logprobs": "summed likelihood", "response": "letter"}
-_MARKS = ("item_id", "model", "variant", "mode", "status", "correct", "length")
 
 
 class NoModelError(InputError):
     """No row of the file names a model."""
 
 
+@dataclass
+class Stage:
+    """What the files of one load share."""
+
+    db: store.Store
+    catalogue: matching.Catalogue
+    folder: Path
+    taken: set[tuple[str | None, str | None]] | None  # paths that a further run must not have
+
+
 class StagedFile:
     """One file on its way to becoming a run."""
 
-    def __init__(
-        self, source: Source, catalogue: matching.Catalogue, db: store.Store, staging: Path
-    ) -> None:
-        self.source, self.catalogue, self.db, self.staging = source, catalogue, db, staging
+    def __init__(self, source: Source, stage: Stage) -> None:
+        self.source, self.catalogue, self.db = source, stage.catalogue, stage.db
+        self.staging, self.taken = stage.folder, stage.taken
         if (reader := reader_for(source)) is None:
             raise InputError(f"{source.shown}: not a shape that we know")
         vars(source).pop("first", None)  # it can be a whole log
@@ -44,7 +56,8 @@ class StagedFile:
         )
         self.given = batching.typed_values(source.options.values)
         self.models: list[str] = []
-        self._checksum = folders.checksum(source.path)
+        self._checksum = source.name if source.is_frame else folders.checksum(source.path)
+        self._labels = labels.Labels()
         self._own_models: set[str] = set()
         self._lettered: list[float] = []  # each batch's share of letters, where no mode is named
         self._content: Counter[str] = Counter()
@@ -65,9 +78,13 @@ class StagedFile:
                 seen += [doubts.facts(rows, batch.table)] if batch.table != "items" else []
                 report.rows += rows.height
                 spooled.append(self._spool(rows, len(spooled)))
-            whole = pl.concat(seen) if seen else None
+            whole = pl.concat(seen, how="diagonal") if seen else None
             if whole is not None and report.rows:
                 doubts.judge(whole, source, self._lettered)
+                self._labels = labels.judge(whole, source, report.table == "counts")
+                if (added := self._labels.added) is not None:
+                    question = pl.struct("question", "added").hash()
+                    whole = whole.with_columns(added=added).with_columns(question)
         report.warnings = source.warnings
         if report.rows:
             self._write(spooled, whole)
@@ -77,8 +94,6 @@ class StagedFile:
         columns = store.columns_of(self.report.table)
         rows = rows.select(x for x in columns if x in rows and rows[x].null_count() < rows.height)
         self._content.update({name: rows[name].count() for name in rows.columns})
-        if marks := [name for name in _MARKS if name in rows]:
-            self._content["rows"] += int((rows.select(marks).hash_rows() % 2**31).sum())
         rows.write_ipc(path := self.staging / f"{number}.arrow")  # the next file overwrites it
         return path
 
@@ -89,13 +104,15 @@ class StagedFile:
         rows = batching.tidied(batching.with_columns_of(batch.rows, _RUN_COLUMNS))
         rows = self._with_requests(rows.with_columns(origin=pl.lit("imported")))
         rows = self._named(rows, fallback_model)
+        outer = {UNREAD + OUTER + plain(x): str(value) for x, value in self.source.outer.items()}
+        rows = rows.with_columns(pl.lit(value).alias(name) for name, value in outer.items())
         if batch.table == "counts":
             rows = self._filled(batching.with_columns_of(rows, store.columns_of("counts")))
             chance = pl.coalesce("chance", graded_rows.usual_chance())
             return batching.with_variant(matching.with_suite(rows).with_columns(chance))
         rows = batching.with_columns_of(rows, REPLY_COLUMNS).with_columns(
             attempt=pl.int_range(1, pl.len() + 1) + self.report.rows,
-            file_tag=pl.lit(self._checksum[:12]),
+            file_tag=pl.lit(self._checksum.removeprefix("frame-")[:12]),
         )
         rows = matching.joined(rows, self.catalogue, batch.items, self.given, self.source)
         rows = batching.with_variant(_with_scoring(self._with_mode(self._filled(rows))))
@@ -117,6 +134,7 @@ class StagedFile:
             named = rows.drop_nulls("model").unique("model", keep="first", maintain_order=True)
             for name, place in named["model", "place"].rows():
                 self._own_models.add(name)
+                self.source.outer["model_in_file"] = name
                 if len(self._own_models) > 1:
                     self.source.place = place
                     both = " and ".join(map(repr, sorted(self._own_models)))
@@ -133,9 +151,9 @@ class StagedFile:
     def _filled(self, rows: pl.DataFrame) -> pl.DataFrame:
         """--set fills in what rows leave unsaid. Only a variant stands for what the file says."""
         if "variant" in self.given:
-            rows = rows.drop(
-                {x for x in rows.columns if x.startswith("variant")} - {"variant_scoring"}
-            )
+            own = {x for x in rows.columns if x.startswith("variant")} - {"variant_scoring"}
+            # Where they differ within the file, they still keep its rows apart.
+            rows = rows.rename({x: UNREAD + x.removeprefix("variant_") for x in own})
         if "mode" in self.given:
             rows = rows.with_columns(pl.col("mode").replace("unknown", None))
         for name, value in self.given.items():
@@ -161,11 +179,18 @@ class StagedFile:
 
     def _write(self, spooled: list[Path], seen: pl.DataFrame | None) -> None:
         source, report = self.source, self.report
-        folder_hash = "frames" if source.is_frame else digest(source.path.resolve().parent, size=12)
-        details: Row = {"source": source.name, "source_folder": folder_hash}
-        details |= {"source_checksum": self._checksum, "options": source.options.said()}
+        folder_hash = FRAMES if source.is_frame else digest(source.path.resolve().parent, size=12)
+        # Under a name of its own, a further run of the same rows is no copy or version of them.
+        names = chain([source.name], (f"{source.name} ({number})" for number in count(2)))
+        name = next(x for x in names if self.taken is None or (folder_hash, x) not in self.taken)
+        if self.taken is not None:
+            self.taken.add((folder_hash, name))
+        options = {x: batching.private(value) for x, value in source.options.said().items()}
+        details: Row = {"source": name, "source_folder": folder_hash}
+        details |= {"source_checksum": self._checksum, "options": options}
         # Another release may read the same file better, and then its reading is another run.
-        read_as = () if seen is None else (dict(details), GRADER_VERSION, folders.FORMAT_VERSION)
+        read_as = () if seen is None else (dict(details), GRADER_VERSION, __version__)
+        details |= {"pooled": self._labels.pooled, "constants": self._labels.constants}
         if seen is not None:
             self.models = seen["model"].unique(maintain_order=True).to_list()
             details["states_samples"] = seen["sample"].count() > 0
@@ -175,7 +200,8 @@ class StagedFile:
             report.statuses = Counter(dict(seen["status"].value_counts().rows()))
         if source.kind in ("text", "json") and not source.encoding.lower().startswith("utf"):
             source.reading.append(f"encoding {source.encoding}")
-        run_id = store.run_name(f"loaded {report.table}", self._checksum, read_as, self._content)
+        content = self._content, report.statuses, report.matched  # these change as items are known
+        run_id = store.run_name(f"loaded {report.table}", self._checksum, read_as, content)
         report.run_id, folder = run_id, self.staging / run_id
         if self.db.holds(run_id) or folder.exists():
             return
@@ -204,7 +230,12 @@ def _tables(spooled: list[Path], seen: pl.DataFrame | None, run_id: str) -> Iter
     done = 0
     for path in spooled:
         rows = pl.read_ipc(path.read_bytes())
+        own = slice(done, done + rows.height)
         if seen is not None:
-            rows = rows.with_columns(samples[done : done + rows.height], run_id=pl.lit(run_id))
+            rows = rows.with_columns(samples[own], run_id=pl.lit(run_id))
+        if seen is not None and "added" in seen:
+            parts = [*(["variant"] if "variant" in rows else []), pl.lit(seen["added"][own])]
+            variant = pl.concat_str(parts, separator=", ", ignore_nulls=True).replace("", None)
+            rows = rows.with_columns(variant=variant)
         done += rows.height
         yield rows.to_arrow(compat_level=pl.CompatLevel.oldest())

@@ -103,6 +103,11 @@ class Store:
         own = self.runs[run_id].warnings if run_id in self.runs else []
         return [*own, *self.overlap.warnings.get(run_id, [])]
 
+    def pooled_columns(self, run_id: str) -> list[str]:
+        """The columns of a loaded file whose differences its results are added up over."""
+        own = self.runs[run_id].pooled if run_id in self.runs else []
+        return sorted({*own, *self.overlap.between.pooled[run_id]})
+
     def adopt(self, folder: Path, run_id: str) -> None:
         """Moves a new run into the store. Beside a copy of it, it moves file by file."""
         target = self.run_folder(run_id)
@@ -186,11 +191,8 @@ class Store:
             for run in runs.values()
             for model in run.models or (None,)
         ]
-        partly_hidden = {name for name in runs if overlap.hidden[name]}
         pack = pack_for(self.path / "cache", listing.parts, self._pack)
-        view = partial(
-            views.counted, runs=runs, parts=listing.parts, partly_hidden=partly_hidden, pack=pack
-        )
+        view = partial(views.counted, runs=runs, parts=listing.parts, overlap=overlap, pack=pack)
         item_columns = ", ".join(f'"{name}"' for name in columns_of("items"))
         with self._connection.cursor() as cursor:
             cursor.execute(f"""

@@ -32,7 +32,7 @@ LATEST = """qualify row_number() over (
     order by reply_status = 'error', replied_at, graded_at desc
 ) = 1"""
 RECEIPT = ".written"  # an empty file beside each part, which shows when the part has gone
-_FOLDERS = re.compile(r"(?:^|(?<=[=,]))(?:[A-Za-z]:)?[/\\](?:[^/\\,]+[/\\])+")
+_FOLDERS = re.compile(r"(?:^|(?<=[=,]))(?:~|[A-Za-z]:)?[/\\](?:[^/\\,]+[/\\])*(?!$)")
 Settlement = Literal["replace", "keep-both"]
 
 
@@ -59,6 +59,9 @@ class Run:
     options: dict[str, str] = field(default_factory=dict)  # those that it was read with
     states_samples: bool = False  # its rows say which sample or seed they are
     repeated_rows: int = 0  # or, among counts, repeated cells
+    pooled: list[str] = field(default_factory=list)  # the unread columns that its rows differ in
+    # For each model, the unread columns that have one value, or None where they are in the variant.
+    constants: dict[str, dict[str, str | None]] = field(default_factory=dict)
     job: tuple[str, str] | None = None  # what a harness measured, and an id that sorts by time
     supersedes: list[str] = field(default_factory=list)  # format 1 only
 

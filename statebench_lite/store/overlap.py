@@ -9,21 +9,23 @@ from dataclasses import replace
 
 import polars as pl
 
+from statebench_lite.store.between import Between
 from statebench_lite.store.folders import Decision, Settlement
 from statebench_lite.store.pairs import Load, Pair, Question, pair_of
 
-_SETTLE = "To settle it, load it again with --replace or --keep-both"
+_SETTLE = "Load it again with --keep-both if it is a further run, or with --replace if it is not"
 _DOUBTS = {
     "changed": "{own} has changed since it was loaded before, and its earlier rows still count",
     "differ": "{own} and {others} answer some of the same questions differently, and both count",
     "cells": "{own} and {others} cover some of the same cells and may overlap, and both count",
     "equal": "{own} and {others} have no ids and the same rows, so all but one are held back",
+    "verdicts": "{own} and {others} have the same verdicts on the same ids, and these count once",
 }
 _REPEATS = {
     "results": "{count:,} rows of {own} repeat another row exactly, and all are counted. Load it "
     "again with --replace to count each once, or with --keep-both if they are further samples",
-    "counts": "{count:,} cells of {own} appear more than once, and are added up. Use --column "
-    "variant=HEADER if another column tells them apart, or --keep-both if they are shards",
+    "counts": "{count:,} cells of {own} appear more than once, and are added up. Use --set "
+    "apart=HEADER if another column tells them apart, or --keep-both if they are shards",
 }
 
 
@@ -40,6 +42,7 @@ class Overlap:
         self._decided = self._latest_decisions({})
         self._decided = self._latest_decisions(self._drop_other_readings())
         self._apply_replacements()
+        self.between = Between([load for load in loads if not self.is_covered(load.id)])
         self._hide_copies()
         self._write_warnings()
 
@@ -60,12 +63,12 @@ class Overlap:
         pairs = {x: pair_of(load, self.loads[x]) for x in self._neighbours[run_id]}
         met = {x for x, pair in pairs.items() if said and (pair.same_path or pair.replaceable())}
         versions = [pair.second for pair in pairs.values() if pair.same_path and pair.same_setup]
-        grown = {old.id for old in versions if pairs[old.id].contains(load, old)}
         # A file stays apart from whatever its last version was kept apart from.
         last = max(versions, key=lambda version: version.loaded_at, default=load)
         undecided = {x for x in pairs if not self._kind(run_id, x)}
+        grown = {old.id for old in versions if pairs[old.id].contains(load, old)}
         apart = self._kept_apart(last.id) & (undecided - grown)
-        others = met - (together | apart if said == "replace" else grown)
+        others = met - together - apart if said == "replace" else met
         others |= {run_id} if load.run.repeated_rows else set()
         found = [Decision("keep-both", tuple(sorted(apart)))] if apart else []
         return found + ([Decision(said, tuple(sorted(others)))] if said and others else [])
@@ -134,7 +137,9 @@ class Overlap:
             if hidden := list(self.hidden[load.id]):
                 load = replace(load, rows=load.rows.filter(~pl.col("position").is_in(hidden)))
             for other in [x for x in above.values() if x.id in self._neighbours[load.id]]:
-                if not self.is_covered(load.id) and self._kind(load.id, other.id) != "keep-both":
+                are_apart = self._kind(load.id, other.id) == "keep-both"
+                are_apart |= self.between.tells_apart(load, other)
+                if not (are_apart or self.is_covered(load.id)):
                     self._compare(pair_of(load, other))
             if not self.is_covered(load.id):
                 above[load.id] = load
@@ -143,7 +148,7 @@ class Overlap:
         load, higher = pair.first, pair.second
         same, doubt = pair.copies()
         self._match(pair, same)
-        if doubt in (None, "equal") and (same or "id" in pair.columns):
+        if doubt in (None, "equal", "verdicts") and (same or "id" in pair.columns):
             self._hide(load, pair.retried(failures_too=True), higher)
             if "id" in pair.columns:
                 self._hide(higher, pair_of(higher, load).retried(failures_too=False), load)
@@ -170,6 +175,8 @@ class Overlap:
                     self.copies[own][copy], self.hidden[own][copy] = holders, higher
 
     def _write_warnings(self) -> None:
+        for run_id, warnings in self.between.warnings.items():
+            self.warnings[run_id] += sorted(warnings)
         for (run_id, kind), rivals in sorted(self._doubts.items()):
             own, other = self.loads[run_id].run.source, self.loads[min(rivals)].run.source
             others = "another load of that name" if other == own else other

@@ -19,7 +19,17 @@ LABELS = (*_WHO, *_ASKED)
 _SAID = ("response", "logprobs", "their_correct")
 REPLY = (*_SAID, "answer", "reply_status", "n", "correct", "grade", "extra")
 # These options say how to read a file. All others say what its rows are.
-_READING = ("match", "encoding", "items", "cut", "failed", "filter", "pass_mark", "scale")
+_READING: tuple[str, ...] = (
+    "match",
+    "encoding",
+    "items",
+    "cut",
+    "failed",
+    "filter",
+    "pass_mark",
+    "scale",
+)
+_READING += ("apart", "pool", "totals")
 _NEW_RUN = ("variant", "sample", *VARIANT_HEADERS)  # leaving one of these out also says something
 
 
@@ -127,6 +137,11 @@ class Pair:
         return self.is_rereading
 
     @property
+    def has_replies(self) -> bool:
+        """Whether either holds more of an answer than its verdict."""
+        return bool({"response", "logprobs"} & (self.first.stated | self.second.stated))
+
+    @property
     def user_labels(self) -> set[str]:
         """The labels that tell cells apart even if one load leaves them unsaid."""
         loads = self.first, self.second
@@ -171,7 +186,9 @@ class Pair:
             )
             differing = {series for series, _ in unequal}
             agreed = [(series, asked) for series, asked in shared if series not in differing]
-            return agreed, "differ" if differing else None
+            # Two runs may well get the same questions right. Only equal replies show a copy.
+            is_unproven = agreed and not (self.same_path or self.has_replies)
+            return agreed, "differ" if differing else "verdicts" if is_unproven else None
         loads = self.first, self.second
         if not shared or (
             self.same_path and (self.contains(*loads) or self.contains(*loads[::-1]))

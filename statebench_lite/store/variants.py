@@ -50,7 +50,8 @@ VARIANT_HEADERS = {
     "shots": ("shots", "num_fewshot", "n_shot", "num_shots", "few_shot"),
     "temperature": ("temperature", "temp"),
 }
-SAMPLE_HEADERS = ("sample", "epoch", "seed", "repeat", "trial", "replicate")
+# An `epoch` is not among these. Inspect calls a repeat so, but training calls a checkpoint so.
+SAMPLE_HEADERS = ("sample", "seed", "repeat", "trial", "replicate")
 _SETTING = re.compile(
     "prompt|config|setting|setup|effort|version|shot|condition|method|strategy|think|reasoning"
     "|quant|precision|provider|backend|engine|model_size|learning_rate|training_steps|^top_"

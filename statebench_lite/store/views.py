@@ -8,8 +8,14 @@ from statebench_lite.records import Row
 from statebench_lite.store import pairs
 from statebench_lite.store.columns import columns_of, usual_chances
 from statebench_lite.store.folders import LATEST, Run, quoted, scan
+from statebench_lite.store.overlap import Overlap
 from statebench_lite.store.pack import Pack, name_of
-from statebench_lite.store.variants import SAMPLE_HEADERS, VARIANT_HEADERS, run_variant
+from statebench_lite.store.variants import (
+    SAMPLE_HEADERS,
+    VARIANT_HEADERS,
+    run_variant,
+    variant_text,
+)
 
 Parts = Mapping[str, list[Path]]
 
@@ -57,7 +63,8 @@ def _upgraded(table: str, runs: Mapping[str, Run], rows: str) -> str:
         key: f"coalesce({', '.join(f'extra->>{quoted(x)}' for x in names)})"
         for key, names in VARIANT_HEADERS.items()
     }
-    samples = [f"try_cast(extra->>{quoted(name)} as bigint)" for name in SAMPLE_HEADERS]
+    sample_names = dict.fromkeys(("sample", "epoch", *SAMPLE_HEADERS))
+    samples = [f"try_cast(extra->>{quoted(name)} as bigint)" for name in sample_names]
     replaced = []
     if table == "results":
         facts["scoring"] = """case when mode <> 'choice' or origin <> 'imported' then null
@@ -94,18 +101,24 @@ def stored(table: str, runs: Mapping[str, Run], parts: Parts, pack: Pack | None 
 
 
 def counted(
-    table: str, runs: Mapping[str, Run], parts: Parts, partly_hidden: set[str], pack: Pack | None
+    table: str, runs: Mapping[str, Run], parts: Parts, overlap: Overlap, pack: Pack | None
 ) -> str:
     """The view of a table. It expects a table `hidden_rows` of run ids and positions."""
-    names = ", ".join(f'"{name}"' for name in columns_of(table))
-    shown = {run_id: run for run_id, run in runs.items() if run_id not in partly_hidden}
-    whole = stored(table, shown, parts, pack)
-    if not (partly_hidden & runs.keys()) or table == "items":
-        return f"select {names} from ({whole})"
-    in_part = {run_id: run for run_id, run in runs.items() if run_id in partly_hidden}
-    partial = stored(table, in_part, parts)
-    return f"""select {names} from ({whole}) union all
-        select {names} from ({partial}) anti join hidden_rows using (run_id, position)"""
+    in_part = {x: run for x, run in runs.items() if overlap.hidden[x]}
+    shown = {x: run for x, run in runs.items() if x not in in_part}
+    rows = f"from ({stored(table, shown, parts, pack)})"
+    if in_part and table != "items":
+        rows += f""" union all by name from ({stored(table, in_part, parts)})
+            anti join hidden_rows using (run_id, position)"""
+    columns = {name: f'"{name}"' for name in columns_of(table)}
+    gained = " ".join(
+        f"when run_id = {quoted(run_id)} and model = {quoted(model)} then {quoted(text)}"
+        for (run_id, model), facts in overlap.between.facts.items()
+        if (text := variant_text(**facts))
+    )
+    if gained and table != "items":
+        columns["variant"] = f"nullif(concat_ws(', ', variant, case {gained} end), '') as variant"
+    return f"select {', '.join(columns.values())} from ({rows})"
 
 
 def for_comparison(table: str, runs: Mapping[str, Run], parts: Parts) -> str:

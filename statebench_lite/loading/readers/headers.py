@@ -2,23 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from statebench_lite.errors import InputError, check_choice
+from statebench_lite.loading.readers.cells import plain
 from statebench_lite.loading.readers.source import Options, ShapeError
 from statebench_lite.store.variants import SAMPLE_HEADERS, VARIANT_HEADERS
 from statebench_lite.suites import measure_columns
 
 # Other names for the right answer. `answer` itself may also be the model's.
-TRUTHS: tuple[str, ...] = (
-    "target",
-    "gold",
-    "expected",
-    "expected_answer",
-    "gold_answer",
-    "correct_answer",
-)
-TRUTHS += ("ground_truth", "truth")
+TRUTHS: tuple[str, ...] = ("target", "gold", "expected", "expected_answer", "gold_answer")
+TRUTHS += ("correct_answer", "ground_truth", "truth")
 # Our column, then other headers that mean it. Our own name wins where a table has both.
 _SYNONYMS = {
     "model": ("model_name", "model_id"),
@@ -45,12 +38,7 @@ _SYNONYMS = {
 _OURS = {other: name for name, others in _SYNONYMS.items() for other in (name, *others)}
 # These also stay in `extra`, and where a table has two of a kind, the first named here is taken.
 KEPT_IN_EXTRA = {"sample": SAMPLE_HEADERS, **VARIANT_HEADERS}
-
-
-@lru_cache(4096)
-def plain(header: str) -> str:
-    """`Model Name` and `modelName` are `model_name`."""
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header).lower()).strip("_")
+_LENGTH = re.compile(r"(?:(?:l|len|length|ctx|context)[ _=]*)?(\d[\d,. ]{0,14}[km]?)(?: ?tokens)?")
 
 
 def known_columns() -> list[str]:
@@ -67,18 +55,19 @@ def ours_for(header: str) -> str | None:
     return _OURS.get(name) or (name if name in measure_columns() else None)
 
 
-def is_length(header: str) -> bool:
-    """Whether a header is like `4096` or `4k`."""
-    return bool(re.fullmatch(r"\d[\d,. ]{0,14}[km]?", header.strip().lower()))
+def length_in(header: str) -> str | None:
+    """The length in a header such as `4096`, `4k` or `L8`."""
+    found = _LENGTH.fullmatch(header.strip().lower())
+    return found[1] if found else None
 
 
 def recognised(row: Iterable[str], options: Options) -> int:
     """How many of a row's cells look like headers. Columns that are lengths count as one."""
     row, named = list(row), {plain(header) for header in options.columns.values()}
     known = len({plain(cell[:100]) for cell in row if ours_for(cell) or plain(cell[:100]) in named})
-    return (
-        known + (known > 0 and sum(map(is_length, row)) > 1) + (known > 0 and bool(options.values))
-    )
+    has_lengths = sum(length_in(cell) is not None for cell in row) > 1
+    known += has_lengths and not row[0].strip()  # a corner, as pandas leaves it over its index
+    return known + has_lengths + bool(options.values) if known else 0
 
 
 def mapping(headers: Sequence[str], overrides: dict[str, str]) -> dict[str, str]:

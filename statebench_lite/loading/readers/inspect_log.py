@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from string import ascii_uppercase
@@ -10,7 +11,7 @@ from typing import Any
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
 from statebench_lite.loading import vendors
 from statebench_lite.loading.readers.scores import Scores
-from statebench_lite.loading.readers.source import Entry, Source
+from statebench_lite.loading.readers.source import FAILED, Entry, Source
 from statebench_lite.loading.readers.upstream_items import stated_values
 from statebench_lite.records import Reply, Row, digest
 from statebench_lite.store.variants import names_a_setting
@@ -92,24 +93,39 @@ def read(source: Source) -> Iterator[Entry]:
         for name, score in _scores(sample).items():
             scores.see(name, score)
     scores.settle()
-    variant = _variant(header)
+    variant, said = _variant(header), source.options.values.get("failed")
+    for part in ("metadata", "task_args", "model_args"):
+        fields = (header["eval"].get(part) or {}).items()
+        source.outer |= {x: value for x, value in fields if f"task_{x}" not in variant}
+    tally: Counter[str] = Counter()
     for sample in _samples(source):
         source.place = f", sample {sample['id']}"
         entry = _entry(source, header["eval"], sample)
         output = _attached(sample.get("output") or {}, sample)
-        if sample.get("limit") and not (sample.get("error") or output.get("choices")):
+        verdict = scores.verdict(_scores(sample).get(scores.name or ""))
+        if sample.get("invalidation"):
+            tally["invalidated"] += 1
+            replies = [Reply("", reply_status="error", error="the sample was invalidated")]
+        elif sample.get("limit") and not (sample.get("error") or output.get("choices")):
             replies = [Reply(response="", reply_status="truncated", their_correct=False)]
         elif sample.get("error") or not output.get("choices"):
             error = (sample.get("error") or {}).get("message") or output.get("error")
             replies = [vendors.failure(error or "no output")]
+            if verdict is not None and said != "left-out":
+                tally["failed"] += 1
+                replies[0].reply_status, replies[0].their_correct = "ok", verdict
         else:
             replies = vendors.inspect_replies(output, _raw_response(sample))
             if output.get("completion"):  # a solver may have set it apart from the message
                 replies[0].response = replies[0].response and output["completion"]
-            replies[0].their_correct = scores.verdict(_scores(sample).get(scores.name or ""))
+            replies[0].their_correct = verdict
         for number, reply in enumerate(replies, (sample["epoch"] - 1) * len(replies) + 1):
             reply.mode = "choice" if "choices" in entry.described else ""
             yield replace(entry, reply=reply, variant=variant, columns={"sample": number})
+    if tally["invalidated"]:
+        source.notes.append(f"{tally['invalidated']:,} invalidated samples are left out as errors")
+    if tally["failed"] and not said:
+        source.warnings.append(FAILED.format(count=tally["failed"]))
 
 
 def _raw_response(sample: Row) -> Row | None:

@@ -1,23 +1,25 @@
 """lm-evaluation-harness logs, written with --log_samples."""
 
 import json
-from collections import Counter
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from statebench_lite.errors import check_choice
-from statebench_lite.loading.readers.scores import Scores
+from statebench_lite.loading.readers.scores import Cuts, Scores
 from statebench_lite.loading.readers.source import Entry, NotResultsError, Source, read_json
 from statebench_lite.loading.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import Reply, Row, digest
 from statebench_lite.suites.tokens import token_range
 
 NAME = "lm-eval"
-_SETTINGS = ("load_in_4bit", "load_in_8bit", "quantization", "peft")
+_SETTINGS = ("load_in_4bit", "load_in_8bit", "quantization")
+_WEIGHTS = ("peft", "delta", "gguf_file", "subfolder", "lora_local_path")
 _THINKING = ("enable_thinking", "reasoning_effort")
 _LIMITS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")  # first wins
 _DEFAULT_LIMIT = 256
 _OBEY_DO_SAMPLE = ("hf", "huggingface", "vllm")  # its API clients go by the temperature alone
+_SEND_TOKENS = ("local-completions", "openai-completions", "sglang-generate")  # unless told not to
 
 
 def recognises(source: Source) -> bool:
@@ -71,7 +73,9 @@ def _variant(results: Row, settings: Row, is_generated: bool) -> Row:
     revision = config.get("model_revision") or settings.get("revision")
     dtype = str(config.get("model_dtype") or "").removeprefix("torch.")
     prompting = [results.get(name) for name in ("system_instruction", "chat_template")]
-    facts: Row = {name: str(settings[name]) for name in _SETTINGS + _THINKING if settings.get(name)}
+    facts: Row = {
+        name: str(settings[name]) for name in _SETTINGS + _WEIGHTS + _THINKING if settings.get(name)
+    }
     facts |= {
         "revision": revision if revision not in (None, "main") else config.get("model_sha"),
         "dtype": dtype if dtype != "float32" else None,
@@ -96,6 +100,17 @@ def _prompt_tokens(row: Row) -> tuple[int, int]:
     return (stated, stated) if isinstance(stated, int) else token_range(str(_requests(row)[0][0]))
 
 
+def _window(results: Row, settings: Row, is_generated: bool) -> int | None:
+    """The tokens that prompts were cut to. Sent as text to be continued, a prompt is never cut."""
+    backend = str((results.get("config") or {}).get("model"))
+    is_api = backend in _SEND_TOKENS or re.search("chat|completions|litellm", backend)
+    as_tokens = str(settings.get("tokenized_requests", backend in _SEND_TOKENS)).lower() == "true"
+    has_tokenizer = str(settings.get("tokenizer_backend", "")).lower() != "none"
+    if is_api and is_generated and not (as_tokens and has_tokenizer):
+        return None
+    return window if isinstance(window := results.get("max_length"), int) else None
+
+
 def read(source: Source) -> Iterator[Entry]:
     """The samples of one task, under one filter. The file beside them names the model."""
     task, _, time = source.name.removeprefix("samples_").removesuffix(".jsonl").rpartition("_")
@@ -107,30 +122,23 @@ def read(source: Source) -> Iterator[Entry]:
     for row in source.records():  # a document appears once for each filter
         scores.see(str(row.get("filter")), row.get(_metric(row, named)))
     scores.settle()
-    settings, window = _settings(results, task, source.first), results.get("max_length")
-    variant = _variant(results, settings, _is_generated(source.first))
-    limit, cuts = variant.get("max_tokens") or 0, Counter[str]()
+    settings, is_generated = _settings(results, task, source.first), _is_generated(source.first)
+    variant = _variant(results, settings, is_generated)
+    window, limit = _window(results, settings, is_generated), variant.get("max_tokens") or 0
+    cuts, long_replies = Cuts(source), 0
     for row in (row for row in source.records() if str(row.get("filter")) == scores.name):
         fewest, most = _prompt_tokens(row)
-        room = window - limit if isinstance(window, int) else most
-        cuts.update(surely=fewest > room, perhaps=most > room)
+        room = window - limit if window else most
         for entry in _entries(row, task, _metric(row, named), scores, source):
             assert entry.reply
-            if cut == "left-out" and fewest > room:
-                entry.reply.reply_status = "too_long"
-            cuts["replies"] += 0 < limit <= token_range(entry.reply.response or "")[1]
+            cuts.see(entry.reply, fewest > room, most > room)
+            long_replies += 0 < limit <= token_range(entry.reply.response or "")[1]
             yield replace(entry, model=results.get("model_name"), variant=variant | entry.variant)
-    if cuts["perhaps"] and not cut:
-        count = " to ".join(f"{x:,}" for x in sorted({cuts["surely"], cuts["perhaps"]}))
-        source.warnings.append(
-            f"lm-eval cut the start off {count} prompts that exceed its max_length of {window:,} "
-            "tokens, and they count as answered. Use --set cut=left-out to store those that surely "
-            "do as too_long, or --set cut=kept"
-        )
-    if cuts["replies"]:  # a limit that nobody chose deserves a warning
+    cuts.tell(NAME)
+    if long_replies:  # a limit that nobody chose deserves a warning
         told = source.notes if cut or limit != _DEFAULT_LIMIT else source.warnings
         told.append(
-            f"{cuts['replies']:,} replies may have been cut off at lm-eval's limit of {limit:,} "
+            f"{long_replies:,} replies may have been cut off at lm-eval's limit of {limit:,} "
             "tokens, and count as they stand. Raise max_gen_toks, or accept with --set cut=kept"
         )
 

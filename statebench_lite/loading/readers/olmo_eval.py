@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from statebench_lite.errors import InputError
+from statebench_lite.loading.readers.scores import Cuts
 from statebench_lite.loading.readers.source import Entry, Source, read_json
 from statebench_lite.records import ARCHITECTURES, Reply, Row, digest, trained_name
 from statebench_lite.suites import measure_columns
@@ -25,6 +26,7 @@ _TRAINING_SETS = {
     "periodic--sens-curriculum": "periodic-curriculum",
     "periodic--sens-shuffled": "periodic-shuffled",
 }
+_SPARE = 2  # tokens that a backend keeps free in its window
 _JOB_ID = re.compile("[0-9A-Z]{26}")
 _CHECKPOINT = re.compile(r"/(\d+(?:\.\d+)?[MB])/([^/]+)/[^/]+?--([^/]+)/Cx\d+/")
 
@@ -90,15 +92,38 @@ def read(source: Source) -> Iterator[Entry]:
     documents = [_documents(sidecar, sidecar.stat().st_mtime_ns) for sidecar in sidecars]
     format, _, family = data["subset"].rpartition("--")
     extra = json.dumps({"tier": data["split"].removeprefix("test__")})
+    window, cuts = _window(source, metrics["config"]["provider"]), Cuts(source)
     for row in source.records():
         key = row["native_id"]
         described = {x: value for found in documents for x, value in found.get(key, {}).items()}
         described |= {"suite": "traces", "format": format, "family": family, "extra": extra}
         described["choices"] = [output["text"].strip() for output in row["model_output"]]
         described["correct_choice_index"] = row["label"]
-        yield Entry(
-            model, key, None, described, reply=_reply(row), variant=variant, columns=columns
-        )
+        reply = _reply(row)
+        cuts.see(reply, _was_cut(row, reply.input_tokens, described.get("token_length"), window))
+        yield Entry(model, key, None, described, reply=reply, variant=variant, columns=columns)
+    cuts.tell(NAME)
+
+
+def _longest(row: Row) -> int:
+    """The tokens of the prompt and the longest choice, after any cut."""
+    return max(output.get("num_tokens_all", 0) for output in row["model_output"])
+
+
+def _window(source: Source, provider: Row) -> int | None:
+    """The one that is stated, or else a round number of tokens at which the longest rows end."""
+    if stated := provider.get("max_model_len") or provider.get("max_length"):
+        return int(stated)
+    longest = max(map(_longest, source.records()))
+    return longest if longest > _SPARE and -longest % 1024 <= _SPARE else None
+
+
+def _was_cut(row: Row, read: int | None, length: int | None, window: int | None) -> bool:
+    """`read` tokens reached the model, of a prompt whose `length` another tokenizer counted."""
+    if read is None:
+        return bool(window and length and length > window)
+    is_full = window is not None and _longest(row) >= window - _SPARE
+    return is_full if length is None else read < length * (1 if is_full else 0.5)
 
 
 def _checkpoint(model: str) -> tuple[str, Row, Row]:

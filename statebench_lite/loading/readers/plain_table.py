@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -12,16 +12,16 @@ import polars as pl
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.loading import vendors
 from statebench_lite.loading.readers import cells, headers
-from statebench_lite.loading.readers.source import Batch, NotResultsError, Source
+from statebench_lite.loading.readers.source import FAILED, Batch, NotResultsError, Source
 from statebench_lite.loading.readers.table_columns import IDS, NO_TABLE, Table
 from statebench_lite.loading.readers.table_text import LINE, blocks
 from statebench_lite.loading.readers.upstream_items import item_of, stated_values
 from statebench_lite.records import STATUSES, Reply, Row
+from statebench_lite.store.roles import CHECKPOINT
 
 NAME = "table"
 _WARNINGS = {
-    "failed": "{count:,} rows state a verdict although their request failed, and the verdict "
-    "counts. Use --set failed=left-out to leave them out, or --set failed=counted",
+    "failed": FAILED,
     "unfinished": "{count:,} rows are left out, as column {header!r} does not say that their run "
     "finished. Use --set failed=counted to count them, or --set failed=left-out",
     "length": "column {header!r} is taken as the length, though it may count training steps and "
@@ -34,8 +34,8 @@ _WARNINGS = {
     "they are, or map it to what it is, as in --column num_variables={header}",
     "truth": "column {header!r} is taken as the right answer, though another could be. "
     "Choose with --column answer=HEADER",
-    "setting": "rows that differ in column {header!r} are pooled. Use --column variant={header} "
-    "to keep them apart, or --column sample={header} if they are repeats",
+    "sums": "{count:,} rows are left out, as they are the sums of the other rows, by column "
+    "{header!r}. Use --set totals=counted if that is by chance, or --set totals=left-out",
     "shares": "column {header!r} is read as counts, but holds only 0.0 and 1.0. "
     "Use --column accuracy={header} if they are shares, or --column correct={header}",
     "contradicted": "in {count:,} rows, column {header!r} contradicts the count of right answers, "
@@ -47,9 +47,11 @@ _WARNINGS = {
 }
 _NOTES = {
     "missing": "{count:,} rows have no value in column {header!r}, and are left out",
-    "summary": "{count:,} rows of averages or totals, by column {header!r}, are left out",
+    "summary": "{count:,} rows of averages or totals, by column {header!r}, are left out. "
+    "To keep them, use --set totals=counted",
     "foreign": "column {header!r} holds none of our values, so what you set stands in its place",
 }
+_CELL = ("model", "architecture", "trained_on", "mode", "format", "length", "sample")
 _STATUSES = dict(zip(STATUSES, STATUSES, strict=True)) | vendors.STOP_STATUSES
 _STATUSES |= dict.fromkeys(("pass", "passed", "finished", "done"), "ok")
 # Beside a verdict, `failed` says that the answer was wrong. It stays as it is until we know.
@@ -65,22 +67,18 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Batch]:
     """The rows of all the file's tables. What is in doubt goes into the source's warnings."""
     tally: Counter[tuple[str, str]] = Counter()  # a kind of doubt and its header -> rows
-    sheets: dict[tuple, set[str]] = defaultdict(set)  # a cell -> the sheets that have answers in it
+    near = "/".join(source.path.absolute().parts[-2:])
+    if checkpoints := re.findall(rf"(?i)(?<![a-z\d])(?:{CHECKPOINT})(?![a-z\d])", near):
+        source.outer["file"] = checkpoints[-1]
     table = None
     for number, block in enumerate(blocks(source)):
         table = Table(source, block, tally)
         if not number:
             table.check_shape()
         yield _counts(table) if "n" in table.mapping else _answers(table)
-        mapping = table.mapping
-        if "sheet" in table.cells and "sheet" not in mapping.values() and "n" not in mapping:
-            naming = [mapping[x] for x in ("model", "variant", "family", "length") if x in mapping]
-            for cell in table.cells[naming].unique().rows() if naming else [()]:
-                sheets[cell].add(block.sheet)
         source.place = f", sheet {block.sheet}" if block.sheet else ""
     if not table:
         raise NotResultsError(NO_TABLE)
-    tally["setting", "sheet"] += any(len(names) > 1 for names in sheets.values())
     for (kind, header), count in (+tally).items():
         told = source.own_warnings if "truth" in kind else source.warnings
         told = source.notes if kind in _NOTES else told
@@ -89,9 +87,9 @@ def read(source: Source) -> Iterator[Batch]:
 
 def _drop_unfinished(table: Table) -> None:
     """A tracker also exports the runs that failed, and their accuracy is no result."""
-    names = [x for x in table.headers() if headers.plain(x) == "state"]
+    names = [x for x in table.headers() if cells.plain(x) == "state"]
     for header in filter(None, [table.mapping.get("status"), *names]):
-        statuses = {x: _STATUSES.get(headers.plain(x)) for x in table.cells[header].unique()}
+        statuses = {x: _STATUSES.get(cells.plain(x)) for x in table.cells[header].unique()}
         if any(statuses.values()) and table.given.get("failed") != "counted":
             stopped = [x for x in statuses if x and statuses[x] != "ok"]
             unfinished = table.cells[header].is_in(stopped)
@@ -129,7 +127,6 @@ def _counts(table: Table) -> Batch:
     _drop_unfinished(table)
     if table.cells.is_empty():
         return Batch("counts", table.cells)
-    table.doubt_epochs()
     score = "accuracy" if "accuracy" in table.mapping else "correct"
     if score == "accuracy" and (scale := _scale(table)) == "count":
         table.mapping["correct"], score = table.mapping.pop("accuracy"), "correct"
@@ -159,7 +156,22 @@ def _counts(table: Table) -> Batch:
     if (odd := rows.filter((pl.col("n") == 0) | (pl.col("correct") > pl.col("n")))).height:
         cause = f"{odd['correct'][0]} correct out of {odd['n'][0]} is not possible"
         raise table.refuse(odd, f"column {header!r}: {cause}")
-    return Batch("counts", rows.drop(LINE))
+    return Batch("counts", _without_sums(table, rows).drop(LINE))
+
+
+def _without_sums(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    """A family that is everywhere the sum of two or more others is a total, whatever its name."""
+    if table.given.get("totals") == "counted":
+        return rows
+    cell = [x for x in rows.columns if x in _CELL or x.startswith("variant")]
+    is_sum = pl.all_horizontal(
+        2 * pl.col(x) == pl.col(x).sum().over(cell) for x in ("n", "correct")
+    )
+    marked = rows.with_columns(is_sum=is_sum & (pl.col("family").n_unique().over(cell) > 2))
+    is_total = marked.select(pl.col("is_sum").all().over("family")).to_series()
+    if "totals" not in table.given:
+        table.tally["sums", table.mapping["family"]] += int(is_total.sum())
+    return rows.filter(~is_total)
 
 
 def _answers(table: Table) -> Batch:
@@ -234,7 +246,7 @@ def _with_truth(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     if header and "answer" not in table.source.options.columns:
         names = ("answer", "label", "reference", *headers.TRUTHS)
         unread = set(table.headers()) - set(table.mapping.values())
-        rivals = (table.cells[x] for x in unread if headers.plain(x) in names)
+        rivals = (table.cells[x] for x in unread if cells.plain(x) in names)
         table.tally["truth", header] += any((x != table.cells[header]).any() for x in rivals)
     truths = [_truth(text) | {"text": text} for text in rows["answer"].drop_nulls().unique()]
     several = [x["text"] for x in truths if len(x["answer"]) > 1 and "answer_names" not in x]
@@ -275,11 +287,11 @@ def _message(text: str) -> Reply | None:
 
 
 def _error(text: str) -> str | None:
-    return None if headers.plain(text) in ("false", "no", "0", "") else text
+    return None if cells.plain(text) in ("false", "no", "0", "") else text
 
 
 def _status(text: str) -> str:
-    if not (status := _STATUSES.get(headers.plain(text).removeprefix("finish_reason_"))):
+    if not (status := _STATUSES.get(cells.plain(text).removeprefix("finish_reason_"))):
         raise InputError(
             f"{unknown('status', text[:40], STATUSES)}. To ignore the column, rename it"
         )

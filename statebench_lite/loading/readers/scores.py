@@ -1,10 +1,12 @@
-"""Turns a harness's scores into verdicts, without guessing at their scale or which one is meant."""
+"""What harnesses share: scores, whose scale and kind are never guessed, and cut prompts."""
 
 from collections import Counter, defaultdict
+from itertools import compress
 
 from statebench_lite.errors import check_choice
 from statebench_lite.loading.readers import cells
 from statebench_lite.loading.readers.source import Source
+from statebench_lite.records import Reply
 
 _WORDS = {"C": 1.0, "I": 0.0, "N": 0.0, "P": 0.5}
 
@@ -73,3 +75,31 @@ class Scores:
         if (number := _number(score)) is None or not self._usable:
             return None
         return number >= (1 if self._pass_mark is None else self._pass_mark)
+
+
+class Cuts:
+    """A harness drops the start of a prompt that does not fit, and scores what is left."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._said = source, source.options.values.get("cut")
+        self._sure = self._unsure = 0
+
+    def see(self, reply: Reply, surely: bool, perhaps: bool = False) -> None:
+        """A model that did not see the whole question has not answered it."""
+        self._sure += surely
+        self._unsure += perhaps and not surely
+        if surely and self._said != "kept":
+            reply.reply_status = "too_long"
+
+    def tell(self, harness: str) -> None:
+        """Warns, unless the user has said what to do."""
+        facts = [
+            f"cut the start off {self._sure:,} prompts, which are left out as too_long",
+            f"may have cut {self._unsure:,} prompts, which count as answered",
+        ]
+        told = list(compress(facts, [self._sure, self._unsure]))
+        if told and not self._said:
+            self._source.warnings.append(
+                f"{harness} {', and '.join(told)}. Use --set cut=left-out to accept that, or "
+                "--set cut=kept to count them all, as its own score does"
+            )

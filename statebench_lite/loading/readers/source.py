@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,15 +12,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from statebench_lite.errors import MAX_DOCUMENT_BYTES, MAX_FILE_BYTES, MAX_NESTING, InputError
+import charset_normalizer
+
+from statebench_lite.errors import MAX_DOCUMENT_BYTES, MAX_NESTING, InputError
 from statebench_lite.records import Item, Reply, Row
 
 if TYPE_CHECKING:
     import polars as pl
     import pyarrow as pa
 
-_BLOCK = 2**20
-_WIDE_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+UNREAD = "unread:"  # in a batch, before the name of a column that is none of ours
+FAILED = (
+    "{count:,} rows state a verdict although their request failed, and the verdict counts. "
+    "Use --set failed=left-out to leave them out, or --set failed=counted"
+)
+_BLOCK = 2**23
 _TOO_LARGE = f"a line or a JSON document may have {MAX_DOCUMENT_BYTES >> 30} GB. Save it as JSONL"
 
 
@@ -88,6 +95,7 @@ class Source:
         self.own_warnings: list[str] = []  # and these only if we grade against the file's answers
         self.if_ungraded: str | None = None  # a refusal, unless we can grade the replies ourselves
         self.job: tuple[str, str] | None = None
+        self.outer: Row = {}  # what the file says of all its rows, apart from what we read
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -120,8 +128,6 @@ class Source:
 
     def open(self) -> IO[bytes]:
         """The file's bytes, unzipped."""
-        if self.path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 30} GB")
         return cast(IO[bytes], gzip.open(self.path)) if self.is_zipped else self.path.open("rb")
 
     @cached_property
@@ -132,18 +138,16 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        """The one that the user named, or else UTF-8, UTF-16, UTF-32 or Windows-1252."""
+        """The one that the user named, or else the first of the usual ones that fits."""
         if self.options.encoding:
             return self.options.encoding
-        if b"\0" in self.head[:64]:
-            from charset_normalizer import from_bytes
-
-            found = from_bytes(self.head, cp_isolation=_WIDE_ENCODINGS, threshold=1).best()
-            return found.encoding if found else "utf-8-sig"
-        with self.open() as file:  # plain ASCII tells nothing
-            blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
-            sample = next((block for block in blocks if not block.isascii()), b"")
-        return "cp1252" if sample and sample.decode(errors="ignore").isascii() else "utf-8-sig"
+        with self.open() as file:
+            start = file.read(_BLOCK)
+        lines = start if len(start) < _BLOCK else start.rpartition(b"\n")[0]
+        likely = [json.detect_encoding(start).removesuffix("-sig"), "cp1252"]
+        fit = charset_normalizer.from_bytes(lines, cp_isolation=likely, threshold=math.inf)
+        # The best fit by the library's lights can be Windows-1252 for UTF-8 text with emoji.
+        return next((x.encoding for x in fit if x.encoding != "cp1252"), "cp1252")
 
     def lines(self) -> Iterator[str]:
         """The text, a line at a time, with its line ends."""
@@ -195,7 +199,7 @@ class Source:
                 parquet = pq.ParquetFile(file)
                 for group in range(parquet.num_row_groups):
                     facts = parquet.metadata.row_group(group)
-                    fitting = 1 + 8 * _BLOCK * facts.num_rows // max(facts.total_byte_size, 1)
+                    fitting = 1 + _BLOCK * facts.num_rows // max(facts.total_byte_size, 1)
                     yield from parquet.iter_batches(min(most_rows, fitting), [group])
             except (OSError, ValueError) as error:
                 raise InputError(f"the Parquet file is damaged or cut off ({error})") from None

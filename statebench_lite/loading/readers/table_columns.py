@@ -3,8 +3,11 @@
 A column is parsed by its distinct values, so the work in Python does not grow with the rows.
 """
 
+import json
+import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,27 +15,25 @@ import polars as pl
 
 from statebench_lite.errors import InputError
 from statebench_lite.loading.readers import cells, headers
-from statebench_lite.loading.readers.source import NotResultsError, ShapeError, Source
-from statebench_lite.loading.readers.table_text import LINE, Block
+from statebench_lite.loading.readers.source import UNREAD, NotResultsError, ShapeError, Source
+from statebench_lite.loading.readers.table_text import LINE, Block, text_of
 from statebench_lite.records import Row
-from statebench_lite.store.variants import VARIANT_HEADERS, names_a_setting
+from statebench_lite.store import columns_of
+from statebench_lite.store.roles import OUTER
+from statebench_lite.store.variants import VARIANT_HEADERS
 from statebench_lite.suites import measure_columns
 
-_WHOLE = (
-    "length",
-    "n",
-    "num_choices",
-    "input_tokens",
-    "output_tokens",
-    "reasoning_tokens",
-    "lost_at",
-)
+_WHOLE = ("length", "n", "num_choices", "lost_at")
+_TOKENS = ("input_tokens", "output_tokens", "reasoning_tokens")
 _SHARES = ("chance", "filler_proportion", "sensitivity_coverage")
 _MAY_BE_NONE = ("reasoning_effort", "prompt")  # where `none` is a choice, and not the default
+_MOST_FIELDS = 100  # beyond which an object is a table of its own
 IDS = ("item_id", "example_id")
-_MOST_SETTINGS = 12
-_SUMMARY_ROWS = ("average", "avg", "mean", "total", "overall")
-_INDEX = ("column 1", "Unnamed: 0")  # as pandas and R write their row numbers
+_SUMMARY_ROW = re.compile(
+    r"(?:(?:grand|sub|macro|micro|weighted|overall)_?)?(?:totals?|average|avg|mean|overall|all)"
+    r"(?:_(?:of|over|all|tasks|families|models|lengths|score|accuracy|macro|micro))*"
+)
+_INDEX = ("column 1", "Unnamed: 0", "__index_level_0__")  # as pandas and R head their rows
 NO_TABLE = (
     "found no rows under headers that we know. A table needs item_id or example_id with response; "
     "or family, length and correct (with n, for counts). Map headers with --column OURS=THEIRS"
@@ -47,7 +48,7 @@ class Table:
         self.given = source.options.values
         self.cells = block.cells
         self.mapping = headers.mapping(self.headers(), source.options.columns)
-        self._drop_row_numbers()
+        self._read_index()
         self._drop_summary_rows()
         self._tell_reasoning_from_a_setting()
         self._drop_foreign_columns()
@@ -78,22 +79,29 @@ class Table:
                 if not any(_parses(parse, text) for text in texts):
                     self.tally["foreign", self.mapping.pop(name)] += 1
 
-    def _drop_row_numbers(self) -> None:
+    def _read_index(self) -> None:
+        """A first column without a header numbers the rows, or else names their family or model."""
         for header in set(_INDEX) & set(self.headers()) - set(self.mapping.values()):
+            said = self.mapping.keys() | self.given.keys()
             if self.cells[header].str.contains(r"^\d+$").all():
                 self.cells = self.cells.drop(header)
+            elif lacking := [x for x in ("family", "model") if not said & {x, *IDS}]:
+                self.mapping[lacking[0]] = header
 
     def _drop_summary_rows(self) -> None:
-        """Only counts have averages among them. Among answers, `mean` names a task or a model."""
-        if "n" not in self.mapping.keys() | self.given.keys() or self.mapping.keys() & set(IDS):
+        """Among answers, `mean` may name a task, so a total is a lone row among larger cells."""
+        if self.given.get("totals") == "counted":
             return
-        for name in ("model", "family", "length"):
-            if header := self.mapping.get(name):
-                sums = [
-                    x for x in self.cells[header].unique() if headers.plain(x[:20]) in _SUMMARY_ROWS
-                ]
-                kept = self.cells.filter(~self.cells[header].is_in(sums))
-                if sums and kept.height:
+        said = self.mapping.keys() | self.given.keys()
+        cell = [self.mapping[x] for x in ("model", "family", "length") if x in self.mapping]
+        size = pl.len().over(cell) if cell else pl.len()
+        are_counts = "n" in said and not said & set(IDS)
+        may_be = pl.lit(are_counts) | ((size == 1) & (size.max() > 1))
+        for header in cell:
+            names = self.cells[header].unique()
+            if sums := [x for x in names if _SUMMARY_ROW.fullmatch(cells.plain(x[:40]))]:
+                kept = self.cells.filter(~(pl.col(header).is_in(sums) & may_be))
+                if kept.height:
                     self.tally["summary", header] += self.cells.height - kept.height
                     self.cells = kept
 
@@ -105,12 +113,15 @@ class Table:
                 del self.mapping["reasoning"]
 
     def _unpivot(self) -> bool:
-        if lengths := list(filter(headers.is_length, self.headers())):
+        if lengths := {x: length for x in self.headers() if (length := headers.length_in(x))}:
             self.mapping |= {"length": "the headers", "accuracy": "of each length"}
             others = [header for header in self.cells.columns if header not in lengths]
             self.cells = self.cells.unpivot(
-                lengths, index=others, variable_name="the headers", value_name="of each length"
-            )
+                list(lengths),
+                index=others,
+                variable_name="the headers",
+                value_name="of each length",
+            ).with_columns(pl.col("the headers").replace(lengths))
         return bool(lengths)
 
     def _tell_counts_from_answers(self) -> None:
@@ -141,22 +152,9 @@ class Table:
         as_share, as_percentage = (correct / n - stated).abs(), (100 * correct / n - stated).abs()
         return int(((as_share > 0.051) & (as_percentage > 0.51)).sum())
 
-    def _varies_within_a_model(self, header: str) -> bool:
-        models = [self.mapping["model"]] if "model" in self.mapping else []
-        pairs = self.cells[[*models, header]].unique()
-        return pairs.height > (pairs[models].n_unique() if models else 1)
-
-    def doubt_epochs(self) -> None:
-        """Inspect calls a repeat an epoch, but among counts it may as well be one of training."""
-        if (
-            self._is_guessed("sample")
-            and headers.plain(header := self.mapping["sample"]) == "epoch"
-        ):
-            self.tally["setting", header] += self._varies_within_a_model(header)
-
     def check_shape(self) -> None:
         """Refuses a table that holds no results, and else tells the report how it is read."""
-        if headers.recognised(self.block.cells.columns, self.source.options) < 2:
+        if not self.wide and headers.recognised(self.block.cells.columns, self.source.options) < 2:
             raise NotResultsError(NO_TABLE)
         if "accuracy" in self.mapping and "n" not in self.mapping:
             raise NotResultsError(
@@ -164,13 +162,14 @@ class Table:
                 "answers behind it. Give it with --set n=100, or map it with --column n=HEADER"
             )
         if not {"correct", "accuracy", "response", "status"} & self.mapping.keys():
-            raise NotResultsError(
-                "there is no column 'correct' or 'response'. Map one with --column correct=HEADER"
-            )
+            cause = "there is no column 'correct' or 'response'"
+            if len(numbered := [x for x in self.headers() if re.search(r"\d", x)]) > 1:
+                cause += f", and {', '.join(numbered[:5])} are not headed as lengths are, like 4k"
+            raise NotResultsError(f"{cause}. Map one with --column correct=HEADER")
         kind = "a row a cell of counts" if "n" in self.mapping else "a row an answer"
         self.source.reading.append("a column a length" if self.wide else kind)
         for name, header in self.mapping.items():
-            if headers.plain(header) != name and header in self.block.cells:
+            if cells.plain(header) != name and header in self.block.cells:
                 self.source.reading.append(f"{header} as {name}")
 
     @property
@@ -203,7 +202,7 @@ class Table:
         by_type: Row = {"BIGINT": (whole, pl.Int64), "DOUBLE": (measure, pl.Float64)}
         by_type["BOOLEAN"] = cells.boolean, pl.Boolean
         parsers = {x: by_type[kind] for x, kind in measure_columns().items() if kind in by_type}
-        parsers |= dict.fromkeys(_WHOLE, by_type["BIGINT"])
+        parsers |= dict.fromkeys(_WHOLE + _TOKENS, by_type["BIGINT"])
         parsers |= dict.fromkeys(_SHARES, (cells.share, pl.Float64))
         parsers |= dict.fromkeys(VARIANT_HEADERS, (str, pl.String))
         parsers |= {"mode": (_mode, pl.String), "sample": (cells.sample, pl.Int64), **special}
@@ -214,6 +213,7 @@ class Table:
             for name, header in self.mapping.items()
         ]
         rows = pl.DataFrame([self.cells[LINE], *columns]).with_columns(extra=self._extra())
+        rows = rows.with_columns(self._unread())
         if "num_choices" in rows.columns:
             guessed = 1 / pl.col("num_choices").replace(0, None)
             chance = pl.coalesce("chance", guessed) if "chance" in rows.columns else guessed
@@ -223,29 +223,43 @@ class Table:
 
     def _doubt_unread(self, header: str) -> None:
         """Tallies what a column that we do not read may have meant."""
-        name, values = headers.plain(header), self.cells[header].unique()
-        is_few = len(values) <= min(_MOST_SETTINGS, self.cells.height / 2)
-        if (names_a_setting(name) or name == "mode") and is_few and max(map(len, values)) <= 100:
-            self.tally["setting", header] += self._varies_within_a_model(header)
+        name, values = cells.plain(header), self.cells[header].unique()
         if name in ("count", "freq", "frequency") and not self.mapping.keys() & {*IDS, "n"}:
             self.tally["weights", header] += 1
-        taken = headers.plain(self.mapping.get("length", ""))
+        taken = cells.plain(self.mapping.get("length", ""))
         if taken in ("steps", "events") and self._is_guessed("length") and not name.endswith("id"):
             self.tally["length", self.mapping["length"]] += all(
                 _parses(cells.whole, x) for x in values
             )
 
-    def _extra(self) -> pl.Series:
+    def _keys(self) -> dict[str, str]:
+        """The name in `extra` of each header that goes there. Two alike keep their spellings."""
         taken = [x for name, x in self.mapping.items() if name not in headers.KEPT_IN_EXTRA]
         others = sorted(header for header in self.headers() if header not in taken)
-        if not others or self.block.records:
+        uses = Counter(map(cells.plain, others))
+        return {x: cells.plain(x) if uses[cells.plain(x)] == 1 else x for x in others}
+
+    def _unread(self) -> list[pl.Series]:
+        """The columns that rows would be pooled over. An object's fields are columns too."""
+        read = [header for name, header in self.mapping.items() if name != "sample"]
+        # What is in our own files of items or of results is no news to us.
+        read += columns_of("items") if "recipe" in self.cells else []
+        read += [*columns_of("results"), "stored_as"] if "graded_by" in self.cells else []
+        found = []
+        for header, key in self._keys().items():
+            if header not in read:
+                name = header if header.startswith(OUTER) else key
+                found += _fields(self.cells[header].alias(UNREAD + name))
+        return [x.replace("", None) for x in found if (x != "").any()]
+
+    def _extra(self) -> pl.Series:
+        keys = {x: key for x, key in self._keys().items() if not x.startswith(OUTER)}
+        if not keys or self.block.records:
             return pl.repeat(None, self.cells.height, dtype=pl.String, eager=True)
-        uses, pairs = Counter(map(headers.plain, others)), []
-        for header in others:
+        pairs = []
+        for header, key in keys.items():
             if header not in self.mapping.values():
                 self._doubt_unread(header)
-            # Two headers with one plain name keep their own spellings.
-            key = headers.plain(header) if uses[headers.plain(header)] == 1 else header
             pair = pl.struct(self.cells[header].alias(key)).struct.json_encode()
             pair = pair.str.slice(1).str.strip_suffix("}").str.replace('":"', '": "', literal=True)
             pairs.append(pl.when(self.cells[header] != "").then(pair))
@@ -262,6 +276,23 @@ class Table:
                 raise self.refuse(empty, f"column {self.mapping[name]!r} is empty")
 
 
+def _fields(column: pl.Series) -> list[pl.Series]:
+    """The column or, if it holds JSON objects, a column for each of their fields."""
+    objects = None
+    if column.str.contains(r'^(\{".*|)$').all():
+        with suppress(json.JSONDecodeError):
+            objects = {text: json.loads(text or "{}") for text in column.unique()}
+    keys = sorted(set().union(*(objects or {}).values()))
+    if not objects or not 0 < len(keys) <= _MOST_FIELDS:
+        return [column]
+    found = {}
+    for key in keys:
+        values = {text: text_of(fields.get(key)) for text, fields in objects.items()}
+        name = f"{column.name}.{cells.plain(key)}"
+        found[name] = column.replace_strict(values, return_dtype=pl.String).alias(name)
+    return [part for field in found.values() for part in _fields(field)]
+
+
 def _parses(parse: Callable[[str], Any], text: str) -> bool:
     try:
         parse(text)
@@ -271,6 +302,6 @@ def _parses(parse: Callable[[str], Any], text: str) -> bool:
 
 
 def _mode(text: str) -> str:
-    if (mode := headers.plain(text)) not in ("choice", "generate", "unknown"):
+    if (mode := cells.plain(text)) not in ("choice", "generate", "unknown"):
         raise InputError(f"{text[:40]!r} is not choice or generate. Say which with --mode")
     return mode

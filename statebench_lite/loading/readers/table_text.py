@@ -13,18 +13,16 @@ from typing import Any
 import polars as pl
 
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, InputError
-from statebench_lite.loading.readers import cells
-from statebench_lite.loading.readers.headers import ours_for, recognised
+from statebench_lite.loading.readers.headers import recognised
+from statebench_lite.loading.readers.nesting import flat_records
 from statebench_lite.loading.readers.source import Source
 from statebench_lite.records import Row
 
 LINE = "\0line"  # the column of row numbers, under a name that no header has
 _SEPARATORS = [";", "\t", "|", ","]  # a header may hold a comma without being separated by commas
-# What a JSON document may say once for all its rows:
-_SHARED = ("model", "suite", "format", "variant", "mode")
-_PER_SAMPLE = ("response", "reasoning", "correct", "status", "output_tokens")
 _TITLE_ROWS = 50
 _ROWS, _CHARACTERS = 200_000, 2**24  # in one block
+_IS_EMPTY = pl.all_horizontal(pl.exclude(LINE) == "")
 Rows = Iterator[tuple[int, list[str]]]  # each with its number
 
 
@@ -38,10 +36,11 @@ class Block:
     records: list[Row] = field(default_factory=list)  # only where they spell out items
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
+    """A value as a cell. A list or an object is JSON."""
     if isinstance(value, list | dict):
         return json.dumps(value, default=str)
-    return "" if value is None else cells.text(value).encode(errors="replace").decode()
+    return "" if value is None else str(value).encode(errors="replace").decode()
 
 
 def _frame(headers: Iterable[str], rows: list[Any], lines: list[int]) -> pl.DataFrame:
@@ -59,12 +58,12 @@ def _under_header(rows: Rows, source: Source, padded: bool) -> Iterator[pl.DataF
         return
     width = max(at for at, cell in enumerate(top[start][1], 1) if cell.strip())
     headers = [
-        cells.text(cell) or f"column {at}" for at, cell in enumerate(top[start][1][:width], 1)
+        cell.strip("\0").strip() or f"column {at}"
+        for at, cell in enumerate(top[start][1][:width], 1)
     ]
     if repeated := [header for header in headers if headers.count(header) > 1]:
         raise InputError(f"the header {repeated[0]!r} appears twice")
     is_header = pl.all_horizontal(pl.nth(at) == header for at, header in enumerate(headers))
-    empty_or_header = pl.all_horizontal(pl.exclude(LINE) == "") | is_header
     remaining = chain(top[start + 1 :], rows)
     while True:
         kept, lines, size = [], [], 0
@@ -80,7 +79,7 @@ def _under_header(rows: Rows, source: Source, padded: bool) -> Iterator[pl.DataF
                 break
         if not kept:
             return
-        if (frame := _frame(headers, kept, lines).filter(~empty_or_header)).height:
+        if (frame := _frame(headers, kept, lines).filter(~(_IS_EMPTY | is_header))).height:
             yield frame
 
 
@@ -162,7 +161,7 @@ def _sheet_rows(source: Source) -> dict[str, Rows]:
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs state them wrongly
     return {
-        x.title: enumerate(([*map(_text, row)] for row in x.values), 1) for x in book.worksheets
+        x.title: enumerate(([*map(text_of, row)] for row in x.values), 1) for x in book.worksheets
     }
 
 
@@ -177,44 +176,15 @@ def _sheet_blocks(source: Source) -> Iterator[Block]:
         yield block
 
 
-def _records(source: Source) -> Iterator[Row]:
-    for record in source.records():
-        ours = {key: ours_for(key) for key in record}
-        lists = [x for x in record.values() if x and isinstance(x, list) and isinstance(x[0], dict)]
-        if len(lists) == 1 and not {"correct", "response", "item_id", "example_id"} & {
-            *ours.values()
-        }:
-            shared = {key: value for key, value in record.items() if ours[key] in _SHARED}
-            for number, row in enumerate(lists[0], 1):  # as in {"model": ..., "rows": [...]}
-                source.place = f", row {number}"
-                yield shared | row
-        else:
-            yield from _one_reply_each(record, ours)
-
-
-def _one_reply_each(record: Row, ours: Row) -> Iterator[Row]:
-    """A list of texts as the reply holds several samples. A list beside it has a value for each."""
-    lists = {x: y for x, y in record.items() if isinstance(y, list) and ours[x] in _PER_SAMPLE}
-    texts = next((value for key, value in lists.items() if ours[key] == "response"), [])
-    if not texts or not all(isinstance(text, str) for text in texts):
-        yield record
-        return
-    lists = {key: value for key, value in lists.items() if len(value) == len(texts)}
-    if len(texts) > 1 and any(ours[key] == "correct" and key not in lists for key in record):
-        raise InputError(f"it has {len(texts)} replies, but not as many verdicts. Give each a row")
-    for at in range(len(texts)):
-        yield record | {key: value[at] for key, value in lists.items()}
-
-
 def _record_blocks(source: Source) -> Iterator[Block]:
     """Records with the same keys share a frame."""
-    records = enumerate(_records(source), 1)
+    records = enumerate(flat_records(source), 1)
     while True:
         groups: dict[tuple[str, ...], tuple[list[Any], list[int], list[Row]]] = {}
         size = 0
         for count, (number, record) in enumerate(records, 1):
             rows, lines, spelled = groups.setdefault(tuple(record), ([], [], []))
-            rows.append([_text(value) for value in record.values()])
+            rows.append([text_of(value) for value in record.values()])
             lines.append(int(source.place.rpartition(" ")[2] or number))
             if "recipe" in record and isinstance(record.get("answer"), list):
                 spelled.append(record)
@@ -229,19 +199,27 @@ def _record_blocks(source: Source) -> Iterator[Block]:
             )
 
 
+def as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """Each cell as a CSV file of the frame would have it."""
+
+    def text(column: pl.Series) -> pl.Series:
+        if column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical):
+            return column.cast(pl.String).fill_null("").str.strip_chars()
+        if column.dtype.is_float():  # by way of text, so that 0.7 in 32 bits stays 0.7
+            column = column.cast(pl.String).cast(pl.Float64).fill_nan(None)
+        return pl.Series(column.name, list(map(text_of, column.to_list())), pl.String)
+
+    return pl.DataFrame([text(column) for column in frame])
+
+
 def _parquet_blocks(source: Source) -> Iterator[Block]:
     done = 0
     for batch in source.parquet_batches(_ROWS):
         frame = pl.DataFrame(batch).rename(str.strip)
-        texts = []
-        for column in frame.get_columns():
-            if column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical):
-                texts.append(column.cast(pl.String).fill_null("").str.strip_chars())
-            else:
-                texts.append(pl.Series(column.name, list(map(_text, column.to_list())), pl.String))
         spelled = "recipe" in frame.columns and frame.schema.get("answer") == pl.List(pl.String)
-        lines = pl.int_range(done + 1, done + 1 + frame.height, eager=True).alias(LINE)
-        yield Block(pl.DataFrame([*texts, lines]), records=frame.to_dicts() if spelled else [])
+        texts = as_text(frame).with_row_index(LINE, done + 1)
+        if (texts := texts.filter(~_IS_EMPTY)).height:
+            yield Block(texts, records=frame.to_dicts() if spelled else [])
         done += frame.height
 
 

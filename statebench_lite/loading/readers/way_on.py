@@ -45,7 +45,8 @@ def _opened(source: Source, path: str) -> tuple[list[str], str]:
             return list(source.first), ""
         record, rows = source.first, f"pl.read_parquet({path}).to_dicts()"
     elif source.kind == "json":
-        text = f'{opener}({path}, "rt", encoding="{source.encoding}")'
+        encoding = source.encoding.replace("utf_8", "utf_8_sig")
+        text = f'{opener}({path}, "rt", encoding="{encoding}")'
         if len(list(islice(source.json_values(), 2))) > 1:
             record, rows = source.first, f"[json.loads(x) for x in {text} if x.strip()]"
         else:
@@ -67,7 +68,7 @@ def _opened_table(source: Source, path: str) -> tuple[list[str], str]:
         rows = f'[{cells} for x in open({path}, encoding="{source.encoding}") if "|" in x]'
         return columns, f'pl.DataFrame({rows}[2:], schema={columns}, orient="row")'
     options = f"separator={separator_of(source)!r}, skip_lines={line - 1}, infer_schema=False"
-    options += "" if "utf-8" in source.encoding else f', encoding="{source.encoding}"'
+    options += "" if source.encoding == "utf_8" else f', encoding="{source.encoding}"'
     return columns, f"pl.read_csv({path}, {options})"
 
 
