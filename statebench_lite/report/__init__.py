@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 __all__ = [
     "Figure",
     "computed",
-    "display",
     "figure",
     "hierarchy",
     "listed",

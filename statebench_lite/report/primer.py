@@ -21,7 +21,8 @@ _SEEDS, _VARIABLES, _LENGTH = (13, 2, 5), 3, 9
 
 
 def _steps(trace: Trace) -> list[Row]:
-    rendering, rows = trace.render(), []
+    rows: list[Row] = []
+    rendering = trace.render()
     words = rendering.vocabulary
     for statement, state in zip(rendering.statements(), trace.states()[1:], strict=True):
         pairs = zip(words.names, state, strict=True)
