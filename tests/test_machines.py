@@ -19,7 +19,7 @@ import statebench_lite as sb
 from statebench_lite import charts, report
 from statebench_lite.records import Reply, digest
 from statebench_lite.suites.grading import chat_prompt, grade
-from statebench_lite.suites.machines.suite import SUITE, word_of
+from statebench_lite.suites.machines.suite import SUITE, item_of_word, word_of
 
 TASKS = {  # level, actions, outputs
     "parity": ("solvable", 2, 2),
@@ -224,6 +224,7 @@ class HashedLamp(Lamp):
 
 def test_a_machine_with_sets_is_the_same_in_every_process():
     code = """import statebench_lite as sb
+from statebench_lite.suites.machines.suite import item_of_word, word_of
 flips = {x: lambda bag, x=x: bag ^ {x} for x in "abcd"}
 for output in str, lambda bag: (len(bag), frozenset({bag, "e"})), lambda bag: f"{bag}":
     print(sb.machine(start=frozenset(), actions=flips, output=output).fingerprint)"""
@@ -362,3 +363,13 @@ def test_training_needs_no_table_library():
         "print({'polars', 'duckdb', 'pydantic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_an_item_of_a_given_word_is_stored_and_rebuilt(db):
+    dial = sb.machine(start=0, actions={"up": lambda n: (n + 1) % 3, "stay": lambda n: n})
+    items = [item_of_word(dial, [0, 1, 0]), item_of_word(sb.machine("parity"), [1, 1, 0, 1])]
+    assert [item.answer for item in items] == [["2"], ["1"]]
+    assert sb.run(lambda _: "ANSWER: 2", items, name="two", data=db.path).correct == 1
+    assert word_of(db.item(items[0].item_id))[1].tolist() == [0, 1, 0]
+    with pytest.raises(sb.InputError, match="between 0 and 1"):
+        item_of_word(dial, [0, -1])

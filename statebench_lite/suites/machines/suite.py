@@ -101,6 +101,10 @@ def _drawn(recipe: Row) -> tuple[Machine, np.ndarray]:
     name, length = recipe["family"], recipe["length"]
     task = _unpacked(name, recipe["table"]) if "table" in recipe else standard(name)
     check_range("the number of actions", length, 1, MAX_ACTIONS)
+    if "word" in recipe:
+        for action in min(recipe["word"]), max(recipe["word"]):
+            check_range(f"an action of {name}", action, 0, len(task.actions) - 1)
+        return task, np.array(recipe["word"])
     seed = derive_seed(recipe["seed"], task.fingerprint, length, recipe["index"])
     # NumPy promises that RandomState's numbers never change, and does not for Generator's.
     return task, task.draw(np.random.RandomState(np.random.PCG64(seed)), 1, length)[0]
@@ -150,7 +154,7 @@ def build(recipe: Row, prompt: bool) -> Item:
     # Curves keep formats apart, and so two machines that were given one name.
     format = "words" if task.rules else f"table-{task.fingerprint}"
     return Item(
-        item_id=digest(task.name, format, source_id, recipe["seed"], recipe["index"]),
+        item_id=digest(task.name, format, source_id, recipe.get("seed"), recipe.get("index")),
         source_id=source_id,
         suite="machines",
         family=task.name,
@@ -164,6 +168,13 @@ def build(recipe: Row, prompt: bool) -> Item:
         recipe=canonical_json(recipe),
         measures={"item_set": "machines", "machine": task.fingerprint},
     )
+
+
+def item_of_word(task: Machine, word: Sequence[int]) -> Item:
+    """The item that asks about these very actions, which are given as indices."""
+    recipe: Row = {"suite": "machines", "family": task.name, "length": len(word)}
+    recipe |= {"word": list(map(int, word))} | ({} if task.rules else {"table": _packed(task)})
+    return build(recipe, True)
 
 
 @lru_cache(256)
