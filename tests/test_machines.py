@@ -224,7 +224,6 @@ class HashedLamp(Lamp):
 
 def test_a_machine_with_sets_is_the_same_in_every_process():
     code = """import statebench_lite as sb
-from statebench_lite.suites.machines.suite import item_of_word, word_of
 flips = {x: lambda bag, x=x: bag ^ {x} for x in "abcd"}
 for output in str, lambda bag: (len(bag), frozenset({bag, "e"})), lambda bag: f"{bag}":
     print(sb.machine(start=frozenset(), actions=flips, output=output).fingerprint)"""

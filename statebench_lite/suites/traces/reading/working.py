@@ -30,6 +30,7 @@ PARTIAL = "right as far as it goes"
 UNSURE = "unsure"
 NO_WORKING = "no working"
 _LISTED_LINES = 12
+_HEADED = ("labels", "echoes")  # the alignments in which each step says where it stands
 _TAGGED = re.compile(rf"{STATE_TAG} ?(\d[\d,]{{0,12}}) ?:", re.I)
 
 
@@ -125,7 +126,7 @@ class _Check:
         self.last = own.steps[own.miss - 1] if own.miss else None  # the last right step
         self.before = self.last.position if self.last else truth.opening
         # An earlier label or echo that proved right shows how the working counts.
-        self.is_calibrated = own.by in ("labels", "echoes") and self.before > truth.opening
+        self.is_calibrated = own.by in _HEADED and self.before > truth.opening
         unread = {line.line for line in scan.unread if line.matters}
         unread |= {claim.line for claim in scan.claims if truth.index(claim) is None}
         if own.by == "form":
@@ -241,6 +242,8 @@ class _Check:
         listed = next((block for block in lists if claim in block), [])
         if truth.is_whole(listed) and len({x.line for x in listed}) in (1, len(listed)):
             beside = [x for x in beside if x.line == claim.line]
+        elif self.own.by in _HEADED and claim.register in truth.written(self.before, position):
+            beside = [x for x in beside if x.order not in self.placed]  # those are other steps'
         return len(truth.wrong(beside, position)) < len(beside)
 
     def _is_taken_back(self, step: Step, wrong: Block) -> bool:
