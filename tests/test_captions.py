@@ -201,10 +201,10 @@ def test_many_models_are_counted_and_few_are_named(small):
         parameters=pl.col("model").replace_strict({"net": 999, "other": 2_000_000}, default=None)
     )
     chosen.warnings = []
-    assert caption(chosen) == "Imported: 5 models of 999 to 2M parameters."
+    assert caption(chosen) == "Imported: 5 models of 999 to 2M parameters. Pooled over sample."
     assert (
         caption(chosen, chosen.rows.filter(model="net").select("model"))
-        == "Imported: net (999 parameters)."
+        == "Imported: net (999 parameters). Pooled over sample."
     )
     assert [listing("abcd"[:count], 3) for count in range(5)] == [
         "",

@@ -159,10 +159,7 @@ def choose(
     rows = everything.rows if added_up else shortcuts.with_rule_scores(db, everything.rows)
     chosen = Selection(
         rows if added_up else with_who(rows.filter(pl.col("n") > 0), everything.apart),
-        run_pooled={
-            run_id: getattr(db, "pooled_columns", lambda _: [])(run_id)
-            for run_id in rows["run_id"].unique()
-        },
+        run_pooled={run_id: db.pooled_columns(run_id) for run_id in rows["run_id"].unique()},
         mistyped={name: _unknown_model(db, name) for name, names in found.items() if not names},
         run_warnings={run_id: db.run_warnings(run_id) for run_id in rows["run_id"].unique()},
     )

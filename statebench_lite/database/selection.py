@@ -57,7 +57,9 @@ class Selection:
         """Every column that was added up, when the rows were loaded or since."""
         runs = self.rows["run_id"].unique().to_list() if self else []
         loaded = (name for run_id in runs for name in self.run_pooled.get(run_id, ()))
-        return sorted({*self.pooled_columns, *loaded})
+        # A file's other models may have had several seeds, where these rows have one.
+        varying = (x for x in loaded if x != "sample" or self.rows[x].n_unique() > 1)
+        return sorted({*self.pooled_columns, *varying})
 
     @property
     def notes(self) -> list[str]:
