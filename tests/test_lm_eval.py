@@ -84,3 +84,9 @@ def test_the_default_limit_cuts_replies_and_prompts(db, tmp_path):
 def test_only_a_prompt_that_is_sent_as_tokens_is_cut(db, tmp_path, backend, arguments, is_cut):
     report = db.load(generated(tmp_path, backend, {}, arguments=arguments, max_length=300))
     assert bool(report.warnings) == is_cut and db.summary()["too_long"].item() == 4 * is_cut
+
+
+def test_the_same_samples_are_read_anew_when_the_file_beside_them_changes(db, tmp_path):
+    for backend, variant in ("hf", "max_tokens=256"), ("api", "max_tokens=256, temperature=1"):
+        db.load(generated(tmp_path, backend, {"do_sample": False, "temperature": 1}))
+        assert db.summary()["variant"].item() == variant

@@ -26,7 +26,11 @@ def load(
     ] = None,
     values: Annotated[
         list[str] | None,
-        Option("--set", metavar="COLUMN=VALUE", help="For rows that state none. Repeatable."),
+        Option(
+            "--set",
+            metavar="COLUMN=VALUE",
+            help="For rows that state none, or as a warning asks. Repeatable.",
+        ),
     ] = None,
     match: Annotated[
         str | None, text_option("How another benchmark's replies are graded.", "exact|contains")
@@ -38,7 +42,7 @@ def load(
         bool, Option("--replace", help="These rows correct earlier ones in the same cells.")
     ] = False,
     keep_both: Annotated[
-        bool, Option("--keep-both", help="These rows add to those of an earlier load.")
+        bool, Option("--keep-both", help="These rows are a further run, even if they repeat one.")
     ] = False,
     data: Data = None,
 ) -> None:

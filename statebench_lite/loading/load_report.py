@@ -17,13 +17,13 @@ class FileReport:
 
     path: Path
     shape: str
+    reading: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     table: str = "results"
     rows: int = 0
     matched: int = 0
     added: int = 0
     statuses: Counter[str] = field(default_factory=Counter)
-    reading: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     pooled: list[str] = field(default_factory=list)  # unread columns that its rows differ in
     run_id: str | None = None

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from statebench_lite import __version__, store
+from statebench_lite import store
 from statebench_lite.errors import InputError
 from statebench_lite.loading import batching, doubts, graded_rows, labels, matching
 from statebench_lite.loading.load_report import FRAMES, FileReport
@@ -25,6 +25,8 @@ from statebench_lite.suites import stored_row
 _RUN_COLUMNS = dict.fromkeys(("model", "variant", "variant_scoring", "mode"), "VARCHAR")
 _RUN_COLUMNS |= {"sample": "BIGINT", "chance": "DOUBLE"}
 _SCORING = {"choice_tokens": "likelihood", "logprobs": "summed likelihood", "response": "letter"}
+# The files around a file, and the items that are known, can change these without changing it.
+_MARKS = ("model", "variant", "mode", "status", "correct", "length")
 
 
 class NoModelError(InputError):
@@ -47,18 +49,14 @@ class StagedFile:
     def __init__(self, source: Source, stage: Stage) -> None:
         self.source, self.catalogue, self.db = source, stage.catalogue, stage.db
         self.staging, self.taken = stage.folder, stage.taken
-        if (reader := reader_for(source)) is None:
-            raise InputError(f"{source.shown}: not a shape that we know")
+        reader = reader_for(source)
         vars(source).pop("first", None)  # it can be a whole log
         self.reader, source.place = reader, ""
-        self.report = FileReport(
-            source.shown, reader.NAME, reading=source.reading, notes=source.notes
-        )
+        self.report = FileReport(source.shown, reader.NAME, source.reading, source.notes)
         self.given = batching.typed_values(source.options.values)
         self.models: list[str] = []
         self._checksum = source.name if source.is_frame else folders.checksum(source.path)
         self._labels = labels.Labels()
-        self._own_models: set[str] = set()
         self._lettered: list[float] = []  # each batch's share of letters, where no mode is named
         self._content: Counter[str] = Counter()
 
@@ -94,6 +92,8 @@ class StagedFile:
         columns = store.columns_of(self.report.table)
         rows = rows.select(x for x in columns if x in rows and rows[x].null_count() < rows.height)
         self._content.update({name: rows[name].count() for name in rows.columns})
+        if marks := [name for name in _MARKS if name in rows]:
+            self._content.update({str(x[:-1]): x[-1] for x in rows.group_by(marks).len().rows()})
         rows.write_ipc(path := self.staging / f"{number}.arrow")  # the next file overwrites it
         return path
 
@@ -133,11 +133,9 @@ class StagedFile:
         if "model" in self.given:
             named = rows.drop_nulls("model").unique("model", keep="first", maintain_order=True)
             for name, place in named["model", "place"].rows():
-                self._own_models.add(name)
-                self.source.outer["model_in_file"] = name
-                if len(self._own_models) > 1:
+                if (first := self.source.outer.setdefault("model_in_file", name)) != name:
                     self.source.place = place
-                    both = " and ".join(map(repr, sorted(self._own_models)))
+                    both = f"{first!r} and {name!r}"
                     raise InputError(f"--model would merge {both}. Load this file without --model")
             rows = rows.with_columns(model=pl.lit(self.given["model"]))
         rows = rows.with_columns(pl.col("model").fill_null(pl.lit(fallback_model, pl.String)))
@@ -189,7 +187,7 @@ class StagedFile:
         details: Row = {"source": name, "source_folder": folder_hash}
         details |= {"source_checksum": self._checksum, "options": options}
         # Another release may read the same file better, and then its reading is another run.
-        read_as = () if seen is None else (dict(details), GRADER_VERSION, __version__)
+        read_as = () if seen is None else (dict(details), GRADER_VERSION, folders.FORMAT_VERSION)
         details |= {"pooled": self._labels.pooled, "constants": self._labels.constants}
         if seen is not None:
             self.models = seen["model"].unique(maintain_order=True).to_list()
@@ -200,8 +198,7 @@ class StagedFile:
             report.statuses = Counter(dict(seen["status"].value_counts().rows()))
         if source.kind in ("text", "json") and not source.encoding.lower().startswith("utf"):
             source.reading.append(f"encoding {source.encoding}")
-        content = self._content, report.statuses, report.matched  # these change as items are known
-        run_id = store.run_name(f"loaded {report.table}", self._checksum, read_as, content)
+        run_id = store.run_name(f"loaded {report.table}", self._checksum, read_as, self._content)
         report.run_id, folder = run_id, self.staging / run_id
         if self.db.holds(run_id) or folder.exists():
             return

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import polars as pl
 
-from statebench_lite.store.pairs import Load
+from statebench_lite.store.pairs import LABELS, Load
 from statebench_lite.store.roles import kept_apart, key_of, role_of
 
 
@@ -38,7 +38,7 @@ class Between:
         is_known = len(single) < len(values)
         names_a_model = role_of(column, single.values()) == "model"
         # Another column may only follow the family or the length, or a file as it grows.
-        cell = ["variant"] if names_a_model else ["variant", "family", "length"]
+        cell = ["variant"] if names_a_model else [*LABELS, "family", "length"]
         rows = pl.concat(
             load.rows.filter(model=model).select(*cell, value=pl.lit(value)).unique()
             for load, value in single.items()

@@ -113,4 +113,4 @@ def run_variant(settings: Row, revision: str | None) -> str | None:
     if settings.get("mode") == "choice":
         implied = "letter" if "max_tokens" in settings else "likelihood"
         facts["scoring"] = settings.get("scoring") or implied
-    return variant_text(**facts | {"revision": revision} | (settings.get("variant") or {}))
+    return variant_text(**facts, revision=revision)

@@ -24,11 +24,11 @@ class Reader(Protocol):
     def read(self, source: Source) -> Iterator[Entry | Batch]: ...
 
 
-def reader_for(source: Source) -> Reader | None:
+def reader_for(source: Source) -> Reader:
     """The first reader that recognises the file."""
     with source.located():
         modules = (cast(Reader, import_module(f"{__name__}.{name}")) for name in READERS)
-        return next((module for module in modules if module.recognises(source)), None)
+        return next(module for module in modules if module.recognises(source))
 
 
 def read_items(path: str | Path) -> Iterator[Item]:
@@ -43,6 +43,6 @@ def read_items(path: str | Path) -> Iterator[Item]:
         if not source.head.strip() or (source.kind == "parquet" and not source.first):
             return  # a shard may be empty
         reader = reader_for(source)
-        if not reader or reader.NAME != "items":
+        if reader.NAME != "items":
             raise InputError("not a file of items. Make one with `statebench-lite generate`")
         yield from (x.item for x in reader.read(source) if isinstance(x, Entry) and x.item)

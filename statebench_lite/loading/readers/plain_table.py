@@ -60,8 +60,8 @@ _STATUSES |= dict.fromkeys(("crashed", "killed", "running"), "error")
 
 
 def recognises(source: Source) -> bool:
-    """Anything may be a table, except a damaged Inspect log."""
-    return source.kind != "zip" or source.suffix != ".eval"
+    """Anything may be a table."""
+    return True
 
 
 def read(source: Source) -> Iterator[Batch]:

@@ -154,10 +154,8 @@ def _sheet_rows(source: Source) -> dict[str, Rows]:
         try:
             book = openpyxl.load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True)
         except (zipfile.BadZipFile, KeyError, OSError):
-            cause = (
-                "this archive is not a workbook or an Inspect log. Unpack it and load the folder"
-            )
-            raise InputError(cause) from None
+            cause = "this archive is not a workbook or an Inspect log"
+            raise InputError(f"{cause}. Unpack it and load the folder") from None
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs state them wrongly
     return {
