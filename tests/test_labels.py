@@ -113,6 +113,7 @@ def test_ordinary_columns_are_pooled_and_named(db):
     pooled = ["asked", "flavour", "job", "prediction", "seed", "took"]
     assert db.pooled_columns(report.files[0].run_id) == pooled
     assert f"Pooled over: {', '.join(pooled)}" in str(report)
+    assert all(column in db.estimates().caption for column in pooled)
 
 
 def test_the_user_has_the_last_word(db, tmp_path):
