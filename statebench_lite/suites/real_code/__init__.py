@@ -178,7 +178,13 @@ def _run(task: dict[str, object], seconds: float, python: str) -> dict[str, Any]
         )
     except subprocess.TimeoutExpired:
         raise InputError(f"the call did not finish within {seconds:g} seconds") from None
-    outcome = json.loads(done.stdout or '{"error": "the call ended its process"}')
+    except OSError as error:
+        raise InputError(f"cannot run {python}: {error.strerror}") from None
+    if not done.stdout:
+        raise InputError(
+            f"the call ended its process, or {python} did. {done.stderr[:300]}".strip()
+        )
+    outcome = json.loads(done.stdout)
     if "error" in outcome:
         raise InputError(outcome["error"])
     return outcome
