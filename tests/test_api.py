@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mock_service
 import pytest
+from commands import command
 from conftest import COMMAND, ROOT
 from oracles import interpret, read_lines, write_lines
 from servers import serving
@@ -72,7 +73,7 @@ def test_settings_never_share_replies_and_a_dry_run_sends_nothing(mock, db, item
     assert sum(body.get("reasoning_effort") == "low" for body in mock.bodies) == 2
 
 
-def test_after_a_kill_only_the_missing_are_asked(mock, db, items, cli, tmp_path):
+def test_after_a_kill_only_the_missing_are_asked(mock, db, items, tmp_path):
     write_lines(tmp_path / "items.jsonl", [item.row() for item in items])
     mock.delay, arguments = 0.3, ["run", MODEL, "items.jsonl", "--concurrency", "1"]
     process = subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path, stderr=subprocess.DEVNULL)
@@ -81,7 +82,7 @@ def test_after_a_kill_only_the_missing_are_asked(mock, db, items, cli, tmp_path)
     process.kill()
     process.wait()
     assert db.sql("select count(*) from results").item() >= 4
-    cli(*arguments)
+    command(tmp_path, *arguments)
     assert db.summary("model")["correct"].item() == 12
     assert sum(Counter(body["messages"][0]["content"] for body in mock.bodies).values()) <= 13
 

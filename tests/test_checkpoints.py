@@ -8,13 +8,12 @@ import shutil
 import numpy as np
 import pytest
 import tiny_models as tiny
+from commands import command
 from conftest import ROOT
 from oracles import write_lines
 from tiny_models import torch
-from typer.testing import CliRunner
 
 import statebench_lite as sb
-from statebench_lite.cli import app
 
 WORDS = tiny.tokenizer()
 ITEMS = sb.items("traces", family="periodic", num_variables=2, lengths=4, samples=2)
@@ -81,8 +80,7 @@ def test_a_folder_is_known_by_what_it_holds(db, tmp_path, monkeypatch):
     assert len(variants(db)) == 2 and all("revision=main" in text for text in variants(db))
 
     path = write_lines(tmp_path / "items.jsonl", [item.row() for item in ITEMS])
-    command = ["run", first, str(path), "--data", str(db.path), "--variant", "step=2000"]
-    assert "2 new" in CliRunner().invoke(app, command).output
+    assert "2 new" in command(tmp_path, "run", first, path, "--variant", "step=2000")
     assert sb.run(first, ITEMS, data=db.path, variant={"step": np.float64(2000)}).requests == 0
     assert "step=2000" in db.sql("select variant from results where model = 'hf/~/0'")[0, 0]
     assert "someone" not in db.sql("from results, (from runs)").write_json()

@@ -13,6 +13,7 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+from commands import command
 from oracles import write_lines
 
 import statebench_lite as sb
@@ -330,14 +331,14 @@ def test_two_machines_of_one_name_share_no_reply_and_no_curve(db):
     )
 
 
-def test_a_users_machine_outlives_its_file(db, cli, tmp_path):
+def test_a_users_machine_outlives_its_file(db, tmp_path):
     (file := tmp_path / "mine.py").write_text(
         "import statebench_lite as sb\n"
         "steps = {'up': lambda n: (n + 1) % 2000, 'go back': lambda n: max(0, n - 3)}\n"
         "dial = sb.machine(start=0, actions=steps, output=lambda n: n % 3, name='dial')\n"
     )
     options = ["--lengths", "8,16", "--samples", 5, "--no-prompts", "--out", "items.parquet"]
-    cli("generate", "machines", "--task", "mine.py:dial,S3", *options)
+    command(tmp_path, "generate", "machines", "--task", "mine.py:dial,S3", *options)
     file.unlink()
     items = list(sb.read_items(tmp_path / "items.parquet"))
     assert max(len(item.recipe) for item in items) < 400

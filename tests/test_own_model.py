@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from commands import command
 from oracles import interpret, read_lines
 
 import statebench_lite as sb
@@ -194,20 +195,10 @@ def test_lengths_as_people_give_them():
             sb.items("traces", lengths=unclear)
 
 
-def test_training_text_is_right_and_disjoint_from_the_test_sets(cli, tmp_path):
+def test_training_text_is_right_and_disjoint_from_the_test_sets(tmp_path):
     size = {"lengths": 8, "num_variables": 4, "samples": 50}
-    cli(
-        "generate",
-        "training",
-        "--out",
-        "text.jsonl",
-        "--lengths",
-        8,
-        "--num-variables",
-        4,
-        "--samples",
-        50,
-    )
+    options = "--lengths 8 --num-variables 4 --samples 50 --out text.jsonl"
+    command(tmp_path, "generate", "training", *options.split())
     rows = read_lines(tmp_path / "text.jsonl")
     for row in rows:
         assert row["text"] == row["prompt"] + row["completion"]

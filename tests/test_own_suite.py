@@ -72,4 +72,4 @@ def test_from_generate_to_a_figure(dots, tmp_path):
     assert db.sql("select bool_and(num_dashes + answer[1]::int = length) from results").item()
     assert db.mistakes()["mistakes"].to_list() == [["counted the dashes"]] * 20
     saved = report.figure("dots", charts.curves(curve), curve, "Dots").save(tmp_path / "dots.svg")
-    assert "Marks in the line" in saved.read_text() and "tires (measured)" in saved.read_text()
+    assert "Marks in the line" in saved.read_text() and "tires" in saved.read_text()

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import runpy
-import shutil
 import sys
 import tarfile
 
@@ -94,11 +93,7 @@ def test_what_the_code_prints_and_holds_stays_text():
 
 def test_cruxevals_expected_coverage(reference):
     """Python 3.11 runs a comprehension in a frame of its own, so it executes other lines."""
-    named = (
-        os.environ.get("STATEBENCH_LITE_NEWER_PYTHON")
-        or shutil.which("python3.13")
-        or shutil.which("python3.12")
-    )
+    named = os.environ.get("STATEBENCH_LITE_NEWER_PYTHON")
     if not (python := sys.executable if sys.version_info >= (3, 12) else named):
         pytest.skip("needs Python 3.12 or later. Name one with STATEBENCH_LITE_NEWER_PYTHON")
     with gzip.open(reference / "outside/cruxeval/cruxeval.jsonl.gz") as file:

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from commands import command
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import draw_source, interpret, read_lines
@@ -115,9 +116,9 @@ def test_whole_release():
     )
 
 
-def test_sample_json_has_upstreams_shape(reference, cli):
+def test_sample_json_has_upstreams_shape(reference, tmp_path):
     theirs = json.loads((reference / "statebench/upstream_rows/preview_solvable.json").read_text())
-    ours = json.loads(cli("sample", "integer-code-modular--Soluble", "--json"))
+    ours = json.loads(command(tmp_path, "sample", "integer-code-modular--Soluble", "--json"))
     assert list(ours) == list(theirs) and list(ours["rendered"]) == list(theirs["rendered"])
     assert (
         ours["canonical"] == theirs["canonical"]
@@ -137,12 +138,12 @@ def test_choices_are_distinct_and_one_is_right(item_set):
         )
 
 
-def test_shards_and_file_kinds_give_the_same_items(cli, tmp_path):
+def test_shards_and_file_kinds_give_the_same_items(tmp_path):
     grid = ["generate", "traces", "--lengths", "8,64", "--samples", "3"]
-    cli(*grid, "--out", "all.parquet", "--no-prompts")
+    command(tmp_path, *grid, "--out", "all.parquet", "--no-prompts")
     parts = []
     for shard in "0/2", "1/2":
-        cli(*grid, "--out", "part.jsonl", "--shard", shard)
+        command(tmp_path, *grid, "--out", "part.jsonl", "--shard", shard)
         parts += [row["item_id"] for row in read_lines(tmp_path / "part.jsonl")]
     assert (
         sorted(parts) == sorted(pl.read_parquet(tmp_path / "all.parquet")["item_id"])

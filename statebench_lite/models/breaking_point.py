@@ -85,6 +85,7 @@ def find_break(
     kind, asked, trial = kind_of(model), _Rounds(db := Database(data)), None
     if kind in ("function", "transformers") and not options.get("name"):
         options["name"] = getattr(model, "__name__", type(model).__name__).strip("<>")
+    options.setdefault("progress", False)
     if kind in IN_MEMORY and options.get("revision") is None:
         trial = Trial(db)  # one for all the rounds, since two models may agree on the first
         options["revision"] = trial.revision
@@ -98,7 +99,7 @@ def find_break(
             )
             new += so_far[-count:]
         left = None if budget is None else max(0.0, budget - asked.spent)
-        report = run(model, new, data=db.path, budget=left, **{"progress": False} | options)
+        report = run(model, new, data=db.path, budget=left, **options)
         asked.reports.append(report)
         asked.batches.append([item.item_id for item in new])
         return None if report.meter.stopped else asked.answered(-1)
