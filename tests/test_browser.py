@@ -66,6 +66,7 @@ def test_the_trace_explorer(page):
         page.locator(".statebench-explorer input[type=number]").all(), ("300", "4242"), strict=True
     ):
         redrawn(page, lambda box=box, typed=typed: (box.fill(typed), box.press("Enter")))
+        expect(box).to_have_value(typed)
     redrawn(page, nudge(page, "Variables", "End"))
     redrawn(page, choose(page, "Format", "cube-painting"))
     check(page, "widest")
@@ -115,7 +116,8 @@ def test_the_results_explorer(page):
     redrawn(page, nudge(page, "Length"))
     redrawn(page, nudge(page, "Family", "End"))
     check(page, "family")
-    page.locator(".statebench-chart .mark-symbol.role-mark path").first.dispatch_event("click")
+    points = page.locator(".statebench-chart .mark-symbol.role-mark path[aria-label*=SmolLM2]")
+    points.first.dispatch_event("click")
     page.wait_for_selector("b:text('Single mistakes that give this reply')")
     check(page, "replies")
     open_tab(page, "Braid")

@@ -43,21 +43,23 @@ def test_the_trace_explorer_stays_small_and_recreates_its_view():
 
 def test_a_refused_number_is_taken_back_and_any_other_refusal_empties_the_view():
     for explorer in widgets.TraceExplorer(length=16), widgets.StoryExplorer(length=16):
-        box = explorer.length.box
+        box = explorer.length
         before = explorer.chart.spec
         for refused in 1, -5, 10**9:
             box.value = refused
             assert f"not {refused:,}" in explorer.notice.value and not explorer.is_refused
-            assert (box.value, explorer.length.value, explorer.chart.spec) == (16, 16, before)
-            assert refused not in explorer.length.options
+            assert (box.value, explorer.chart.spec) == (16, before)
+            assert box.slider.value in (12, 16)
         box.value = 21
         assert explorer.length.value == 21 and not explorer.notice.value
         assert explorer.chart.spec != before
+        box.slider.index = 0
+        assert box.value == box.slider.options[0]
     explorer = widgets.TraceExplorer(format="ruler")
     explorer.family.value = "solvable"
     assert "statebench-refused" in explorer._dom_classes
-    explorer.length.box.value = -1
-    assert explorer.length.box.value == 8 and explorer.is_refused
+    explorer.length.value = -1
+    assert explorer.length.value == 8 and explorer.is_refused
     explorer.family.value = "aperiodic"
     assert "statebench-refused" not in explorer._dom_classes
     explorer = widgets.TraceExplorer(format="status-lights", num_values=5)

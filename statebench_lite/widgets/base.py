@@ -137,40 +137,25 @@ def numbered(labels: Iterable[str], start: int = 0) -> list[tuple[str, int]]:
     return [(label, at) for at, label in enumerate(labels, start)]
 
 
-class NumberSlider(w.SelectionSlider):
-    """A slider over the `usual` numbers, in a `row` with a box that takes any other."""
+class NumberBox(w.IntText):
+    """A box for any number, in a `row` with a slider that rests at the nearest `usual` one."""
 
-    value: Any
+    value: int
 
     def __init__(self, label: str, usual: Iterable[int], value: int, width: int = 200) -> None:
-        self._usual, self.is_settling = set(usual), False
-        super().__init__(options=sorted({*self._usual, value}), value=value, readout=False)
-        self.box = w.IntText(value, layout={"width": "76px"})
-        self.row = w.HBox([labelled(self, label, width), self.box])
-        self.box.observe(self._typed, "value")
-        self.observe(self._fill_box, "value")
+        super().__init__(value, layout={"width": "76px"})
+        self._usual = sorted(usual)
+        self.slider = w.SelectionSlider(options=self._usual, value=self._nearest(), readout=False)
+        self.row = w.HBox([labelled(self.slider, label, width), self])
+        self.observe(lambda _: setattr(self.slider, "value", self._nearest()), "value")
+        self.slider.observe(self._dragged, "value")
 
-    def _fill_box(self, _: object) -> None:
-        if not self.is_settling:
-            self.box.value = self.value
+    def _nearest(self) -> int:
+        return min(self._usual, key=lambda number: abs(number - self.value))
 
-    def _rest_at(self, number: int, *others: int) -> None:
-        with self.hold_sync():
-            self.is_settling = True  # new options reset the value for a moment
-            self.options = sorted({*self._usual, number, *others})
-            self.value, self.is_settling = number, False
-
-    def _typed(self, change: Any) -> None:
-        # The browser must not see a refused number's place, or it sends the nearest one back.
-        with self.hold_sync():
-            if change.new != self.value:
-                self._rest_at(self.value, change.new)
-                self.value = change.new
-
-    def take_back(self, number: int) -> None:
-        """Returns to `number`, and forgets the one that was typed."""
-        self._rest_at(number)
-        self.box.value = number
+    def _dragged(self, _: object) -> None:
+        if self.slider.value != self._nearest():
+            self.value = self.slider.value
 
 
 def tabs(pages: dict[str, w.Widget]) -> w.Widget:
@@ -211,18 +196,16 @@ class Explorer(w.VBox):
 
     def _changed(self, change: Any) -> None:
         control, was_refused = change.owner, self.is_refused
-        has_box = isinstance(control, NumberSlider)
-        if has_box and control.is_settling:
-            return
         self.refresh()
-        is_to_blame = has_box or (isinstance(change.new, int | float) and not was_refused)
-        if self.is_refused and is_to_blame:
+        is_new_fault = isinstance(change.new, int | float) and not was_refused
+        if (
+            self.is_refused
+            and (is_new_fault or isinstance(control, NumberBox))
+            and not self._drawing
+        ):
             reason = self.notice.value
             with self.adjusting():
-                if has_box:
-                    control.take_back(change.old)
-                else:
-                    control.value = change.old
+                control.value = change.old
             self.refresh()
             self.notice.value = reason
 

@@ -156,7 +156,9 @@ class ResultsExplorer(base.Explorer):
         keys = stated_keys(pl.DataFrame({"variant": [*map(_label, stock["variant"].unique())]}))
         for role, control in self.roles.items():
             base.offer(control, [(x, x) for x in (_ROLES[role][1], *keys)], control.value)
-        base.offer(self.family, [_ALL, *self.pickers["family"].options], self.family.value)
+        # In two messages, since a browser's slider cuts a new value to its old range.
+        family, self.family.options = self.family.value, [_ALL, *self.pickers["family"].options]
+        self.family.value = family if family in stock["family"] else _ALL[1]
         lengths = sorted(stock["length"].drop_nulls().unique()) or [0]
         if tuple(lengths) != self.lengths.options:
             self.lengths.options = lengths

@@ -25,8 +25,8 @@ class StoryExplorer(base.Explorer):
         check_range("the number of events", length, SHORTEST, MAX_EVENTS)
         check_range("the story's index", index, 0, MAX_SAMPLES)
         self.seed = seed
-        self.length = base.NumberSlider("Events", LADDER, length)
-        self.index = base.NumberSlider("Story", range(40), index)
+        self.length = base.NumberBox("Events", LADDER, length)
+        self.index = base.NumberBox("Story", range(40), index)
         reveal = w.Checkbox(reveal_on_entry, indent=False)
         self.reveal = base.labelled(reveal, "Entering reveals containers", 230)
         self.step, stepping = base.stepper("Event", length)

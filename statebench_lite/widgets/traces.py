@@ -70,12 +70,12 @@ class TraceExplorer(base.Explorer):
         self._shown: Trace | None = None
         families = [(label, key) for key, label in FAMILY_LABELS.items()]
         self.family = base.choice_slider("Family", families, family)
-        self.length = base.NumberSlider("Length", RELEASE_LENGTHS, length, 210)
+        self.length = base.NumberBox("Length", RELEASE_LENGTHS, length, 210)
         slider = w.IntSlider(num_variables, 2, max(16, num_variables))
         self.num_variables = base.labelled(slider, "Variables", 240)
         sizes = sorted({2, 5, 10, 20, 100, 1000, num_values})
         self.num_values = base.choice_slider("Values", sizes, num_values, 215)
-        self.seed = base.NumberSlider("Seed", range(101), seed, 130)
+        self.seed = base.NumberBox("Seed", range(101), seed, 130)
         self.format = base.menu("Format", 220, dict.fromkeys([*BUILT_IN, format]), value=format)
         slider = w.FloatSlider(filler_proportion, max=max(0.9, filler_proportion), step=0.05)
         self.filler = base.labelled(slider, "Filler", 240)
