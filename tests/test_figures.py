@@ -240,10 +240,7 @@ def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
             tmp_path / f"paper/locodiff-length-{model}.{x}" for x in ("tex", "caption.txt", "pdf")
         )
         assert model in tex.read_text() and other not in tex.read_text()
-        assert (
-            f"Parameters: models = {model}." in caption.read_text()
-            and "LoCoDiff" in caption.read_text()
-        )
+        assert f"(models = {model})." in caption.read_text() and "LoCoDiff" in caption.read_text()
         assert float(re.search(rb"/MediaBox ?\[0 0 ([\d.]+)", pdf.read_bytes())[1]) <= 7 * 72
 
 

@@ -122,8 +122,8 @@ def figure(
         chart = message(f"Nothing to draw. {caption}")
     notes = source.notes if source is not None and numbers.height else []
     build, own = _output()[1], _style(style)
-    caption = " ".join(f"{caption} {build.get('note', '')}".split())
-    made = Figure(name, title, caption, numbers, theme.spec_of(chart), notes)
+    title = f"{title} ({build['batch']})" if build.get("batch") else title
+    made = Figure(name, title, " ".join(caption.split()), numbers, theme.spec_of(chart), notes)
     if not wanted(name):
         return made
     spec, svg = made.drawn(own)

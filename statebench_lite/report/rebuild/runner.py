@@ -78,10 +78,14 @@ def _converted(svg: bytes, kind: str) -> bytes:
 
 
 def _run(entry: Entry, target: Target, kernel: Kernel) -> Outcome:
-    note = f"Parameters: {in_words(entry.batch)}." if entry.batch else ""
     with_tex = "tex" in target.formats or any(target.folder.glob("*.tex"))
     kinds = ["caption.txt", *(["tex"] if with_tex else [])]
-    build = {"style": target.style, "note": note, "only": entry.only, "kinds": kinds}
+    build = {
+        "style": target.style,
+        "batch": in_words(entry.batch),
+        "only": entry.only,
+        "kinds": kinds,
+    }
     parameters = entry.parameters | ({"output": ""} if entry.defaults.get("output") else {})
     try:
         outputs = kernel.execute(entry.notebook, target.executed(entry), parameters, build)
