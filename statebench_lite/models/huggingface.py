@@ -142,7 +142,7 @@ class Runner:
             cache.reorder_cache(self.passes.tensor([[0] * len(rows)])[0])
         width = max(map(len, rows)) - 1
         # Padding goes on the right, where nothing looks.
-        padded = [(row + [0] * width)[:width] for row in rows]
+        padded = [(row + row[-1:] * width)[:width] for row in rows]
         return _summed(self.passes.forward(padded, cache, width)[0], [row[1:] for row in rows])
 
     def _too_long(self, mode: str, tokens: int) -> Reply:

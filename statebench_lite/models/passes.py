@@ -12,6 +12,7 @@ CHUNK = 2_048  # tokens in one pass, which bounds the memory for activations
 # The cache's name goes by the architecture and version.
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
 _PLAIN_LAYERS = ("DynamicLayer", "DynamicSlidingWindowLayer")
+_ANY_TOKEN = 7  # but not 0, which is often the padding, and then draws a warning
 _PIECE = 16  # tokens at each end of a probe
 _FARTHEST = 2**24  # position, for a model that states no context
 _ROUNDING = 2e-5  # of the largest logit, in float32
@@ -36,7 +37,7 @@ class Passes:
 
     def forget(self) -> None:
         """Dynamic rotary frequencies stay those of the longest input, until a short one comes."""
-        self.network(self.tensor([[0]]), use_cache=False)
+        self.network(self.tensor([[_ANY_TOKEN]]), use_cache=False)
 
     def plain(self, tokens: list[int], keep: int) -> torch.Tensor:
         """The last `keep` positions' logits, from one pass with no cache."""
@@ -81,7 +82,7 @@ class Passes:
     @cached_property
     def has_plain_cache(self) -> bool:
         """Whether the cache holds attention's keys and values, and nothing else."""
-        cache = self.read([0])
+        cache = self.read([_ANY_TOKEN])
         layers = cache.layers if type(cache).__name__ == "DynamicCache" else []
         return bool(layers) and all(type(layer).__name__ in _PLAIN_LAYERS for layer in layers)
 
