@@ -11,7 +11,6 @@ MAX_FILLER_LINES = 20_000_000
 MAX_SAMPLES = 10_000_000
 MAX_FORMAT_BYTES = 16 * 2**20
 MAX_DOCUMENT_BYTES = 2**30  # a file that cannot be streamed, or one line of a file that can
-MAX_FILE_BYTES = 2**38
 MAX_NESTING = 200  # always read; Python's parsers give up somewhere beyond
 
 
