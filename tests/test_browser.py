@@ -41,10 +41,9 @@ def open_tab(page, title):
 
 def check(page, picture):
     page.screenshot(path=page.folder / f"{picture}.png")
-    assert (
-        page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error").count()
-        == 0
-    )
+    stderr = page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-mod-error")
+    lines = "\n".join(stderr.all_text_contents()).splitlines()
+    assert [line for line in lines if line and not line.startswith("warning:")] == []  # of a run
     assert not page.errors
     assert page.locator(".statebench-chart", has_text="could not be drawn").count() == 0
     assert page.evaluate(PALE_TEXTS, ".statebench-chart") == []

@@ -1,6 +1,7 @@
 """The results explorer: accuracy against length, and the replies behind each point."""
 
 from pathlib import Path
+from typing import Any
 
 import ipywidgets as w
 import polars as pl
@@ -116,7 +117,7 @@ class ResultsExplorer(base.Explorer):
         figure = report.Figure("results", title, self.estimates.caption, self.table, self._spec())
         return figure.save(path, style)
 
-    def _spec(self, **size: int) -> Row:
+    def _spec(self, **size: Any) -> Row:
         title = f"Accuracy: {self.metric.label.lower()}"
         return spec_of(charts.curves(self.estimates, y_title=title, **size))
 
