@@ -15,7 +15,7 @@ CELLS = [
     f"""import polars as pl
 from statebench_lite import charts, report
 table = pl.DataFrame(
-    dict(model=model, family=family, x=x, accuracy=accuracy, n=48)
+    dict(model=model, family=family, x=x, accuracy=accuracy, n=48, shortcut=0.5)
     for model, accuracy in (("ours", 0.875), ({NAME!r}, 0.25))
     for family in ("r-trivial", "aperiodic", "solvable", "periodic")
     for x in (16, 256, 4096)
@@ -88,7 +88,7 @@ def test_the_charts_are_live_offline(browser, folder, width):
         expect(primer.locator(".role-mark text[font-weight=bold]")).to_have_text([values] * 4)
 
     figure = page.locator("figure").first
-    expect(figure.locator(POINTS)).to_have_count(24)
+    expect(figure.locator(POINTS)).to_have_count(36)
     figure.locator(f"{POINTS}[aria-label*=ours]").first.hover()
     assert "0.875" in page.inner_text("#vg-tooltip-element.visible")
     figure.locator(".role-legend-label text", has_text=NAME).click(force=True)
@@ -96,7 +96,7 @@ def test_the_charts_are_live_offline(browser, folder, width):
         expect(figure.locator(POINTS + faded)).to_have_count(12)
     figure.locator("select[name=only_family]").select_option(label="Soluble")
     figure.locator("select[name=shortest]").select_option(label="256")
-    expect(figure.locator(POINTS)).to_have_count(4)
+    expect(figure.locator(POINTS)).to_have_count(6)
     expect(figure.locator(".role-title-text text")).to_have_text(["Soluble"])
     page.screenshot(path=folder / f"{width}.png", full_page=True)
     assert not trouble

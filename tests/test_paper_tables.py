@@ -88,6 +88,9 @@ def test_a_plain_table_has_even_decimals_and_states_once_what_all_rows_share(tmp
     tex = report.Figure("t", "", "", table).save(tmp_path / "t.tex").read_text()
     assert rows_of(tex) == [["variant", "accuracy"], ["low", "0.25"], ["high", "0.50"]]
     assert "All rows have mode: choice." in tex
+    mixed = pl.DataFrame({"x": [64017.0, 0.0834, 0.91, 4.7e-5]})
+    tex = report.Figure("t", "", "", mixed).save(tmp_path / "t.tex").read_text()
+    assert rows_of(tex)[1:] == [["64,017"], ["0.083"], ["0.910"], ["0.00005"]]
 
 
 @needs_latex

@@ -38,8 +38,9 @@ def decimals(values: Iterable[float | None]) -> int:
 def number(value: float, places: int) -> str:
     """With that many decimals, unless next to nothing of it would be left."""
     value = round(value, 12) + 0.0
-    is_lost = value and not round(value, places) if places else abs(value) < 10 and value % 1
-    return (f"{value:.2g}" if is_lost else f"{value:,.{places}f}").replace("-", "−")
+    if value % 1 and abs(value) < 10 and not (places and round(value, places)):
+        places = max(3, -math.floor(math.log10(abs(value))))
+    return f"{value:,.{places}f}".replace("-", "−")
 
 
 def places(keys: Iterable[Any], names: Iterable[Any]) -> pl.Series:

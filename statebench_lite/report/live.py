@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from statebench_lite.charts.series import ordered
+from statebench_lite.charts.series import SHORTCUT, ordered
 from statebench_lite.charts.specs import parts
 from statebench_lite.records import Row
 
@@ -50,7 +50,7 @@ def _add_controls(spec: Row) -> None:
 
 
 def _add_picking(spec: Row) -> None:
-    """A click on the first legend of colours fades the rest."""
+    """A click on the first legend of colours fades the rest, but for the shortcut."""
     units = [x for x in parts(spec) if "mark" in x and "color" in x.get("encoding", {})]
     colours = (unit["encoding"]["color"] for unit in units)
     with_legend = (x for x in colours if x.get("legend", True) and x.get("scale", True))
@@ -63,7 +63,8 @@ def _add_picking(spec: Row) -> None:
     same[-1]["params"] = [{"name": "picked", "select": selection, "bind": "legend"}]
     for unit in same:
         own = unit["mark"].get("opacity", 1) if isinstance(unit["mark"], dict) else 1
-        fading = {"condition": {"param": "picked", "value": own}, "value": own * _FADED}
+        stays = {"or": [{"param": "picked"}, f"datum.series == '{SHORTCUT}'"]}
+        fading = {"condition": {"test": stays, "value": own}, "value": own * _FADED}
         unit["encoding"].setdefault("opacity", fading)
 
 
