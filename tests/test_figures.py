@@ -229,11 +229,10 @@ def test_two_entries_may_not_write_one_file(figures, workspace):
         figures()
 
 
-def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(cli, tmp_path):
+def test_a_batch_for_a_paper_leaves_the_shipped_figures_alone(figures, tmp_path):
     lay_out(tmp_path)
-    options = "--each models=gpt-5,claude-opus-4.1 --style paper --formats pdf,tex"
-    options += " --out paper --jobs 1"
-    assert "2 built" in cli("figures", "locodiff", *options.split())
+    options = {"each": {"models": "gpt-5,claude-opus-4.1"}, "style": "paper", "out": "paper"}
+    assert "2 built" in figures("locodiff-length", formats=["pdf", "tex"], **options)
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["figures.toml"]
     for model, other in ("gpt-5", "claude"), ("claude-opus-4.1", "gpt"):
         tex, caption, pdf = (
@@ -265,13 +264,21 @@ def test_the_other_notebooks_run_and_leave_a_picture(first_seeds, tmp_path, monk
 
 def test_init_overwrites_nothing_and_an_empty_store_says_so(cli, tmp_path):
     (tmp_path / "notebooks").mkdir()
-    (tmp_path / "notebooks/00-start.ipynb").write_text("mine")
+    (tmp_path / "notebooks/05-results-explorer.ipynb").write_text("mine")
     assert (
         "kept 1" in cli("init", ".")
-        and (tmp_path / "notebooks/00-start.ipynb").read_text() == "mine"
+        and (tmp_path / "notebooks/05-results-explorer.ipynb").read_text() == "mine"
     )
     printed = cli(
-        "figures", "accuracy", "automata", "--data", "empty", "--formats", "png,pdf", "--jobs", "1"
+        "figures",
+        "accuracy-by-length",
+        "automata",
+        "--data",
+        "empty",
+        "--formats",
+        "png,pdf",
+        "--jobs",
+        "1",
     )
     assert "no results match in accuracy-by-length" in printed
     assert "baseline/all-zero" in (tmp_path / "figures/automata-leaderboard.csv").read_text()
