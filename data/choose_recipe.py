@@ -1,84 +1,64 @@
-"""The searches behind the training recipes: a task's control under each candidate.
+"""Trains one network under a candidate recipe, and scores it on validation data alone.
 
-The candidate that is most often right on validation data wins. Each search takes under 10 CPU
-minutes.
+    python data/choose_recipe.py gdn-pm solvable steps=3000 width=64 heads=2
+    python data/choose_recipe.py lstm cycle learning_rate=0.003
 
-    python data/choose_recipe.py states|next-token|machines
+A setting is a field of the recipe, or else an option of the layer.
 """
 
+import ast
 import sys
 import tempfile
-from itertools import product
+import time
+from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
 import statebench_lite as sb
+from statebench_lite.records import Item, Row
 from statebench_lite.suites.grading import grade
 from statebench_lite.training.architectures import Architecture
-from statebench_lite.training.jobs import Job, repeatable
-from statebench_lite.training.networks import Network
+from statebench_lite.training.jobs import Job
+from statebench_lite.training.repeating import repeatable
 from statebench_lite.training.tasks import Cell, Task
 from statebench_lite.training.tasks.machines import Words
 from statebench_lite.training.tasks.next_token import NextToken
-from statebench_lite.training.tasks.states import States, labelled
 from statebench_lite.training.tasks.traces import cell_items
 
 SEED = 100  # none of the seeds whose networks are tested
 
 
-def trained(task: Task, layer: str = "gdn-pm", **options: float) -> Network:
-    rate = median(task.learning_rates)
+def validation_items(task: Task) -> dict[int, list[Item]]:
+    """32 items of each length, from seeds that no test uses."""
+    if isinstance(task, NextToken):
+        options = {"seed": 500, "format": [task.format], "num_variables": task.counts}
+        return {
+            n: cell_items(Cell("traces", task.family, n, 8), **options) for n in (64, 256, 1024)
+        }
+    return {n: task.items(Cell("machines", task.condition, n, 32), SEED) for n in (39, 255, 1023)}
+
+
+def score(layer: str, name: str, settings: Row) -> None:
+    if name in sb.FAMILY_LABELS:
+        task: Task = NextToken(condition=name)
+    else:
+        task = Words(condition=name, machine=sb.machine(name))
+    seed, started = settings.pop("seed", SEED), time.process_time()
+    budget = {key: settings.pop(key) for key in asdict(task.usual_recipe) if key in settings}
+    architecture = Architecture.of(layer, task.kind).given(settings)
     with tempfile.TemporaryDirectory() as folder:
-        return Job(Architecture.of(layer, None, options), task, SEED, rate, Path(folder)).trained()
-
-
-def states() -> None:
-    lengths = (256, 1024, 4096, 16_384)
-    print("family,label_smoothing,decay_margin", *lengths, sep=",")
-    for family, smoothing, margin in product(("periodic", "solvable"), (0.1, 0.0), (0.0, 0.005)):
-        task = States(condition=family, label_smoothing=smoothing, decay_margin=margin)
-        network, exact = trained(task).requires_grad_(False), []
-        for length in lengths:
-            batches = (labelled([x]) for x in task.examples(length, 24, "validation", length))
-            last = [(network(x.tokens, x.at[-1:]), x.labels[-1]) for x in batches]
-            right = [(own.view(len(truth), -1).argmax(1) == truth).all() for own, truth in last]
-            exact.append(f"{np.mean(right):.2f}")
-        print(family, smoothing, margin, *exact, sep=",", flush=True)
-
-
-def next_token() -> None:
-    print("loss on,length,five choices,exact match")
-    for all_tokens in True, False:
-        task = NextToken(condition="periodic", all_tokens=all_tokens)
-        network = trained(task)
-        for length in 64, 256, 1024:
-            cell = Cell("traces", "periodic", length, 12)
-            items = cell_items(cell, seed=500, format=["integer-code"], num_variables=task.counts)
-            pairs = list(zip(items, task.replies(network, items), strict=True))
-            shares = (
-                np.mean([grade(item, replies[mode]).correct for item, replies in pairs])
-                for mode in ("choice", "generate")
-            )
-            loss_on = "every token" if all_tokens else "the answer's values"
-            print(loss_on, length, *(f"{share:.2f}" for share in shares), sep=",", flush=True)
-
-
-def machines() -> None:
-    lengths = (39, 255)
-    print("task,steps,width,dropout", *lengths, sep=",")
-    budgets = [(1000, 32), (3000, 48)]
-    for name, (steps, width), dropout in product(("cycle", "arithmetic"), budgets, (0, 0.2)):
-        task = Words.on(sb.machine(name), steps=steps, width=width)
-        network, shares = trained(task, "lstm", dropout=dropout), []
-        for length in lengths:
-            items = task.items(Cell("machines", name, length, 200), SEED)
-            pairs = zip(items, task.replies(network, items), strict=True)
-            shares.append(np.mean([grade(item, x["generate"]).correct for item, x in pairs]))
-        print(name, steps, width, dropout, *(f"{x:.2f}" for x in shares), sep=",", flush=True)
+        job = Job(architecture, task, replace(task.usual_recipe, **budget), seed, Path(folder))
+        network = job.trained()
+    print(f"{time.process_time() - started:.0f} CPU seconds")
+    for length, items in validation_items(task).items():
+        pairs = list(zip(items, task.replies(network, items), strict=True))
+        for mode in task.stored_modes:
+            right = np.mean([grade(item, replies[mode]).correct for item, replies in pairs])
+            print(f"{length}, {mode}: {right:.0%}")
 
 
 if __name__ == "__main__":
+    given = dict(pair.split("=") for pair in sys.argv[3:])
     with repeatable():
-        {"states": states, "next-token": next_token, "machines": machines}[sys.argv[1]]()
+        score(*sys.argv[1:3], {key: ast.literal_eval(text) for key, text in given.items()})

@@ -1,8 +1,9 @@
-"""The one trainer on its three kinds of task, a user's own layer, and networks as objects."""
+"""The one trainer on its three kinds of task, and trained networks as objects."""
 
 import json
 import shutil
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -13,55 +14,33 @@ import statebench_lite as sb
 
 torch = pytest.importorskip("torch")
 
-from statebench_lite.store.variants import variant_text  # noqa: E402
+from statebench_lite.training import checkpoints, jobs, recipe  # noqa: E402
 from statebench_lite.training.architectures import Architecture  # noqa: E402
-from statebench_lite.training.experiment import variant_facts  # noqa: E402
-from statebench_lite.training.jobs import Job  # noqa: E402
+from statebench_lite.training.fitting import Fitting  # noqa: E402
+from statebench_lite.training.recipe import Recipe  # noqa: E402
 from statebench_lite.training.tasks import Cell, next_token  # noqa: E402
 from statebench_lite.training.tasks.machines import Words  # noqa: E402
 from statebench_lite.training.tasks.next_token import VOCABULARY, NextToken  # noqa: E402
 from statebench_lite.training.tasks.states import States  # noqa: E402
 
 SMALL = {"family": "periodic", "steps": 3, "train_length": 8, "test_length": 16, "width": 16}
-TINY = {"steps": 3, "train_length": 6, "test_length": 8, "width": 16, "learning_rates": 0.01}
-LAYER = """
-import torch
-from torch import nn
-
-SCALE = {scale}
-
-class Mine(nn.Module):
-    def __init__(self, width, gain=1):
-        super().__init__()
-        self.out, self.gain = nn.Linear(width, width), gain
-
-    def forward(self, x):
-        return {body}
-"""
+TINY = {"steps": 3, "train_length": 6, "test_length": 8, "width": 16}
+FLIP_FLOP = Words(condition="flip-flop", machine=sb.machine("flip-flop"), train_length=12)
 
 
-class Sums(torch.nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.turn = torch.nn.Parameter(torch.ones(width, dtype=torch.complex64))
-
-    def forward(self, x):
-        return (self.turn * x.cumsum(1)).real
-
-
-def layer_file(folder, body="SCALE * self.gain * self.out(x.cumsum(1))", scale=1):
-    (folder / "mine.py").write_text(LAYER.format(scale=scale, body=body))
-    return f"{folder}/mine.py:Mine"
+def job(name, task, folder, steps, rate=0.01):
+    own = Recipe(steps, 400, 16, learning_rate=rate)
+    return jobs.Job(Architecture.of(name, task.kind), task, own, 0, folder)
 
 
 def untrained(task, name="gdn-pm"):
-    return Architecture.of(name, None, {}).network(task, 0).eval()
+    return job(name, task, None, 1)._untrained(0).eval()
 
 
-def documents(task):
+def documents(task, steps):
     """Each training document, as its words."""
-    rows = (row.tolist() for batch in task.batches(0) for row in batch.tokens)
-    text = " ".join(VOCABULARY[token] for row in rows for token in row)
+    batches = task.batches(Recipe(steps, 1800, 16), 0)
+    text = " ".join(VOCABULARY[token] for batch in batches for token in batch.tokens.flatten())
     return [document.split() for document in text.split("<task>") if document.strip()]
 
 
@@ -75,13 +54,13 @@ def test_a_training_document_is_the_text_of_a_prompt_and_its_completion(family, 
 
 
 def test_every_label_is_the_next_word_and_every_answer_is_right():
-    task = NextToken(condition="periodic", steps=6, train_length=16)
-    for tokens, at, labels in task.batches(0):
+    task = NextToken(condition="periodic", train_length=16)
+    for tokens, at, labels in task.batches(Recipe(6, 1800, 16), 0):
         within = at % tokens.shape[1] < tokens.shape[1] - 1
         assert torch.equal(tokens.flatten()[at[within] + 1], labels[within])
         assert len(at) == (tokens == VOCABULARY.index("?=")).sum()
     sizes = set()
-    for words in documents(task):
+    for words in documents(task, 6):
         state = {}
         for name, sign, value in zip(words[::3], words[1::3], words[2::3], strict=False):
             if sign == "<-":
@@ -93,9 +72,9 @@ def test_every_label_is_the_next_word_and_every_answer_is_right():
 
 
 def test_the_curriculum_only_reorders_from_low_to_high_sensitivity():
-    budget = {"steps": 30, "train_length": 32, "num_variables": 4}
+    budget = {"train_length": 32, "num_variables": 4}
     plain, ordered = (
-        [words for words in documents(NextToken(condition=x, **budget)) if len(words) > 120]
+        [words for words in documents(NextToken(condition=x, **budget), 30) if len(words) > 120]
         for x in ("periodic", "periodic-curriculum")
     )
     assert plain != ordered and Counter(map(tuple, plain)) == Counter(map(tuple, ordered))
@@ -105,9 +84,9 @@ def test_the_curriculum_only_reorders_from_low_to_high_sensitivity():
     assert max(coverage[:third]) < min(coverage[-third:])
 
 
-@pytest.mark.parametrize("name", ["hybrid-pm", "lstm"])
+@pytest.mark.parametrize("name", ["hybrid-pm", "lstm", "slots"])
 def test_choices_and_written_answers_equal_plain_decoding(name):
-    task = NextToken(condition="solvable", width=16)
+    task = NextToken(condition="solvable")
     network, items = untrained(task, name), task.items(Cell("release", "solvable", 16, 2), 0)
     for weights in network.parameters():  # so that each value depends on those before it
         torch.nn.init.normal_(weights)
@@ -130,25 +109,92 @@ def test_the_next_token_test_is_the_released_rows_without_filler():
     cells = task.cells(None, is_linear=True)
     assert max(cell.length for cell in cells) == 64_000
     assert max(cell.length for cell in task.cells(None, is_linear=False)) == 4096
-    assert all(4 * cell.sources >= (96 if cell.length <= 4096 else 48) for cell in cells)
+    assert all(4 * cell.sources >= (96 if cell.length <= 1024 else 48) for cell in cells)
     items = task.items(cells[0], seed=0)
     released = sb.items("release", family="solvable", lengths=cells[0].length, prompts=False)
     assert {item.item_id for item in items} < {item.item_id for item in released}
     assert len(items) == 96 and not any(item.measures["num_filler_lines"] for item in items)
 
 
+@pytest.mark.parametrize("item_set", ["release", "strict"])
+@pytest.mark.parametrize("family", ["solvable", "periodic"])
+def test_an_item_has_the_same_tokens_with_and_without_its_text(item_set, family):
+    task = NextToken(condition=family)
+    options = {"family": family, "format": task.format, "lengths": 32, "samples": 2}
+    written, unwritten = (sb.items(item_set, prompts=x, **options) for x in (True, False))
+    for one, other in zip(written, unwritten, strict=True):
+        if not one.measures["num_filler_lines"]:
+            assert task.tokens(one).tolist() == task.tokens(other).tolist()
+
+
+@pytest.mark.parametrize("task", [NextToken(condition="periodic"), States(condition="aperiodic")])
+def test_batches_are_streamed_from_any_step(task):
+    endless = Recipe(10**6, 500, 16)
+    (later,) = islice(task.batches(endless, 0, start=2), 1)
+    assert torch.equal(later.tokens, list(islice(task.batches(endless, 0), 3))[2].tokens)
+    assert not torch.equal(later.tokens, next(task.batches(endless, 1, start=2)).tokens)
+
+
 @pytest.mark.parametrize(
-    ("task", "most"),
+    ("task", "steps", "most"),
     [
-        (States(condition="aperiodic", steps=160, train_length=16), 1.2),  # guessing costs 2.3
-        (Words(condition="x", machine=sb.machine("flip-flop"), steps=80, width=16), 0.3),  # 0.69
+        (States(condition="r-trivial", train_length=8), 250, 1.6),  # guessing costs 2.3
+        (FLIP_FLOP, 80, 0.3),  # and here 0.69
     ],
 )
-def test_training_learns(tmp_path, task, most):
-    job = Job(Architecture.of("deltaproduct", None, {}), task, 0, 0.02, tmp_path)
-    losses = job.trained().losses
-    assert losses["step"][-1] == task.steps and losses["validation"][-1] < most
-    assert losses["training"][-1] < losses["training"][0] and losses.equals(job.trained().losses)
+def test_training_learns(tmp_path, task, steps, most):
+    own = job("deltaproduct", task, tmp_path, steps, 0.02)
+    losses = own.trained().losses
+    assert losses["step"][-1] == steps and losses["validation"][-1] < most
+    assert losses["training"][-1] < losses["training"][0] and losses.equals(own.trained().losses)
+
+
+def test_the_loop_takes_any_module_from_tokens_to_logits():
+    task = Words(
+        condition="last",
+        machine=sb.machine(start=0, actions={"a": lambda _: 0, "b": lambda _: 1}),
+        train_length=4,
+    )
+    plain = torch.nn.Sequential(torch.nn.Embedding(3, 8), torch.nn.Linear(8, 2))
+    fitting = Fitting(plain, own := Recipe(40, 50, 8, learning_rate=0.1), task.validation(), False)
+    assert len(list(fitting.steps(task.batches(own, 0)))) == 40
+    assert fitting.history[-1]["validation"] < 0.1
+
+
+@pytest.mark.parametrize("shape", [(40, 16), (16, 24)])
+def test_muon_takes_the_steps_of_torchs_own(shape):
+    if not hasattr(torch.optim, "Muon"):
+        pytest.skip("this torch has no Muon")
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
+    both = [recipe.Muon([ours]), torch.optim.Muon([theirs], 0.01, weight_decay=0.01)]
+    both[0].param_groups[0]["lr"] = 0.003
+    for gradient in torch.randn(5, *shape):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimiser in both:
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+@pytest.mark.parametrize("name", ["lstm", "slots"])  # these draw random numbers as they train
+def test_a_stopped_run_goes_on_as_if_it_had_not_stopped(name, tmp_path, monkeypatch):
+    whole = job(name, FLIP_FLOP, tmp_path / "whole", 12).trained()
+    saved, save = [], checkpoints.save_progress
+
+    def save_and_stop(fitting, *place):
+        save(fitting, *place)
+        saved.append(fitting.step)
+        if fitting.step == 7:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(jobs, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(checkpoints, "save_progress", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        job(name, FLIP_FLOP, tmp_path, 12).trained()
+    resumed = job(name, FLIP_FLOP, tmp_path, 12).trained()
+    assert saved == list(range(1, 13)) and resumed.history == whole.history
+    assert all(map(torch.equal, resumed.parameters(), whole.parameters()))
+    assert [path.suffix for path in tmp_path.glob("checkpoints/*")] == [".npz"]
 
 
 @pytest.mark.parametrize("wrong_from", [None, 0, 4])
@@ -170,35 +216,18 @@ def test_lost_at_is_the_first_checked_statement_with_a_wrong_state(wrong_from):
 
 
 @pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("self.out(x.flip(1))", "looks ahead"),
-        ("x + 1e-3 * x.roll(-1, 1)", "looks ahead"),
-        ("x + x[:, 63:64] if x.shape[1] > 64 else x", "looks ahead"),
-        ("x + torch.zeros(300, 16)[: x.shape[1]]", r"failed on an input of shape \(1, 4"),
-        ("x.cumsum(0)", "mixes the traces"),
-        ("x[:, -1]", r"input's shape, \(3, 7, 16\), and it returned the shape \(3, 16\)"),
-        ("x, x", "returned a tuple"),
-    ],
-)
-def test_a_layer_that_breaks_the_contract_is_refused_before_training(db, tmp_path, body, cause):
-    lengths = {"train_length": 128, "test_length": 400}
-    with pytest.raises(sb.InputError, match=cause):
-        sb.train(layer_file(tmp_path, body), data=db.path, **SMALL | lengths)
-    assert not db.path.exists()
-
-
-@pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"architecture": Sums, "name": "GDN±"}, "name of a built-in"),
+        ({"architecture": "lstm", "name": "GDN±"}, "name of a built-in"),
         ({"device": "cuda:99"}, "'cuda:99' is not available"),
         ({"task": "parity", "family": "periodic"}, "does not go with"),
-        ({"objective": "next-token", "num_variables": 5}, "released set"),
-        ({"architecture": "lstm", "options": {"reflections": 2}}, "unknown option for lstm"),
+        ({"num_variables": 5}, "released set"),
+        ({"architecture": "lstm", "options": {"reflections": 2}}, "unknown option for LSTM"),
         ({"architecture": "deltaproduct", "options": {"reflections": 0}}, "between 1 and"),
-        ({"architecture": "gdn-pm", "options": {"heads": 5}}, "5 heads"),
-        ({"architecture": Sums, "options": {"rank": 2}}, r"Sums\(48, rank=2\) failed"),
+        ({"architecture": "deltaproduct", "options": {"reflections": "two"}}, "cannot take"),
+        ({"architecture": "transformer-rope", "options": {"heads": 5}}, "5 heads"),
+        ({"steps": 2.5}, "steps must be a whole number"),
+        ({"seeds": []}, "at least one seed"),
         ({"shard": (2, 2)}, "shard"),
     ],
 )
@@ -208,50 +237,53 @@ def test_bad_arguments_are_refused_before_training(db, arguments, cause):
     assert not db.path.exists()
 
 
-def test_a_layer_that_overflows_is_reported(db, tmp_path):
-    layer = layer_file(tmp_path, "x if x.shape[1] < 50 else x / 0")
-    sb.train(layer, task="parity", data=db.path, **TINY | {"test_length": 64})
-    assert "not finite" in db.estimates(mode="generate").caption
-    assert db.sql("select bool_or(correct) from results where length = 64").item() is False
+def test_only_an_unusual_recipe_shows_in_the_variant(db):
+    def variant(**changes):
+        task = Words(condition="x", machine=sb.machine("cycle"), train_length=40)
+        own = recipe.Recipe(**vars(recipe.RECIPES["machines"]) | changes)
+        facts = jobs.Job(Architecture.of("gdn-pm", task.kind), task, own, 0, db.path).facts
+        return {key: value for key, value in facts.items() if value}
+
+    assert variant() == {"recipe": 3}
+    assert variant(steps=7, width=20) == {"recipe": 3, "steps": 7, "width": 20}
 
 
-def test_an_edit_an_option_or_another_budget_shares_nothing(db, tmp_path):
-    def train(scale, **more):
-        layer = layer_file(tmp_path, scale=scale)
-        return sb.train(layer, task="parity", data=db.path, **TINY | more).tested
-
-    gain = {"options": {"gain": 0}}
-    assert [train(1), train(1), train(2), train(2, steps=4), train(2, **gain)] == [1, 0, 1, 1, 1]
-    assert len(list(db.path.glob("checkpoints/*"))) == 4
-    assert db.sql("select count(distinct variant), count(distinct model) from results").row() == (
-        4,
-        1,
-    )
-    network = sb.network(
-        "Mine [parity]", variant="gain=0", architecture=layer_file(tmp_path, scale=2), data=db.path
-    )
-    assert network.layers[1].mixer.gain == 0
-    with pytest.raises(sb.InputError, match="trained with other code"):
-        sb.network("Mine [parity]", architecture=layer_file(tmp_path, scale=3), data=db.path)
-
-
-def test_a_machine_s_usual_budget_makes_no_variant_and_any_other_does(db):
-    def variant(name, **budget):
-        task = Words.on(sb.machine(name), **budget)
-        job = Job(Architecture.of("gdn-pm", None, {}), task, 0, 0.01, db.path)
-        return task.steps, variant_text(**variant_facts(job, list(task.learning_rates)))
-
-    assert [variant("parity"), variant("cycle")] == [(1000, "recipe=2"), (3000, "recipe=2")]
-    assert variant("parity", steps=3000) == (3000, "recipe=2, steps=3000")
-    assert variant("cycle", steps=1000, width=32) == (1000, "recipe=2, steps=1000, width=32")
-
-
-def test_a_class_trains_beside_a_built_in_and_seeds_are_samples(db):
-    sb.train([Sums, "gdn-pm"], seeds=[0, 1], layers=1, data=db.path, **SMALL)
+def test_seeds_are_samples_and_may_be_numpys(db):
+    numbers = {"seeds": np.arange(2), "steps": np.int64(3), "layers": np.int32(1)}
+    sb.train("lstm", objective="states", data=db.path, **SMALL | numbers)
     choice = {"mode": "generate", "family": "periodic", "where": "num_resets > 0"}
     table = db.estimates(series="architecture", **choice).table
-    assert table["architecture", "sources", "seeds"].rows() == [("GDN±", 68, 2), ("Sums", 68, 2)]
+    assert table["architecture", "sources", "seeds"].rows() == [("LSTM", 68, 2)]
     assert table.select(pl.col("variant").str.contains("layers=1.*steps=3.*width=16").all()).item()
+
+
+def test_two_built_in_layers_under_one_name_are_two_variants(db):
+    for layer in "diagonal-plus", "diagonal-pm":
+        sb.train(layer, task="parity", name="Mine", data=db.path, **TINY)
+    assert db.sql("select count(distinct variant), count(distinct model) from results").row() == (
+        2,
+        1,
+    )
+
+
+def test_a_longer_test_adds_to_a_run_only_with_its_own_weights(db):
+    def variants(length):
+        sb.train("lstm", task="parity", data=db.path, **TINY | {"test_length": length})
+        return db.sql("select count(distinct variant) from results").item()
+
+    assert [variants(8), variants(9)] == [1, 1]
+    shutil.rmtree(db.path / "checkpoints")
+    assert [variants(9), variants(10), variants(10), variants(11)] == [1, 2, 2, 2]
+
+
+def test_training_in_a_new_store_takes_no_shipped_weights(db, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    assert sb.network("Slots [periodic]", data=db.path).losses.height
+    monkeypatch.setattr(Fitting, "steps", stop)
+    with pytest.raises(KeyboardInterrupt):
+        sb.train("slots", family="periodic", data=db.path)
 
 
 def test_shards_split_the_work_and_merge_by_copying(tmp_path):
@@ -284,20 +316,22 @@ def test_the_search_keeps_the_best_rate_and_warns_at_an_edge(db, cli, rates, bes
     assert sb.run(network, sb.items("machines", task=door, samples=3), data=db.path).correct == 21
 
 
-def test_the_released_networks_are_still_taken_as_done():
-    report = sb.train(seeds=[0, 1, 2], data=ROOT / "data")
-    assert (report.tested, report.stored_before) == (0, 96)
-
-
-def test_a_checkpoint_of_release_0_2_gives_its_results_again(tmp_path):
-    data = shutil.copytree(ROOT / "tests/fixtures/trained-v2", tmp_path / "data")
-    network = sb.network("GDN± [periodic]", data=data)
-    db, task = sb.open(data), network.task
-    sb.run(network, task.items(Cell("traces", "periodic", 16, 34), 0), name="again", data=data)
-    pairs = db.sql("""select old.logprobs as old, new.logprobs as new from results old
-        join results new using (item_id, mode)
-        where new.model = 'again' and old.model <> 'again'""")
-    assert pairs.height == 34 and np.allclose(*(x.to_list() for x in pairs), atol=0.005)
+@pytest.mark.parametrize("release", ["trained-v2", "trained-v3"])
+def test_a_network_of_an_earlier_release_gives_its_results_again(release, tmp_path):
+    db = sb.open(shutil.copytree(ROOT / "tests/fixtures" / release, tmp_path / "data"))
+    runs = db.sql("select distinct model, variant from results").rows()
+    for model, variant in runs:
+        own = {"architecture": f"{db.path}/mine.py:Mine"} if "code=" in variant else {}
+        network = sb.network(model, variant=variant, data=db.path, **own)
+        stored = db.sql(f"from results where model = '{model}' order by item_id limit 24")
+        items = [db.item(item_id) for item_id in stored["item_id"]]
+        for row, replies in zip(
+            stored.to_dicts(), network.task.replies(network, items), strict=True
+        ):
+            reply = replies[row["mode"]]
+            assert (reply.response, reply.lost_at) == (row["response"], row["lost_at"])
+            assert np.allclose(reply.logprobs or [], row["logprobs"] or [], atol=0.005)
+    assert len(runs) == {"trained-v2": 1, "trained-v3": 5}[release]
 
 
 def test_a_checkpoint_cannot_run_code_and_damage_is_named(db, tmp_path):

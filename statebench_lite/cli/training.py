@@ -17,13 +17,13 @@ from statebench_lite.cli.options import (
 )
 
 _ARCHITECTURES = (
-    "transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm, lstm, "
-    "deltaproduct, diagonal-plus, diagonal-pm, or FILE.py:CLASS."
+    "transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm, slots, lstm, "
+    "deltaproduct, diagonal-plus, diagonal-pm, FILE.py:CLASS or package.module:Class."
 )
-_FAMILIES = "Families, periodic-curriculum or solvable-strict. Default: all."
+_FAMILIES = "Families, periodic-curriculum or solvable-strict. Default: all but the last."
 _TASKS = "In place of traces: state machines such as parity or S3, or FILE.py:NAME."
-_RATES = "One rate, or several to search. The default depends on the objective or task."
-_LONGEST = "The longest test. Default: 4,096, or 64,000 for GDNs; for a machine, 256."
+_RATES = "AdamW's rate, or several to search. Muon's is 10/3 of it."
+_LONGEST = "The longest test. Default: 4,096, or 64,000 for GDNs and slots; for a machine, 256."
 
 
 def _value(text: str) -> object:
@@ -37,10 +37,13 @@ def _value(text: str) -> object:
 def train(
     architecture: Annotated[str | None, text_option(_ARCHITECTURES)] = None,
     family: Annotated[str | None, text_option(_FAMILIES)] = None,
-    objective: Annotated[str, Option(metavar="states|next-token", help="For traces.")] = "states",
+    objective: Annotated[
+        str | None, Option(metavar="next-token|states", help="For traces. Default: next-token.")
+    ] = None,
     task: Annotated[str | None, text_option(_TASKS)] = None,
     option: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="For the layer. Repeatable.")
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="For the layers that take it. Repeatable."),
     ] = None,
     seeds: Annotated[str, Option(metavar="0,1,2")] = "0",
     name: Annotated[str | None, Option(help="What to call the architecture in results.")] = None,

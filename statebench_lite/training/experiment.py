@@ -1,40 +1,42 @@
-"""`sb.train`: plans the networks, chooses their learning rates, and stores their test results.
+"""`sb.train`: plans the networks, chooses their learning rates, and runs those that are new.
 
 Weights and results are stored as each network finishes, so a rerun goes on where the last stopped.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
 from tqdm.auto import tqdm
 
 from statebench_lite import files, parallel, store
-from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range, warn
+from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range
 from statebench_lite.models.devices import pick_device
 from statebench_lite.records import ARCHITECTURES, FAMILIES, Row, known_family
 from statebench_lite.store.variants import variant_text
-from statebench_lite.suites.grading import result_row
 from statebench_lite.suites.machines.machine import Machine
 from statebench_lite.suites.machines.tasks import machine
-from statebench_lite.training import own_layer
-from statebench_lite.training.architectures import Architecture, Source
-from statebench_lite.training.jobs import Job, Tested
-from statebench_lite.training.tasks import Cell, Task
+from statebench_lite.training import behaviour, keeping
+from statebench_lite.training.architectures import Architecture, Source, with_options
+from statebench_lite.training.jobs import Job
+from statebench_lite.training.recipe import Recipe
+from statebench_lite.training.repeating import repeatable
+from statebench_lite.training.tasks import Task
 from statebench_lite.training.tasks.machines import Words
 from statebench_lite.training.tasks.next_token import NextToken
 from statebench_lite.training.tasks.states import States
-from statebench_lite.training.tasks.traces import CONDITIONS, CURRICULUM, STRICT
+from statebench_lite.training.tasks.traces import CONDITIONS, CURRICULUM
 
-OBJECTIVES: dict[str, type[States | NextToken]] = {"states": States, "next-token": NextToken}
+OBJECTIVES: dict[str, type[States | NextToken]] = {"next-token": NextToken, "states": States}
 _FOR_MACHINES = (
-    *("lstm", "gdn-plus", "gdn-pm", "diagonal-plus", "diagonal-pm"),
+    *("slots", "lstm", "gdn-plus", "gdn-pm", "diagonal-plus", "diagonal-pm"),
     *("deltaproduct", "transformer-rope"),
 )
+_LIMITS = {"steps": 10**7, "width": 16_384, "layers": 256}
 T = TypeVar("T")
 
 
@@ -46,7 +48,7 @@ class TrainReport:
     variants: list[str]
     tested: int
     stored_before: int
-    figures: str = "trained"
+    figures: str
 
     def __repr__(self) -> str:
         return (
@@ -60,10 +62,10 @@ def train(
     architecture: Source | Sequence[Source] | None = None,
     *,
     family: str | Sequence[str] | None = None,
-    objective: str = "states",
+    objective: str | None = None,
     task: str | Machine | Sequence[str | Machine] | None = None,
-    options: Mapping[str, Any] | None = None,
-    seeds: int | Sequence[int] = 0,
+    options: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    seeds: int | Iterable[int] = 0,
     name: str | None = None,
     steps: int | None = None,
     width: int | None = None,
@@ -72,7 +74,7 @@ def train(
     num_values: int | None = None,
     train_length: int | None = None,
     test_length: int | None = None,
-    learning_rates: float | Sequence[float] | None = None,
+    learning_rates: float | Iterable[float] | None = None,
     shard: tuple[int, int] = (0, 1),
     device: str = "cpu",
     jobs: int = 1,
@@ -80,84 +82,109 @@ def train(
 ) -> TrainReport:
     """Trains and tests a network for each architecture, family or task, and seed that is new.
 
-    An architecture is a built-in name, `FILE.py:CLASS`, or a `torch.nn.Module` class that is built
-    as `Class(width, **options)` and maps (B, T, width) to the same shape, causally.
+    An architecture is a built-in name, anything that makes a causal layer, its place as
+    `FILE.py:CLASS` or `package.module:Class`, or a configuration of transformers. An option goes
+    to the architectures that take it, and a list of sets of options trains each set.
 
-        sb.train(MyMixer, task="S3", seeds=[0, 1, 2])
-        sb.train("gdn-pm", objective="next-token", family="periodic")
+        sb.train([MyMixer, "slots"], task="S3", seeds=[0, 1, 2], options=[{}, {"rank": 24}])
+        sb.train("gdn-pm", family="periodic")
     """
-    budget = {"steps": steps, "width": width, "layers": layers, "train_length": train_length}
-    budget |= {"num_variables": num_variables, "num_values": num_values}
-    tasks = _tasks(family, objective, task, {k: v for k, v in budget.items() if v is not None})
-    given_rates = tasks[0].learning_rates if learning_rates is None else learning_rates
-    rates, seeds = sorted(map(float, _listed(given_rates))), _listed(seeds)
-    _check(tasks[0], rates, seeds, test_length, shard)
-    usual: Sequence[Source] = _FOR_MACHINES if task else list(ARCHITECTURES)
-    sources: list[Source] = _listed(architecture or usual)  # type: ignore[arg-type]
-    if name and len(sources) > 1:
-        raise InputError("--name names one architecture. Choose it with --architecture")
-    entrants = [Architecture.of(source, name, dict(options or {})) for source in sources]
+    sizes = _whole(train_length=train_length, num_variables=num_variables, num_values=num_values)
+    tasks = _tasks(family, objective, task, sizes)
+    budget = _whole(steps=steps, width=width, layers=layers)
+    recipes = {one: replace(one.usual_recipe, **budget) for one in tasks}
+    recipe = recipes[tasks[0]]  # they have the same width and layers
+    rates = (
+        () if learning_rates is None else tuple(sorted(set(map(float, _listed(learning_rates)))))
+    )
+    seeds = list(dict.fromkeys(_whole(seed=seed)["seed"] for seed in _listed(seeds)))
+    longest = _whole(test_length=test_length).get("test_length")
+    _check(recipe, rates, seeds, longest, shard)
+    usual = _FOR_MACHINES if task else list(ARCHITECTURES)
+    sources = _listed(usual if architecture is None else architecture)
+    if not sources:
+        raise InputError("the list of architectures is empty")
     device, db = str(pick_device(device)), store.Store(data)
-    for entrant in entrants:
-        _try_out(entrant, tasks[0], test_length, device)
+    named = [Architecture.of(source, tasks[0].kind, name) for source in sources]
+    if name and len({x.source if x.is_built_in else None for x in named}) > 1:
+        raise InputError("--name names one architecture. Choose it with --architecture")
+    entrants = _entrants(named, _listed(options or {}), tasks, recipe, longest, device, db)
     files.check_writable(db.path / "runs")
-    if any(not isinstance(source, str) for source in sources):
-        jobs = 1  # another process cannot import a class from a notebook
 
-    planned = [
-        Job(entrant, one, seed, rates[0], db.path, device, _cells(entrant, one, test_length))
-        for seed, one, entrant in product(seeds, tasks, entrants)
-        if family or task or _is_usual(entrant, one)
-    ][shard[0] :: shard[1]]
-    waiting = _unfinished(db, planned, rates)
-    losses = _search(waiting, rates, jobs)
+    every = (
+        Job(
+            x,
+            one,
+            recipes[one],
+            seed,
+            db.path,
+            device,
+            rates,
+            tuple(one.cells(longest, x.is_linear)),
+        )
+        for seed, one, x in product(seeds, tasks, entrants)
+    )
+    distinct = list({job.run_id: job for job in every}.values())
+    planned = keeping.with_missing_cells(db, distinct[shard[0] :: shard[1]])
+    waiting = [job for job in planned if job.cells]
+    losses = _search(waiting, jobs)
     waiting = [
-        replace(job, learning_rate=min(rates, key=x.__getitem__))
-        for job, x in zip(waiting, losses, strict=True)
+        x.at_rate(min(own, key=own.__getitem__)) for x, own in zip(waiting, losses, strict=True)
     ]
-    found = parallel.in_order(Job.tested, waiting, jobs, len(waiting))
-    results = zip(waiting, losses, found, strict=True)
-    for job, by_rate, tested in tqdm(results, "networks", len(waiting), disable=not waiting):
-        keep(db, job, by_rate, tested)
+    found = _in_order(Job.tested, waiting, jobs, "networks")
+    for job, by_rate, tested in zip(waiting, losses, found, strict=True):
+        keeping.keep(db, job, by_rate, tested)
     return TrainReport(
         sorted({job.model for job in planned}),
-        sorted({str(variant_text(**variant_facts(job, rates))) for job in planned}),
+        sorted({str(variant_text(**job.facts)) for job in planned}),
         len(waiting),
         len(planned) - len(waiting),
-        "machines" if task else "trained" if objective == "states" else "paper",
+        "machines" if task else "paper" if tasks[0].kind == "next-token" else "accuracy",
     )
 
 
-def _listed(value: T | Sequence[T]) -> list[T]:
-    several = isinstance(value, Sequence) and not isinstance(value, str)
-    return list(dict.fromkeys(value if several else [value]))  # type: ignore[arg-type, list-item]
+def _listed(value: Any) -> list[Any]:
+    is_one = isinstance(value, str | Mapping) or hasattr(value, "model_type") or callable(value)
+    return list(value) if isinstance(value, Iterable) and not is_one else [value]
 
 
-def _tasks(family: Any, objective: str, task: Any, budget: Row) -> list[Task]:
-    check_choice("objective", objective, OBJECTIVES)
+def _whole(**numbers: Any) -> Row:
+    """Those that are given, as Python's own integers."""
+    for name, number in numbers.items():
+        if number is not None and not hasattr(number, "__index__"):
+            raise InputError(f"{name} must be a whole number, not {number!r}")
+    return {name: operator.index(number) for name, number in numbers.items() if number is not None}
+
+
+def _tasks(family: Any, objective: str | None, task: Any, sizes: Row) -> list[Task]:
+    check_choice("objective", objective or "next-token", OBJECTIVES)
     if not task:
-        conditions = [known_family(x) or x for x in _listed(family or CONDITIONS)]
+        conditions = [known_family(x) or x for x in _listed(family or (*FAMILIES, CURRICULUM))]
         for condition in conditions:
             check_choice("family", condition, CONDITIONS)
-        return [OBJECTIVES[objective](condition=x, **budget) for x in dict.fromkeys(conditions)]
-    if family or objective != "states" or budget.keys() & {"num_variables", "num_values"}:
+        return [OBJECTIVES[objective or "next-token"](condition=x, **sizes) for x in conditions]
+    if family or objective == "next-token" or sizes.keys() & {"num_variables", "num_values"}:
         raise InputError(
             "--task trains on a machine, so it does not go with the options for traces: "
             "--family, --objective next-token, --num-variables and --num-values"
         )
-    machines = dict.fromkeys(map(machine, _listed(task)))
-    return [Words.on(one, **budget) for one in machines]
+    return [Words(condition=x.name, machine=x, **sizes) for x in map(machine, _listed(task))]
 
 
 def _check(
-    task: Task, rates: list[float], seeds: list[int], longest: int | None, shard: tuple[int, int]
+    recipe: Recipe,
+    rates: Sequence[float],
+    seeds: list[int],
+    longest: int | None,
+    shard: Sequence[int],
 ) -> None:
+    for name, most in _LIMITS.items():
+        check_range(name, getattr(recipe, name), 1, most)
+    if not seeds:
+        raise InputError("at least one seed is needed")
     for name, values, low, high in (
-        ("steps", [task.steps], 1, 10**7),
-        ("the width", [task.width], 1, 16_384),
-        ("the number of layers", [task.layers], 1, 256),
         ("the test length", [] if longest is None else [longest], 3, MAX_LENGTH),
-        ("a learning rate", rates or [0], 1e-6, 1),
+        ("a learning rate", rates, 1e-6, 1),
         ("a seed", seeds, 0, 2**31),
         ("the shard, counted from 0,", [shard[0]], 0, shard[1] - 1),
     ):
@@ -165,102 +192,47 @@ def _check(
             check_range(name, value, low, high)
 
 
-def _cells(entrant: Architecture, task: Task, longest: int | None) -> tuple[Cell, ...]:
-    return tuple(task.cells(longest, entrant.is_linear))
+@repeatable()
+def _entrants(
+    named: list[Architecture],
+    option_sets: list[Row],
+    tasks: list[Task],
+    recipe: Recipe,
+    longest: int | None,
+    device: str,
+    db: store.Store,
+) -> list[Architecture]:
+    """Refuses any that cannot be built or breaks the contract, before time is spent on training."""
+    trained = max(task.size(task.train_length) for task in tasks)
+    tested = max(task.size(cell.length) for task in tasks for cell in task.cells(longest, False))
+    known, entrants = keeping.known_behaviours(db), []
+    for entrant in (x for own in option_sets for x in with_options(named, own, recipe, device)):
+        if entrant.is_built_in:
+            entrant.probed(recipe, device)
+        else:
+            behaviour.check(partial(entrant.probed, recipe, device), entrant.label, trained)
+            now = entrant.behaviour_now(recipe, device, (trained, tested))
+            known.append(identity := behaviour.code_of(now, known))
+            entrant = replace(entrant, code=identity[0], behaviour=identity[1])
+        entrants.append(entrant)
+    return entrants
 
 
-def _try_out(entrant: Architecture, task: Task, longest: int | None, device: str) -> None:
-    """Refuses a layer that cannot be built or breaks the contract, before any time is spent."""
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        layer = entrant.mixers(task)[0]
-        if entrant.code:
-            farthest = max(cell.length for cell in _cells(entrant, task, longest))
-            steps = task.size(task.train_length), task.size(farthest)
-            own_layer.check(layer, task.width, *steps, device)
+def _in_order(work: Callable[[Job], T], jobs: list[Job], processes: int, title: str) -> Iterator[T]:
+    # Another process cannot import a class from a notebook.
+    can_travel = all(job.architecture.is_built_in or job.architecture.place for job in jobs)
+    if processes > 1 and len(jobs) > 1 and can_travel:
+        found = parallel.in_order(work, map(Job.portable, jobs), processes, len(jobs))
+    else:
+        found = map(work, jobs)
+    yield from tqdm(found, title, len(jobs), disable=not jobs)
 
 
-def _is_usual(entrant: Architecture, task: Task) -> bool:
-    """Whether a network is trained when no family is named."""
-    if task.condition == STRICT:
-        return entrant.is_linear and not task.objective
-    return task.condition in FAMILIES or (task.condition == CURRICULUM and not entrant.code)
-
-
-def _settings(job: Job, rates: list[float]) -> Row:
-    return job.task.budget | job.identity | {"learning_rates": rates, "seed": job.seed}
-
-
-def _run_id(job: Job, rates: list[float]) -> str:
-    label = f"{job.architecture.label}-{job.task.condition}-seed-{job.seed}"
-    return store.run_name(label, _settings(job, rates))
-
-
-def variant_facts(job: Job, rates: list[float]) -> Row:
-    """What tells the network from others of its name. A task's usual budget goes without saying."""
-    task, identity, usual = job.task, job.identity, job.task.usual_budget
-    facts = {name: value for name, value in task.budget.items() if value != usual[name]}
-    facts |= {name: identity.get(name) for name in ("code", "objective", "recipe")}
-    if not isinstance(task, Words):  # machines differ in their usual steps, and share figures
-        facts |= {"steps": task.steps}
-    facts |= {} if rates == list(task.learning_rates) else {"learning_rates": rates}
-    for name, value in job.architecture.options.items():
-        is_taken = name in {*facts, *usual, "learning_rates", "seed"}
-        facts[f"option_{name}" if is_taken else name] = "none" if value in (None, "") else value
-    return facts
-
-
-def _unfinished(db: store.Store, planned: list[Job], rates: list[float]) -> list[Job]:
-    """The jobs whose test the store does not hold in full, each with the cells that it lacks."""
-    query = """select distinct run_id, item_set, family, length, coalesce(num_resets = 0, false)
-        from results where trained_on is not null"""
-    stored, waiting = set(db.sql(query).rows()), []
-    for job in planned:
-        run_id = _run_id(job, rates)
-        if cells := [x for x in job.cells if (run_id, *x[:3], x.resets == 0) not in stored]:
-            waiting.append(replace(job, cells=tuple(cells)))
-    return waiting
-
-
-def _search(waiting: list[Job], rates: list[float], processes: int) -> list[dict[float, float]]:
+def _search(waiting: list[Job], processes: int) -> list[dict[float, float]]:
     """For each job, the validation loss that its architecture reaches at each learning rate."""
-    if len(rates) == 1:
-        return [dict.fromkeys(rates, 0.0) for _ in waiting]
-    trials = list(dict.fromkeys(job.trial(rate) for job in waiting for rate in rates))
-    found = parallel.in_order(Job.validation_loss, trials, processes, len(trials))
-    shown = tqdm(found, "learning rates", len(trials), disable=not trials)
-    losses = dict(zip(trials, shown, strict=True))
-    return [{rate: losses[job.trial(rate)] for rate in rates} for job in waiting]
-
-
-def keep(db: store.Store, job: Job, by_rate: dict[float, float], tested: Tested) -> None:
-    """Grades a job's replies, and stores them as a run."""
-    rates, label, warnings = list(by_rate), job.architecture.label, []
-    settings = _settings(job, rates) | {"architecture": label, "learning_rate": job.learning_rate}
-    settings |= {"device": job.device, "losses": tested.history}
-    if len(rates) > 1:
-        settings["validation_loss"] = {
-            k: v if math.isfinite(v) else None for k, v in by_rate.items()
-        }
-        if job.learning_rate in (rates[0], rates[-1]):
-            # It names no network, so that a caption of many says it once.
-            warnings.append(
-                f"a network did best at an edge of the learning rates tried, {rates[0]:g} to "
-                f"{rates[-1]:g}. Widen --learning-rates"
-            )
-    rows = [result_row(item, reply) for item, reply in tested.answers]
-    if failed := sum(row["reply_status"] == "unparsed" for row in rows):
-        warnings.append(
-            f"{job.model} gave scores that are not finite in {failed:,} of {len(rows):,} replies, "
-            "which count as wrong"
-        )
-    for warning in warnings:
-        warn(f"{warning} ({label} on {job.task.condition}, at {job.learning_rate:g})")
-    details = {"parameters": tested.parameters, "settings": settings, "warnings": warnings}
-    run_id = _run_id(job, rates)
-    run = store.describe_run(run_id, [job.model], "measured", ["torch"], **details)
-    shared = {"model": job.model, "origin": "measured", "sample": job.seed, "architecture": label}
-    shared |= {"variant": variant_text(**variant_facts(job, rates))}
-    shared |= {"trained_on": job.task.condition}
-    store.RunWriter(db, run_id, lambda: run).append([row | shared for row in rows])
-    db.compact(run_id)
+    if all(len(job.rates) < 2 for job in waiting):
+        return [dict.fromkeys(job.settings["learning_rates"], 0.0) for job in waiting]
+    trials = list(dict.fromkeys(job.trial(rate) for job in waiting for rate in job.rates))
+    found = _in_order(Job.validation_loss, trials, processes, "learning rates")
+    losses = dict(zip(trials, found, strict=True))
+    return [{rate: losses[job.trial(rate)] for rate in job.rates} for job in waiting]

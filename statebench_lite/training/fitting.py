@@ -1,52 +1,107 @@
-"""The one training loop."""
+"""The one training loop. It takes any module from tokens to logits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from statebench_lite.records import Row
 from statebench_lite.training.networks import Network
-from statebench_lite.training.tasks import Batch
+from statebench_lite.training.recipe import Recipe, has_bfloat16, optimisers
 
 _RECORDS = 20  # points on a loss curve
+_ROUND = 32
+NO_LABEL = -100  # as torch has it
 
 
-def loss_on(network: Network, batch: Batch, smoothing: float = 0.0) -> Tensor:
-    """The mean cross-entropy of a batch's labels."""
-    tokens, at, labels = (part.to(network.device) for part in batch)
-    logits = network(tokens, at).view(labels.numel(), -1)
-    return F.cross_entropy(logits, labels.flatten().long(), label_smoothing=smoothing)
+class Batch(NamedTuple):
+    """B sequences of T tokens, and labels for M of those B T positions."""
+
+    tokens: Tensor
+    at: Tensor
+    labels: Tensor
+
+    @classmethod
+    def of(cls, tokens: np.ndarray, marks: np.ndarray, labels: np.ndarray) -> "Batch":
+        """`marks` (B, T) says which positions the labels belong to."""
+        parts = (tokens, np.flatnonzero(marks), labels)
+        return cls(*(torch.from_numpy(part.astype(np.int64)) for part in parts))
 
 
-def fitting(network: Network, batches: Sequence[Batch], learning_rate: float) -> Iterator[None]:
-    """Trains the network in place, and pauses after each step. Losses go to `network.history`."""
-    task, weights = network.task, list(network.train().parameters())
-    is_real = not any(weight.is_complex() for weight in weights)
-    fused = is_real and network.device.type in ("cpu", "cuda")
-    optimizer = torch.optim.AdamW(weights, betas=(0.9, 0.95), weight_decay=0.01, fused=fused)
-    validation, recent, tokens = task.validation(), [], 0
-    for step, batch in enumerate(batches, 1):
-        warm_up = min(1, step / (0.05 * len(batches)))
-        decay = (1 + math.cos(math.pi * (step - 1) / len(batches))) / 2
-        optimizer.param_groups[0]["lr"] = learning_rate * warm_up * decay
-        optimizer.zero_grad()
-        loss = loss_on(network, batch, task.label_smoothing)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=fused)
-        optimizer.step()
-        recent.append(loss.detach())
-        tokens += math.prod(batch.tokens.shape[:2])
-        if step % math.ceil(len(batches) / _RECORDS) == 0 or step == len(batches):
-            with torch.no_grad():
-                losses = {"training": _number(torch.stack(recent).mean())}
-                losses["validation"] = _number(loss_on(network.eval(), validation))
-            network.history.append({"step": step, "tokens": tokens, **losses})
-            network.train(step < len(batches))
-            recent = []
-        yield
+def logits_and_labels(network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    """A row of logits for each label."""
+    tokens, at, labels = (part.to(next(network.parameters()).device) for part in batch)
+    # Each new shape costs a compilation in bfloat16, so the rows are filled up to a round number.
+    rows = torch.arange(-(-len(at) // _ROUND) * _ROUND, device=at.device)
+    at, labels = at[rows % len(at)], labels[rows % len(at)]
+    labels[len(batch.at) :] = NO_LABEL
+    is_sparing = isinstance(network, Network)
+    logits = network(tokens, at) if is_sparing else network(tokens).flatten(0, 1)[at]
+    return logits.reshape(labels.numel(), -1).float(), labels.flatten()
 
 
-def _number(loss: Tensor) -> float | None:
-    return round(loss.item(), 6) if loss.isfinite() else None
+class Fitting:
+    """Trains a network in place. `history` is its loss curve so far.
+
+    With `autocast`, products are in bfloat16 where the device has it.
+    """
+
+    def __init__(
+        self, network: nn.Module, recipe: Recipe, validation: Batch, autocast: bool
+    ) -> None:
+        self.network, self.recipe, self.validation = network, recipe, validation
+        self.weights, self.optimisers = list(network.parameters()), optimisers(network)
+        self.autocast = autocast and has_bfloat16(self.weights[0].device)
+        self.step, self.tokens = 0, 0
+        self.history: list[Row] = []
+        self.recent: list[Tensor] = []
+
+    def steps(self, batches: Iterable[Batch]) -> Iterator[bool]:
+        """Pauses after each batch, and says whether it has just added to the history."""
+        self.network.train()
+        for batch in batches:
+            self.network.zero_grad()
+            with torch.autocast(self.weights[0].device.type, torch.bfloat16, self.autocast):
+                logits, labels = logits_and_labels(self.network, batch)
+            loss = F.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
+            for optimiser in self.optimisers:
+                for group in optimiser.param_groups:
+                    group["lr"] = self.recipe.rate(self.step)
+                optimiser.step()
+            self.step, self.tokens = self.step + 1, self.tokens + batch.tokens.numel()
+            self.recent.append(loss.detach())
+            is_due = self.step % math.ceil(self.recipe.steps / _RECORDS) == 0
+            if is_due := is_due or self.step == self.recipe.steps:
+                self._record()
+            yield is_due
+        self.network.eval()
+
+    @torch.no_grad()
+    def _record(self) -> None:
+        validation = F.cross_entropy(*logits_and_labels(self.network.eval(), self.validation))
+        losses = {"training": torch.stack(self.recent).mean(), "validation": validation}
+        numbers = {k: round(v.item(), 6) if v.isfinite() else None for k, v in losses.items()}
+        self.history.append({"step": self.step, "tokens": self.tokens, **numbers})
+        self.recent = []
+        self.network.train()
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that `resume` needs in order to go on as if there had been no stop."""
+        own = {name: getattr(self, name) for name in ("step", "tokens", "history", "recent")}
+        parts = [part.state_dict() for part in (self.network, *self.optimisers)]
+        return {"own": own, "parts": parts, "random": torch.get_rng_state()}
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        """Goes back to a snapshot."""
+        parts: list[Any] = [self.network, *self.optimisers]
+        for part, state in zip(parts, snapshot["parts"], strict=True):
+            part.load_state_dict(state)
+        vars(self).update(snapshot["own"])
+        self.recent = [loss.to(self.weights[0].device) for loss in self.recent]
+        torch.set_rng_state(snapshot["random"])

@@ -1,72 +1,46 @@
-"""The backbone that every architecture shares. Architectures differ only in each layer's mixer.
+"""A network is a module from tokens to logits. This is what the trainer's own add to that.
 
-Shapes: B sequences, T tokens, D width, M chosen positions.
+Shapes: B sequences, T tokens, M chosen positions, and C endings of S tokens for each prompt.
 """
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import polars as pl
 import torch
 from torch import Tensor, nn
 
-from statebench_lite.records import Row
-from statebench_lite.training.layers import Past, Resumable, for_each_ending, rows_at
+from statebench_lite.records import Item, Reply, Row
 
 if TYPE_CHECKING:
     from statebench_lite.models import Model, Settings
-    from statebench_lite.training.tasks import Task
+
+Endings = Callable[[Tensor], Tensor]  # (B, C, S) -> (B, C, S, outputs)
 
 
-class Layer(nn.Module):
-    """A mixer, and then a small network at each position. Both add to their input."""
+class Reading(Protocol):
+    """What a trained network needs of its task."""
 
-    def __init__(self, mixer: nn.Module, width: int) -> None:
-        super().__init__()
-        self.mixer, self.norm = mixer, nn.LayerNorm(width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 2 * width),
-            nn.ReLU(inplace=True),
-            nn.Linear(2 * width, width),
-        )
-
-    def forward(self, x: Tensor, at: Tensor | None = None, past: Past | None = None) -> Tensor:
-        """(B, T, D) or, with `at`, only those M rows of the flattened batch."""
-        x = rows_at(x, at) + self._mix(self.norm(x), at, past)
-        rows = x.flatten(0, -2)  # the in-place ReLU is slow on a view
-        return (rows + self.mlp(rows)).view_as(x)
-
-    def remember(self, x: Tensor, past: Past) -> None:
-        """Fills `past`, where the output is not needed."""
-        if isinstance(self.mixer, Resumable):
-            self.mixer.remember(self.norm(x), past)
-        else:
-            past["prompt"] = self.norm(x)
-
-    def _mix(self, x: Tensor, at: Tensor | None, past: Past | None) -> Tensor:
-        if isinstance(self.mixer, Resumable):
-            return self.mixer(x, past=past, at=at)
-        if past:  # any other mixer has to read the prompt again before each ending
-            whole = torch.cat([for_each_ending(past["prompt"], x), x], 1)
-            return rows_at(self.mixer(whole)[:, -x.shape[1] :], at)
-        if past is not None:
-            past["prompt"] = x
-        return rows_at(self.mixer(x), at)
+    @property
+    def format(self) -> str | None: ...
+    def tokens(self, item: Any) -> np.ndarray: ...
+    def replies(self, network: Any, items: Sequence[Item]) -> list[dict[str, Reply]]: ...
 
 
 class Network(nn.Module):
-    """A network for a task. `sb.network` gives a trained one, which `sb.run` can ask.
+    """`sb.network` gives a trained one, which `sb.run` can ask.
 
-    logits = net(net.tokens(item))
-    net.layers[0].mixer.register_forward_hook(...)
+    `forward(tokens)` gives logits (B, T, outputs), and `forward(tokens, at)` those M rows of the
+    flattened batch.
+
+        logits = net(net.tokens(item))
     """
 
-    def __init__(self, task: "Task", mixers: Iterable[nn.Module]) -> None:
+    task: Reading
+
+    def __init__(self) -> None:
         super().__init__()
-        self.task, self.embedding = task, task.embedding()
-        self.layers = nn.ModuleList(Layer(mixer, task.width) for mixer in mixers)
-        self.head = nn.Sequential(nn.LayerNorm(task.width), nn.Linear(task.width, task.outputs))
         self.history: list[Row] = []
         self.name, self.facts = "network", dict[str, object]()  # as results call it; its variant
 
@@ -79,29 +53,22 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where its weights are."""
-        return next(self.head.parameters()).device
+        return next(self.parameters()).device
 
     def tokens(self, item: object) -> Tensor:
         """What it reads for an item, as a batch of one. A language model takes text too."""
         return torch.as_tensor(self.task.tokens(item), device=self.device)[None]
 
-    def forward(
-        self, tokens: Tensor, at: Tensor | None = None, past: list[Past] | None = None
-    ) -> Tensor:
-        """Logits (B, T, outputs) or, with `at`, (M, outputs). `past` comes from `remember`."""
-        x = self.embedding(tokens)
-        for depth, layer in enumerate(self.layers):
-            x = layer(x, at if depth == len(self.layers) - 1 else None, past and past[depth])
-        return self.head(x)
+    def after(self, prompts: Tensor) -> Endings:
+        """A function that gives the logits of any endings of these prompts."""
 
-    def remember(self, prompts: Tensor) -> list[Past]:
-        """Reads prompts once. `forward` can then take this `past` with any endings for them."""
-        *early, last = cast(list[Layer], self.layers)
-        x, past = self.embedding(prompts), [Past() for _ in self.layers]
-        for layer, own in zip(early, past, strict=False):
-            x = layer(x, past=own)
-        last.remember(x, past[-1])
-        return past
+        def logits(endings: Tensor) -> Tensor:
+            places = torch.arange(len(prompts) * (prompts.shape[1] + endings.shape[2]))
+            at = places.view(len(prompts), -1)[:, prompts.shape[1] :].flatten().to(prompts.device)
+            each = [self(torch.cat([prompts, ending], 1), at) for ending in endings.unbind(1)]
+            return torch.stack([x.unflatten(0, (len(prompts), -1)) for x in each], 1)
+
+        return logits
 
     def as_model(self, settings: "Settings") -> "Model":
         """What `sb.run` asks."""

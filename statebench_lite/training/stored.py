@@ -1,47 +1,84 @@
 """`sb.network`: finds a trained network among the stored runs, and loads its weights."""
 
 import json
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import NamedTuple
-
-import torch
 
 from statebench_lite import files, store
-from statebench_lite.errors import InputError, check_choice
+from statebench_lite.errors import InputError, check_choice, warn
 from statebench_lite.records import Item, Row, clean_name
-from statebench_lite.store.variants import variant_text
 from statebench_lite.suites.machines.suite import word_of
-from statebench_lite.training import checkpoints
+from statebench_lite.training import behaviour, built_in, checkpoints
 from statebench_lite.training.architectures import Architecture, Source
-from statebench_lite.training.experiment import OBJECTIVES, variant_facts
-from statebench_lite.training.jobs import Job
+from statebench_lite.training.backbone import Backbone
+from statebench_lite.training.experiment import OBJECTIVES
 from statebench_lite.training.networks import Network
+from statebench_lite.training.recipe import VERSION, Recipe
+from statebench_lite.training.repeating import repeatable
 from statebench_lite.training.tasks import Task
 from statebench_lite.training.tasks.machines import Words
 
 _TRAINED = """select * from (
         select run_id, model, min(variant) as variant, min(trained_on) as trained_on,
-            min(recipe) filter (suite = 'machines') as recipe
+            min(recipe) filter (suite = 'machines') as word
         from results where origin = 'measured' and trained_on is not null group by all
     ) join (select run_id, settings from runs) using (run_id) order by model, variant, run_id"""
 
 
-class _Stored(NamedTuple):
-    """A run of `train`, with all the facts that tell it from others of its name."""
+@dataclass(frozen=True)
+class _Stored:
+    """A run of `train`."""
 
-    job: Job
-    facts: Row
+    model: str
+    variant: str
+    condition: str
+    settings: Row
+    word: str | None  # on a machine, an item's recipe, which holds that machine
+    folder: Path
 
     @property
-    def pairs(self) -> list[str]:
-        return (variant_text(**self.facts) or "").split(", ")
+    def facts(self) -> Row:
+        """All that tells it from others of its name."""
+        pairs = (pair.partition("=") for pair in self.variant.split(", "))
+        always = {key: str(self.settings.get(key, "")) for key in ("steps", "machine")}
+        return {k: v for k, v in always.items() if v} | {key: value for key, _, value in pairs}
+
+    @property
+    def pairs(self) -> set[str]:
+        return {f"{key}={value}" for key, value in self.facts.items()}
 
     @property
     def path(self) -> Path | None:
-        return checkpoints.find(self.job.data, self.job.checkpoint)
+        return checkpoints.find(self.folder, checkpoints.name_of(self.settings, self.condition))
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{one.name: self.settings.get(one.name, 0) for one in fields(Recipe)})
+
+    @property
+    def task(self) -> Task:
+        kind = Words if self.word else OBJECTIVES[self.settings.get("objective", "states")]
+        given = {x.name: self.settings[x.name] for x in fields(kind) if x.name in self.settings}
+        if self.word:
+            given["machine"] = word_of(Item("", suite="machines", recipe=self.word))[0]
+        return kind(condition=self.condition, **given)
+
+    def architecture(self, source: Source) -> Architecture:
+        options = self.settings.get("options", {})
+        return replace(Architecture.of(source, self.task.kind), options=options)
+
+    def may_be(self, source: Source) -> bool:
+        """Whether it can have been trained with this layer. Older runs recorded no behaviour."""
+        if "code" not in self.settings or "behaviour" not in self.settings:
+            return "code" in self.settings
+        try:
+            now = self.architecture(source).behaviour_now(self.recipe, "cpu")
+        except InputError:
+            return False
+        return behaviour.is_same(now, self.settings["behaviour"])
 
 
+@repeatable()
 def network(
     model: str,
     *,
@@ -54,40 +91,34 @@ def network(
     """A trained network, as a `torch.nn.Module` on the CPU. `net.losses` is its loss curve.
 
     Where a name fits several, `objective` and `variant` choose: `variant` is any of its pairs, such
-    as "steps=2000, reflections=4". For a layer of your own, give its class as `architecture`.
+    as "steps=2000, reflections=4". For a layer or model of your own, give it as `architecture`.
 
-        net = sb.network("GDN± [periodic]", objective="next-token", seed=0)
+        net = sb.network("GDN± [periodic]", seed=0)
     """
     if objective is not None:
         check_choice("objective", objective, OBJECTIVES)
-    code = Architecture.of(architecture, "layer", {}).code if architecture else None
     pairs = {pair.strip() for pair in (variant or "").split(",")} - {""}
 
-    def fitting(networks: list[_Stored]) -> list[_Stored]:
+    def described(networks: list[_Stored]) -> list[_Stored]:
         found = [
             one
             for one in networks
-            if (one.job.model, one.job.seed) == (clean_name(model), seed)
-            and objective in (None, one.job.task.objective or "states")
-            and code in (None, one.job.architecture.code)
-            and pairs <= set(one.pairs)
+            if (one.model, one.settings["seed"]) == (clean_name(model), seed)
+            and objective in (None, one.settings.get("objective", "states"))
+            and pairs <= one.pairs
         ]
-        return [one for one in found if pairs == set(one.pairs)] or found
+        return [x for x in found if pairs in (x.pairs, set(x.variant.split(", ")))] or found
 
     known = _stored_in(files.data_folder(data))
-    if not (matching := fitting(known)):
+    if not (matching := described(known)):
         known += [one for one in _stored_in(files.starter_folder() / "data") if one.path]
-        matching = fitting(known)
-    if len(matching) > 1:
+        matching = described(known)
+    if matching and architecture is not None:
+        matching = _made_by(architecture, matching)
+    if len(matching := [one for one in matching if one.path] or matching) > 1:
         raise InputError(
             f"{model} with seed {seed} fits several networks. Choose with objective= or "
             f"variant=:\n{_listing(matching)}"
-        )
-    namesakes = [one for one in known if one.job.model == clean_name(model)]
-    if code and namesakes and all(one.job.architecture.code != code for one in namesakes):
-        raise InputError(
-            f"{model} was trained with other code than this class's ({code}). Give the class as "
-            f"it was then, or train this one:\n{_listing(namesakes)}"
         )
     if not matching or not (path := matching[0].path):
         cause = "has results but no weights here" if matching else "is not among the networks"
@@ -98,40 +129,47 @@ def network(
     return _loaded(matching[0], path, architecture)
 
 
+def _made_by(source: Source, networks: list[_Stored]) -> list[_Stored]:
+    options = Architecture.of(source, networks[0].task.kind).options.items()
+    same = [
+        x for x in networks if options <= x.settings.get("options", {}).items() and x.may_be(source)
+    ]
+    if not same:
+        raise InputError(
+            f"{networks[0].model} was trained with a layer that computes something else. Give the "
+            f"layer as it was then, or train this one:\n{_listing(networks)}"
+        )
+    return same
+
+
 def _loaded(stored: _Stored, path: Path, source: Source | None) -> Network:
-    architecture, job = stored.job.architecture, stored.job
-    if architecture.code:
-        if source is None:
-            raise InputError(f"{job.model} has your own layer. Give its class as architecture=")
-        architecture = replace(architecture, source=source)
-    with torch.random.fork_rng([]):
-        loaded = checkpoints.load(architecture.network(job.task, job.seed), path)
-    loaded.name, loaded.facts = job.model, stored.facts
-    return loaded
+    settings, task, recipe = stored.settings, stored.task, stored.recipe
+    if "code" in settings and source is None:
+        raise InputError(f"{stored.model} has your own layer. Give it as architecture=")
+    if "code" in settings and "behaviour" not in settings:
+        warn(f"{stored.model} is from an earlier release, so its layer cannot be checked")
+    if "built_in" in settings and settings["recipe"] < VERSION:
+        mixers = built_in.earlier_mixers(settings)
+        made: Network = Backbone(mixers, recipe.width, task.words, task.outputs)
+    else:
+        architecture = stored.architecture(settings.get("built_in", source))
+        made = architecture.network(recipe, task.words, task.outputs, settings["seed"])
+    made.task, made.name, made.facts = task, stored.model, stored.facts
+    return checkpoints.load(made, path, recipe.steps)
 
 
 def _stored_in(folder: Path) -> list[_Stored]:
-    found = []
-    for row in store.Store(folder).sql(_TRAINED).to_dicts():
-        said = json.loads(row["settings"])
-        if "recipe" not in said:  # release 0.1's networks were of another design
-            continue
-        source, options = said.get("built_in", ""), said.get("options", {})
-        made = Architecture(source, said["architecture"], said.get("code"), options)
-        job = Job(made, _task(row, said), said["seed"], said["learning_rate"], folder)
-        facts = variant_facts(job, said["learning_rates"]) | job.task.identity
-        found.append(_Stored(job, facts))
-    return found
-
-
-def _task(row: Row, settings: Row) -> Task:
-    kind = Words if row["recipe"] else OBJECTIVES[settings.get("objective", "states")]
-    given = {one.name: settings[one.name] for one in fields(kind) if one.name in settings}
-    if row["recipe"]:
-        given["machine"] = word_of(Item("", suite="machines", recipe=row["recipe"]))[0]
-    return kind(condition=row["trained_on"], **given)
+    found = [
+        _Stored(
+            x["model"], x["variant"], x["trained_on"], json.loads(x["settings"]), x["word"], folder
+        )
+        for x in store.Store(folder).sql(_TRAINED).to_dicts()
+    ]
+    return [one for one in found if "recipe" in one.settings]  # release 0.1 kept no weights
 
 
 def _listing(networks: list[_Stored]) -> str:
-    lines = (f"  {x.job.model}, seed {x.job.seed}: {', '.join(x.pairs)}" for x in networks)
+    lines = (
+        f"  {x.model}, seed {x.settings['seed']}: {', '.join(sorted(x.pairs))}" for x in networks
+    )
     return "\n".join(dict.fromkeys(lines)) or "  none"

@@ -1,23 +1,23 @@
 """A state machine as a task: one token an action, and its output as a label after each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import Item, Row, derive_seed
 from statebench_lite.suites.machines.machine import NOTHING, Machine
 from statebench_lite.suites.machines.suite import SUITE, word_of
+from statebench_lite.training.fitting import Batch
 from statebench_lite.training.networks import Network
-from statebench_lite.training.tasks import Batch, Cell, Task
+from statebench_lite.training.recipe import RECIPES, Recipe
+from statebench_lite.training.tasks import Cell, Task
 
 _LENGTHS = (20, 40, 64, 100, 160, 256)
 _WORDS = 48  # for each length and seed
-# Standard machines that the control does not learn with the smaller budget, or that are as large.
-_HARDER = ("cycle", "arithmetic", "S5-swaps", "S4", "Z60", "A4xZ5", "A5", "S5")
+_SMALL = 12  # states
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,42 +26,29 @@ class Words(Task):
 
     machine: Machine
     train_length: int = 40
-    steps: int = 1000
-    width: int = 32
-    batch_tokens: int = 640
 
-    shortest = 5
+    kind = "machines"
+    shortest = 3
     stored_modes = ("generate",)
-    learning_rates = (0.003, 0.01, 0.03)
 
     def __post_init__(self) -> None:
         check_range("the training length", self.train_length, 1, 100_000)
 
     @property
-    def budget(self) -> Row:
-        return {name: value for name, value in super().budget.items() if name != "machine"}
-
-    @property
-    def usual_budget(self) -> Row:
-        more = {"steps": 3000, "width": 48} if self.condition in _HARDER else {}
-        return super().usual_budget | more
-
-    @classmethod
-    def on(cls, machine: Machine, **budget: Any) -> Self:
-        """With the machine's usual budget, apart from what is given."""
-        task = cls(condition=machine.name, machine=machine)
-        return replace(task, **task.usual_budget | budget)
+    def usual_recipe(self) -> Recipe:
+        return RECIPES["large machines" if len(self.machine.shown) > _SMALL else "machines"]
 
     @property
     def identity(self) -> Row:
-        return {"machine": self.machine.fingerprint}
+        return {"machine": self.machine.fingerprint, "train_length": self.train_length}
 
     @property
     def outputs(self) -> int:
         return len(self.machine.outputs)
 
-    def embedding(self) -> nn.Module:
-        return nn.Embedding(1 + len(self.machine.actions), self.width)
+    @property
+    def words(self) -> int:
+        return 1 + len(self.machine.actions)
 
     def size(self, length: int) -> int:
         return 1 + length
@@ -71,17 +58,15 @@ class Words(Task):
         labels = np.insert(self.machine.read_out(words), 0, NOTHING, axis=1)
         return Batch.of(_tokens(words), labels != NOTHING, labels[labels != NOTHING])
 
-    def batches(self, seed: int) -> list[Batch]:
-        rng = np.random.default_rng(derive_seed("train", seed))
-        return [self._batch(rng, max(1, self.batch_tokens // n), n) for n in self.lengths(rng)]
+    def batches(self, recipe: Recipe, seed: int, start: int = 0) -> Iterator[Batch]:
+        for step, length in enumerate(self.lengths(recipe.steps, seed)[start:], start):
+            rng = np.random.default_rng(derive_seed("train", seed, step))
+            yield self._batch(rng, max(1, recipe.batch_tokens // self.size(length)), length)
 
     def validation(self) -> Batch:
         """Twice the training length: within it, most learning rates are equally perfect."""
         rng = np.random.default_rng(derive_seed("validation"))
         return self._batch(rng, 64, 2 * self.train_length)
-
-    def for_search(self) -> Self:
-        return self
 
     def cells(self, longest: int | None, is_linear: bool) -> list[Cell]:
         longest = longest or max(_LENGTHS[-1], self.train_length)

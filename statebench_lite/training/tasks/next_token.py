@@ -3,36 +3,40 @@
 `a <- 3; TMP <- a; a ?= 3; TMP ?= 3;` is twelve words, and so twelve tokens.
 """
 
+import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from numba import njit
+from torch import Tensor
 
 from statebench_lite.errors import InputError, check_choice
-from statebench_lite.records import Item, Row, derive_seed
-from statebench_lite.suites import completed
-from statebench_lite.suites.traces.items import closing_line
+from statebench_lite.records import Item, Row
+from statebench_lite.suites import OWN_PROMPT, completed
+from statebench_lite.suites.traces.items import closing_line, rendering_of
 from statebench_lite.suites.traces.making.generator import COPY, INCREMENT
 from statebench_lite.suites.traces.making.trace import RESETS, Trace, check_size
 from statebench_lite.suites.traces.plans import RELEASE_VARIABLES
+from statebench_lite.training.fitting import Batch
 from statebench_lite.training.networks import Network
-from statebench_lite.training.tasks import LONGEST_WITH_ATTENTION, Batch, Cell
-from statebench_lite.training.tasks.traces import TraceTask, cell_items
+from statebench_lite.training.tasks import LONGEST_WITH_ATTENTION, Cell
+from statebench_lite.training.tasks.traces import Rows, TraceTask, cell_items
 
 _NAMES = (*"abcdefghijklmnop", "TMP")
 _NUMBERS = (f"{number};" for number in range(101))
 VOCABULARY = ("<task>", "<-", "+=", "?=", *_NAMES, *(f"{name};" for name in _NAMES), *_NUMBERS)
 _IDS = {word: index for index, word in enumerate(VOCABULARY)}
-_TASK, _ASSIGN, _ADD, _ASK, _NAME, _SOURCE, _NUMBER = (
+TASK, ASSIGN, ADD, ASK, NAME, SOURCE, NUMBER = (
     _IDS[word] for word in ("<task>", "<-", "+=", "?=", "a", "a;", "0;")
 )
 _LENGTHS = (16, 64, 256, 512, 1024, 2048, 4096, 16_384, 64_000)
 _STRICT_LENGTHS = (16, 64, 256, 1024)
+TEMPORARY = len(_NAMES) - 1
+_NEAR = 1024
 _SOURCES, _FAR_SOURCES = 24, 12  # for each of four counts of variables, so 96 or 48 for a point
 
 
@@ -48,19 +52,31 @@ def encode(text: str) -> np.ndarray:
         ) from None
 
 
+def first_number(family: str) -> int:
+    """The token of the value 0, as integer-code counts its values from 1."""
+    return NUMBER + (family != "solvable")
+
+
 def document(trace: Trace) -> np.ndarray:
     """The tokens of a trace's prompt and completion, without the cost of writing their text."""
-    names = np.append(np.arange(trace.num_variables), len(_NAMES) - 1)
-    first = _NUMBER + (trace.family != "solvable")  # integer-code counts its values from 1
-    kind, target, argument = trace.program.T
-    tokens = np.full(1 + 3 * (len(trace) + len(trace.query)), _TASK, np.int32)
-    program, answer = np.split(tokens[1:].reshape(-1, 3), [len(trace)])
-    program[:, 0] = _NAME + names[target]
-    program[:, 1] = np.where(kind == INCREMENT, _ADD, _ASSIGN)
-    program[:, 2] = first + argument
-    program[kind == COPY, 2] = _SOURCE + names[argument[kind == COPY]]
-    answer[:, 0], answer[:, 1] = _NAME + names[trace.query], _ASK
-    answer[:, 2] = first + np.array(trace.final_state)[trace.query]
+    first, state = first_number(trace.family), np.array(trace.final_state)
+    return _tokens(trace.program, trace.query, state, trace.num_variables, first)
+
+
+@njit(cache=True)
+def _tokens(
+    program: np.ndarray, query: np.ndarray, state: np.ndarray, n: int, first: int
+) -> np.ndarray:
+    tokens = np.full(1 + 3 * (len(program) + len(query)), TASK, np.int32)
+    names = np.arange(n + 1)
+    names[n] = TEMPORARY
+    for at, (kind, target, argument) in enumerate(program):
+        tokens[3 * at + 1] = NAME + names[target]
+        tokens[3 * at + 2] = ADD if kind == INCREMENT else ASSIGN
+        tokens[3 * at + 3] = SOURCE + names[argument] if kind == COPY else first + argument
+    for at, register in enumerate(query, len(program)):
+        tokens[3 * at + 1], tokens[3 * at + 2] = NAME + names[register], ASK
+        tokens[3 * at + 3] = first + state[register]
     return tokens
 
 
@@ -70,17 +86,12 @@ def _document_size(num_variables: int, length: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class NextToken(TraceTask):
-    """`data/choose_recipe.py` chose these defaults on validation traces."""
+    """The loss covers the answer's values."""
 
     num_variables: int | None = None  # by default 2, 4, 8 and 16, as in the report
     num_values: int = 100
-    steps: int = 4000
-    width: int = 96
-    batch_tokens: int = 1800
-    all_tokens: bool = False  # whether the loss covers the prompt too
 
-    objective = "next-token"
-    learning_rates = (0.003,)
+    kind = "next-token"
 
     def __post_init__(self) -> None:
         for count in self.counts:
@@ -101,52 +112,33 @@ class NextToken(TraceTask):
     def outputs(self) -> int:
         return len(VOCABULARY)
 
-    def embedding(self) -> nn.Module:
-        return nn.Embedding(len(VOCABULARY), self.width)
-
-    def _rows(self, length: int, count: int, *seed_parts: object) -> np.ndarray:
-        """`count` rows, each with as many whole documents as fit, and then padding."""
-        size, rng = self.size(length), np.random.default_rng(derive_seed(*seed_parts, length))
-        places = []  # each document's number of variables, row and start
-        for row in range(count):
-            start = 0
-            while fitting := [n for n in self.counts if start + _document_size(n, length) <= size]:
-                places.append((n := fitting[rng.integers(len(fitting))], row, start))
-                start += _document_size(n, length)
-        rows = np.full((count, size), _TASK, np.int32)
-        for n, needed in Counter(n for n, _, _ in places).items():
-            seeds = ((self.objective, *seed_parts, n, length, i) for i in range(needed))
-            pool = [self.source(n, length, *parts)[self.family] for parts in seeds]
-            own = (place for place in places if place[0] == n)
-            for (_, row, start), index in zip(own, self.order(pool, rng), strict=True):
-                tokens = document(pool[index])
-                rows[row, start : start + len(tokens)] = tokens
-        return rows
+    @property
+    def words(self) -> int:
+        return len(VOCABULARY)
 
     def size(self, length: int) -> int:
         return _document_size(max(self.counts), length)
 
-    def _batch(self, rows: np.ndarray) -> Batch:
-        tokens, following = rows[:, :-1], rows[:, 1:]
-        marks = following != _TASK if self.all_tokens else tokens == _ASK
-        return Batch.of(tokens, marks, following[marks])
+    def packing(self, length: int, rng: np.random.Generator) -> list[int]:
+        """As many whole documents as fit."""
+        room, packed = self.size(length), []
+        while fitting := [n for n in self.counts if _document_size(n, length) <= room]:
+            packed.append(fitting[int(rng.random() * len(fitting))])
+            room -= _document_size(packed[-1], length)
+        return packed
 
-    def batches(self, seed: int) -> list[Batch]:
-        lengths, batches = self.lengths(np.random.default_rng(seed)), dict[int, Batch]()
-        for length in np.unique(lengths).tolist():
-            steps = np.flatnonzero(lengths == length)
-            count = len(steps) * max(1, self.batch_tokens // self.size(length))
-            rows = np.split(self._rows(length, count, "train", seed), len(steps))
-            batches |= dict(zip(steps, map(self._batch, rows), strict=True))
-        return [batches[step] for step in range(self.steps)]
-
-    def validation(self) -> Batch:
-        return self._batch(self._rows(self.train_length, 32, "validation"))
+    def batch(self, rows: Rows) -> Batch:
+        padded = np.full((len(rows), self.size(rows[0][0].length)), TASK, np.int32)
+        for row, draws in zip(padded, rows, strict=True):
+            text = np.concatenate([document(self.source(draw)[self.family]) for draw in draws])
+            row[: len(text)] = text
+        marks = padded[:, :-1] == ASK
+        return Batch.of(padded[:, :-1], marks, padded[:, 1:][marks])
 
     def cells(self, longest: int | None, is_linear: bool) -> list[Cell]:
         longest = longest or (_LENGTHS[-1] if is_linear else LONGEST_WITH_ATTENTION)
         cells = [
-            Cell("release", self.family, length, _SOURCES if length <= 4096 else _FAR_SOURCES)
+            Cell("release", self.family, length, _SOURCES if length <= _NEAR else _FAR_SOURCES)
             for length in _LENGTHS
         ]
         if self.family == "solvable":
@@ -158,36 +150,51 @@ class NextToken(TraceTask):
 
     def tokens(self, item: Item | str) -> np.ndarray:
         """The task's sentence, before the first empty line, is one token."""
+        if not isinstance(item, str) and item.prompt is None and (trace := _plain_trace(item)):
+            return document(trace)[: -3 * len(trace.query)]
         prompt = item if isinstance(item, str) else completed(item).prompt or ""
         return encode("<task> " + prompt.split("\n\n", 1)[-1])
 
     def answer(self, network: Network, items: list[Item], tokens: Tensor) -> Iterator[Row | None]:
         """The likelihood of each choice's values, and the values that greedy decoding writes."""
-        if not all(item.choices for item in items):
-            raise InputError("a trained language model needs items with choices")
-        past = network.remember(tokens)
+        if not all(item.answer_names for item in items):
+            raise InputError("a trained language model needs items that name their variables")
+        after = network.after(tokens)
 
         def predictions(endings: Tensor) -> Tensor:  # (B, C, S) -> (B, C, registers, words)
-            logits = network(endings.flatten(0, 1), past=past)[:, 1::3]
-            return logits.log_softmax(-1).unflatten(0, endings.shape[:2])
+            return after(endings)[:, :, 1::3].float().log_softmax(-1)
 
-        choices = np.array([list(map(encode, item.choices or [])) for item in items])
+        choices = np.array([list(map(encode, item.choices or [_blank(item)])) for item in items])
         endings = torch.from_numpy(choices).to(tokens.device).long()
         scores = predictions(endings).gather(-1, endings[..., 2::3, None]).sum((2, 3))
         # Each value follows from those before it. So the one ending that predicts itself is the
         # greedy one, and each round from any start settles at least one more of its values.
         written = endings[range(len(items)), scores.argmax(1), None]
         for _ in range(written.shape[-1] // 3):
-            values = _NUMBER + predictions(written)[..., _NUMBER:].argmax(-1)
+            values = NUMBER + predictions(written)[..., NUMBER:].argmax(-1)
             if torch.equal(values, written[..., 2::3]):
                 break
             written[..., 2::3] = values
-        numbers = (written[:, 0, 2::3] - _NUMBER).tolist()
+        numbers = (written[:, 0, 2::3] - NUMBER).tolist()
         for item, own, state in zip(items, scores.cpu(), numbers, strict=True):
             response = closing_line(item.answer_names or [], list(map(str, state)))
             logprobs = [round(score, 3) for score in own.tolist()]
             fields = {"generate": {"response": response}, "choice": {"logprobs": logprobs}}
             yield fields if own.isfinite().all() else None
+
+
+def _blank(item: Item) -> str:
+    return " ".join(f"{name} ?= 0;" for name in item.answer_names or ())
+
+
+def _plain_trace(item: Item) -> Trace | None:
+    """The item's trace, if `document` gives the tokens of its text. A long text is slow to read."""
+    recipe = json.loads(item.recipe or "{}")
+    format = "integer-code-modular" if item.family == "solvable" else "integer-code"
+    is_plain = recipe.get("format") == format and recipe.get("filler") == [0.0, None]
+    if is_plain and not recipe.get(OWN_PROMPT) and recipe["n"] <= 16 and recipe["values"] == 100:
+        return rendering_of(recipe).trace
+    return None
 
 
 @lru_cache(16)

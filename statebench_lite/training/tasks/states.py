@@ -1,4 +1,4 @@
-"""The default objective: one token a statement, and every value as a label after each step."""
+"""An easier objective: one token a statement, and every value as a label after each step."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,17 +7,17 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import FAMILIES, Item, Row
 from statebench_lite.suites.traces.items import closing_line, rendering_of
 from statebench_lite.suites.traces.making.trace import RESETS, Trace, check_size
 from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT
+from statebench_lite.training.fitting import Batch
 from statebench_lite.training.networks import Network
-from statebench_lite.training.tasks import LONGEST_WITH_ATTENTION, Batch, Cell
-from statebench_lite.training.tasks.traces import CURRICULUM, STRICT, TraceTask, cell_items
+from statebench_lite.training.tasks import LONGEST_WITH_ATTENTION, Cell
+from statebench_lite.training.tasks.traces import CURRICULUM, STRICT, Rows, TraceTask, cell_items
 
 _LENGTHS = (16, 64, 256, 512, 1024, 4096, 16_384, 64_000)
 _SIDE_LENGTHS = (16, 64, 256, 1024)  # for other families, and for the strict set
@@ -26,43 +26,14 @@ _SOURCES, _SIDE_SOURCES = 34, 16  # for each seed. Three seeds give a point 102 
 Example = tuple[Trace, np.ndarray]  # a trace, and where its swaps and resets finish
 
 
-class Statements(nn.Module):
-    """Embeds statements (B, T, 3), by their target, their operand and the two together."""
-
-    def __init__(self, num_variables: int, num_values: int, width: int) -> None:
-        super().__init__()
-        self.operands = 3 * max(num_values, num_variables + 1)
-        self.target = nn.Embedding(num_variables + 1, width)
-        self.operand = nn.Embedding(self.operands, width)
-        self.joint = nn.Embedding((num_variables + 1) * self.operands, width)
-
-    def forward(self, programs: Tensor) -> Tensor:
-        kind, target, argument = programs.unbind(-1)
-        apart = (self.target.weight[:, None] + self.operand.weight).flatten(0, 1)
-        return F.embedding(target * self.operands + 3 * argument + kind, self.joint.weight + apart)
-
-
-def labelled(examples: Sequence[Example]) -> Batch:
-    """Traces of one length, with the state at each of their marks."""
-    programs = np.stack([trace.program for trace, _ in examples])
-    states = np.concatenate([trace.states()[1:][marks, :-1] for trace, marks in examples])
-    return Batch.of(programs, np.stack([marks for _, marks in examples]), states)
-
-
 @dataclass(frozen=True, kw_only=True)
 class States(TraceTask):
-    """`data/choose_recipe.py` chose these defaults on validation traces."""
+    """The network is told the right state all along."""
 
     num_variables: int = 5
     num_values: int = 10
-    steps: int = 4800
-    width: int = 48
-    batch: int = 16
-    batch_statements: int = 512  # a batch of long traces has fewer of them
-    decay_margin: float = 0.0
 
-    learning_rates = (0.01,)
-    head_norm = False
+    kind = "states"
 
     def __post_init__(self) -> None:
         check_size(self.num_variables, self.num_values, self.train_length, RESETS)
@@ -74,31 +45,30 @@ class States(TraceTask):
     def outputs(self) -> int:
         return self.num_variables * self.num_values
 
-    def embedding(self) -> nn.Module:
-        return Statements(self.num_variables, self.num_values, self.width)
+    @property
+    def words(self) -> int:
+        """One for each target, kind of statement and argument."""
+        return (self.num_variables + 1) * 3 * max(self.num_values, self.num_variables + 1)
 
     def size(self, length: int) -> int:
         return self.num_variables + 1 + length
 
-    def examples(self, length: int, count: int, *seed_parts: object) -> list[Example]:
-        """Traces of the training family."""
-        sources = (self.source(self.num_variables, length, *seed_parts, i) for i in range(count))
-        return [(source[self.family], source["periodic"].settled()) for source in sources]
+    def packing(self, length: int, rng: np.random.Generator) -> list[int]:
+        return [self.num_variables]
 
-    def batches(self, seed: int) -> list[Batch]:
-        rng = np.random.default_rng(seed)
-        lengths, batches = self.lengths(rng), {}
-        for length in np.unique(lengths).tolist():
-            steps = np.flatnonzero(lengths == length).tolist()
-            size = max(1, min(self.batch, self.batch_statements // length))
-            pool = self.examples(length, len(steps) * size, "train", seed, length)
-            order = self.order([trace for trace, _ in pool], rng)
-            for step, members in zip(steps, order.reshape(-1, size), strict=True):
-                batches[step] = labelled([pool[i] for i in members])
-        return [batches[step] for step in range(self.steps)]
+    def batch(self, rows: Rows) -> Batch:
+        sources = [self.source(draw) for (draw,) in rows]
+        return self._labelled([(x[self.family], x["periodic"].settled()) for x in sources])
 
-    def validation(self) -> Batch:
-        return labelled(self.examples(self.train_length, 64, "validation", self.train_length))
+    def _tokens(self, trace: Trace) -> np.ndarray:
+        kind, target, argument = trace.program.T
+        return target * (self.words // (self.num_variables + 1)) + 3 * argument + kind
+
+    def _labelled(self, examples: Sequence[Example]) -> Batch:
+        """Traces of one length, with the state at each of their marks."""
+        tokens = np.stack([self._tokens(trace) for trace, _ in examples])
+        states = np.concatenate([trace.states()[1:][marks, :-1] for trace, marks in examples])
+        return Batch.of(tokens, np.stack([marks for _, marks in examples]), states)
 
     def cells(self, longest: int | None, is_linear: bool) -> list[Cell]:
         longest = longest or (_LENGTHS[-1] if is_linear else LONGEST_WITH_ATTENTION)
@@ -130,7 +100,7 @@ class States(TraceTask):
         return rendering_of(recipe).trace, marks
 
     def tokens(self, item: Item) -> np.ndarray:
-        return self._example(item)[0].program
+        return self._tokens(self._example(item)[0])
 
     def answer(self, network: Network, items: list[Item], tokens: Tensor) -> Iterator[Row | None]:
         """The likeliest value of each variable, and the likelihood of each choice.
@@ -138,7 +108,7 @@ class States(TraceTask):
         `lost_at` is the first statement with a wrong state, among those that training labels.
         """
         examples = [self._example(item) for item in items]
-        batch, sizes = labelled(examples), [int(marks.sum()) for _, marks in examples]
+        batch, sizes = self._labelled(examples), [int(marks.sum()) for _, marks in examples]
         logits = network(tokens, batch.at.to(tokens.device)).cpu().view(*batch.labels.shape, -1)
         wrong = torch.from_numpy((logits.numpy().argmax(-1) != batch.labels.numpy()).any(-1))
         by_item = zip(items, examples, logits.split(sizes), wrong.split(sizes), strict=True)

@@ -1,0 +1,1 @@
+"""Compiled loops for CPUs. They trust their input, so the layers check every shape first."""
