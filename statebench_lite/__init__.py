@@ -6,7 +6,7 @@ Names load on first use, so that importing the package costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:  # what an editor sees
     from statebench_lite import charts, report, stats, widgets
@@ -19,20 +19,21 @@ if TYPE_CHECKING:  # what an editor sees
     from statebench_lite.suites.generate import items
     from statebench_lite.suites.machines.tasks import machine
     from statebench_lite.suites.real_code import code_sensitivity
-    from statebench_lite.suites.traces import algebra, tables
+    from statebench_lite.suites.traces import tables
     from statebench_lite.suites.traces.making.trace import Trace, traces
     from statebench_lite.suites.traces.measuring.audit import audit
     from statebench_lite.suites.traces.reading.diagnosis import diagnose
     from statebench_lite.suites.traces.rendering.parse import parse
+    from statebench_lite.training import inside as inside
     from statebench_lite.training import network as network
+    from statebench_lite.training import prove as prove
     from statebench_lite.training import train as train
 
-# A star import must neither hide the built-in `open`, nor need torch for `train` and `network`.
+# A star import must neither hide the built-in `open`, nor need torch for `train` and its kin.
 __all__ = [
     "FAMILY_LABELS",
     "InputError",
     "Trace",
-    "algebra",
     "audit",
     "charts",
     "code_sensitivity",
@@ -62,13 +63,14 @@ _NAMES = {
     "network": "training",
     "open": "database",
     "parse": "suites.traces.rendering.parse",
+    "prove": "training",
     "read_items": "loading.readers",
     "run": "models.evaluate",
     "traces": "suites.traces.making.trace",
     "train": "training",
 }
 _MODULES = {name: name for name in ("charts", "report", "stats", "widgets")}
-_MODULES |= {"algebra": "suites.traces.algebra", "tables": "suites.traces.tables"}
+_MODULES |= {"inside": "training.inside", "tables": "suites.traces.tables"}
 
 if not TYPE_CHECKING:  # to a type checker, a mistyped name is then an error
 

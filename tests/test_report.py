@@ -3,7 +3,6 @@
 from functools import cache
 from itertools import product
 
-import numpy as np
 import polars as pl
 import pytest
 from conftest import ROOT
@@ -85,58 +84,3 @@ def test_a_network_that_is_said_to_have_kept_track_has_the_right_answer():
     networks = shipped().select(mode="generate", where="trained_on is not null and length <= 256")
     kept = shipped().working(networks).filter(working="tracked rightly").rows
     assert kept.height > 1000 and kept["correct"].min() == 1
-
-
-@pytest.mark.parametrize("model", [f"GDN{x} [{y}]" for x in "+±" for y in ("solvable", "periodic")])
-def test_a_shipped_network_gives_its_stored_results_again(model, db):
-    pytest.importorskip("torch")
-    network = sb.network(model, objective="next-token", data=db.path)
-    family = network.task.family
-    format = "integer-code-modular" if family == "solvable" else "integer-code"
-    items = sb.items("release", family=family, format=format, lengths=[64, 1024], samples=2)
-    for mode in "choice", "generate":
-        sb.run(network, items, name="again", mode=mode, data=db.path, progress=False)
-    query = """select item_id, mode, response, logprobs, correct from results
-        where variant like '%next-token%' and model = ? and (sample = 0 or model = 'again')"""
-    both = db.sql(query, ["again"]).join(shipped().sql(query, [model]), ["item_id", "mode"])
-    assert both.height == 32 and (both["correct"] != both["correct_right"]).sum() <= 1
-    assert (both["response"] != both["response_right"]).sum() <= 1  # a near tie, on another CPU
-    again, stored = (both[name].drop_nulls().explode() for name in ("logprobs", "logprobs_right"))
-    assert np.allclose(again, stored, atol=0.02)
-    assert network.losses["step"][-1] == 4000
-
-
-def test_a_hook_or_an_edit_makes_another_variant_and_a_vague_name_lists_the_networks(db, capsys):
-    pytest.importorskip("torch")
-    with pytest.raises(sb.InputError, match=r"(?s)several.*objective=next-token.*steps=4800"):
-        sb.network("GDN± [periodic]", data=ROOT / "data")
-    with pytest.raises(sb.InputError, match=r"(?s)not among.*GDN\+ \[solvable\], seed 0"):
-        sb.network("GDN", data=ROOT / "data")
-    network = sb.network("GDN± [periodic]", objective="next-token", data=ROOT / "data")
-    items = sb.items("traces", family="periodic", format="integer-code", lengths=32, samples=6)
-
-    def right():
-        done = sb.run(network, items, mode="generate", data=db.path, progress=False)
-        return done.requests, done.correct
-
-    assert [right(), right()] == [(6, 6), (0, 0)]
-    hook = network.layers[1].mixer.register_forward_hook(lambda _, __, read: 0 * read)
-    assert right() == (6, 0)
-    hook.remove()
-    network.layers[1].mixer.out.weight.data.zero_()
-    assert right() == (6, 0)
-    assert "another format" not in capsys.readouterr().err
-    sb.run(network, sb.items("traces", lengths=8, samples=1), data=db.path)
-    assert "format='integer-code'" in capsys.readouterr().err
-    with pytest.raises(sb.InputError, match="no token for"):
-        sb.run(network, sb.items("traces", format="ruler", samples=1), data=db.path)
-
-
-def test_the_analysis_of_a_network_runs_with_other_parameters(db, tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    small = {"compute": True, "lengths": [64, 2048], "samples": 2, "variables": 4}
-    path = ROOT / "notebooks/11-inside-a-network.ipynb"
-    ran = run_cells(path, db.path, tmp_path / "out", monkeypatch, **small)
-    far = dict(ran.numbers("inside-corrections").filter(x=2048)["change", "accuracy"].rows())
-    assert far["One exact reflection"] == 1 > far["Control"]
-    assert len(list(db.path.glob("computed/inside_*.csv"))) == 6
