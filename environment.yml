@@ -21,7 +21,7 @@ dependencies:
   - polars>=1.30
   - pyarrow>=16
   - pydantic>=2.7
-  - pytest>=8
+  - pytest>=8.2
   - pytest-xdist
   - pyyaml>=6
   - scipy>=1.12

@@ -33,6 +33,13 @@ def pytest_make_collect_report():
     return _forbid_skip((yield))
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Lists the skipped tests, so that CI can run them once it has the extras."""
+    if file := os.environ.get("STATEBENCH_LITE_SKIPPED"):
+        skipped = {report.nodeid for report in terminalreporter.stats.get("skipped", [])}
+        Path(file).write_text("".join(f"{name}\n" for name in sorted(skipped)))
+
+
 @pytest.fixture(scope="session")
 def reference():
     if not (folder := os.environ.get("STATEBENCH_LITE_REFERENCE")):
