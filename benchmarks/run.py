@@ -13,6 +13,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -159,17 +160,21 @@ def release(folder: Path) -> None:
 def scoring(_: Path) -> None:
     if not find_spec("lm_eval"):
         return print("scoring needs the models extra and lm-eval")
+    import torch
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
     from statebench_lite.models import Settings
+    from statebench_lite.models.checkpoint import Saved
     from statebench_lite.models.huggingface import Runner
 
     name, items = (
         "HuggingFaceTB/SmolLM2-135M",
         sb.items("traces", lengths=256, samples=4, family="periodic"),
     )
-    runner, harness = Runner(name, Settings("choice", 1)), HFLM(name, device="cpu", dtype="float32")
+    settings, harness = Settings("choice", 1), HFLM(name, device="cpu", dtype="float32")
+    runner = Runner(Saved(name, settings), settings)
+    torch.set_grad_enabled(False)
     runner.score(
         sb.items("traces", lengths=8, samples=1)[0]
     )  # both load their weights on first use
@@ -190,6 +195,7 @@ def scoring(_: Path) -> None:
         ),
         repeat=1,
     )
+    torch.set_grad_enabled(True)
     gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
     show(
         "Five choices at 256 assignments / lm-eval",
@@ -296,67 +302,82 @@ def many_runs(folder: Path) -> None:
     show("One more results.csv after 100 / after 10", *reloading, "ratio at most 10")
 
 
-def delta_rule(_: Path) -> None:
-    """Forwards and backwards on one core. The baseline gets the same convolution."""
+def network(_: Path) -> None:
+    """Forwards and backwards on one core, beside OLMo's hybrid with two GDN layers of our size."""
     if not find_spec("transformers"):
-        return print("delta_rule needs the models extra")
+        return print("network needs the models extra")
     import torch
-    from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
+    from transformers import OlmoHybridConfig
 
-    from statebench_lite.training.delta_rule import convolve, read_memory
-    from statebench_lite.training.jobs import repeatable
-
-    def theirs(projected: Any, taps: Any, beta: Any, log_decay: Any) -> Any:
-        q, k, v = convolve(projected, taps).unflatten(-1, (3, beta.shape[-1], -1)).unbind(2)
-        read = torch_chunk_gated_delta_rule(q, k, v, log_decay, beta, use_qk_l2norm_in_kernel=True)
-        return read[0].flatten(2) * q.shape[-1] ** 0.5
-
-    def both_ways(function: Callable[..., Any], inputs: list[Any], weights: Any) -> Any:
-        return torch.autograd.grad(function(*inputs), inputs, weights)
-
-    for shape in (16, 100, 4, 24), (2, 800, 4, 24), (2, 800, 4, 32):
-        batch, steps, heads, size = shape
-        inputs = [torch.randn(batch, steps, 3 * heads * size), torch.randn(3, 3 * heads * size)]
-        inputs += [2 * torch.rand(shape[:3]), -torch.rand(shape[:3]) / 20]
-        given = [x.requires_grad_() for x in inputs], torch.randn(batch, steps, heads * size)
-        works = [partial(both_ways, function, *given) for function in (read_memory, theirs)]
-        with repeatable():
-            for ours, other in zip(*(work() for work in works), strict=True):
-                assert (ours - other).abs().max() < 1e-4 * other.abs().max()
-            ours, other = (1000 * seconds for seconds in in_turns(*works, repeat=20))
-        target = f"ratio at most 0.2: {other / ours:.1f} times as fast"
-        show(f"The delta rule at {shape} / transformers'", ours, other, target, "ms")
-
-
-def training(folder: Path) -> None:
-    """The next-token recipe on one core. The baseline is the transformer, which is all PyTorch."""
-    if not find_spec("torch"):
-        return print("training needs the models extra")
     from statebench_lite.training.architectures import Architecture
-    from statebench_lite.training.fitting import fitting
-    from statebench_lite.training.jobs import repeatable
+    from statebench_lite.training.fitting import logits_and_labels
+    from statebench_lite.training.recipe import has_bfloat16
+    from statebench_lite.training.repeating import repeatable
     from statebench_lite.training.tasks.next_token import NextToken
 
-    task = NextToken(condition="periodic", steps=60)
-    batches = task.batches(0)
-    networks = [
-        Architecture.of(x, None, {}).network(task, 0) for x in ("gdn-pm", "transformer-rope")
-    ]
-    # So many steps that no validation falls among those that are timed.
-    loops = [fitting(network, batches * 100, 0.003) for network in networks]
-    with repeatable():
-        times = in_turns(*(lambda x=x: list(islice(x, len(batches))) for x in loops), repeat=3)
-    speed = sum(batch.tokens.numel() for batch in batches) / times[0]
-    target = f"ratio at most 1: {speed:,.0f} tokens a second"
-    show("60 steps of training: GDN± / the transformer", *times, target)
-    test = f"""if True:
-        import statebench_lite as sb
-        items = sb.items("release", family="periodic", format="integer-code", lengths=64000,
-                         num_variables=16, samples=1)
-        network = sb.network("GDN± [periodic]", objective="next-token", data={str(folder)!r})
-        sb.run(network, items, data={str(folder)!r}, progress=False)"""
-    peak = measured([sys.executable, "-c", test])[1]
-    show("Peak memory of a test at 64,000 assignments", peak, None, "at most 2,000 MB", "MB")
+    task = NextToken(condition="periodic")
+    recipe, size = task.usual_recipe, {"hidden_size": 96, "intermediate_size": 128}
+    config = OlmoHybridConfig(**size, num_hidden_layers=2, num_attention_heads=3)
+    config.layer_types = ["linear_attention"] * 2
+    ours, theirs = (
+        Architecture.of(x, task.kind).network(recipe, task.words, task.outputs, 0)
+        for x in ("gdn-pm", config)
+    )
+
+    def both_ways(module: Any, batch: Any, is_bfloat16: bool) -> None:
+        with torch.autocast("cpu", enabled=is_bfloat16):
+            logits, labels = logits_and_labels(module, batch)
+        torch.nn.functional.cross_entropy(logits, labels).backward()
+
+    for length in 16, 256:
+        batch = task.batch(task.rows(length, recipe.batch_tokens // task.size(length)))
+        kinds = {False, has_bfloat16(ours.device)}
+        works = [partial(both_ways, x, batch, kind) for x in (ours, theirs) for kind in kinds]
+        with repeatable():
+            times = [1000 * seconds for seconds in in_turns(*works, repeat=10)]
+        own, other = min(times[: len(kinds)]), min(times[len(kinds) :])  # each in its faster type
+        target = f"ratio at most 0.2: {other / own:.1f} times as fast"
+        show(
+            f"GDN± on {tuple(batch.tokens.shape)} tokens / OLMo's hybrid", own, other, target, "ms"
+        )
+
+
+def learning(folder: Path) -> None:
+    """Ever larger budgets, until GDN± is 97% exact on validation traces of 256 assignments."""
+    if not find_spec("torch"):
+        return print("learning needs the models extra")
+    from statebench_lite.suites.grading import grade
+    from statebench_lite.training.architectures import Architecture
+    from statebench_lite.training.jobs import Job
+    from statebench_lite.training.repeating import repeatable
+    from statebench_lite.training.tasks.next_token import NextToken
+
+    task = NextToken(condition="periodic")
+    items = sb.items("traces", family="periodic", lengths=256, num_variables=task.counts, seed=500)
+    for steps in 1700, 2500, 4000:
+        recipe, started = replace(task.usual_recipe, steps=steps), time.process_time()
+        with repeatable():
+            trained = Job(Architecture.of("gdn-pm", task.kind), task, recipe, 100, folder).trained()
+            seconds, replies = time.process_time() - started, task.replies(trained, items)
+        right = [grade(x, own["generate"]).correct for x, own in zip(items, replies, strict=True)]
+        reached = f"{statistics.mean(right):.0%} exact after {seconds:.0f} CPU seconds"
+        tokens = trained.history[-1]["tokens"] / 1e6
+        show("Tokens for GDN± on General finite", tokens, None, f"97% by 3M: {reached}", "M")
+        if statistics.mean(right) >= 0.97:
+            break
+
+
+def slots(folder: Path) -> None:
+    if not find_spec("torch"):
+        return print("slots needs the models extra")
+    loading = f"import statebench_lite as sb; net = sb.network('Slots [periodic]', data='{folder}')"
+    test = f"""{loading}
+items = sb.items("strict", family="periodic", lengths=10**6, num_variables=16, samples=1)
+assert sb.run(net, items, mode="generate", data="{folder}", progress=False).correct == 1"""
+    seconds, peak = measured([sys.executable, "-c", test])
+    show("Slots on 1,000,000 assignments", peak, None, f"at most 2,000 MB ({seconds:.0f} s)", "MB")
+    seconds, _ = measured([sys.executable, "-c", f"{loading}; assert sb.prove(net).holds"])
+    show("Its proof, with starting Python", seconds, None, "under 60 s")
 
 
 def figures(folder: Path) -> None:
@@ -366,7 +387,7 @@ def figures(folder: Path) -> None:
         "All figures / one after another",
         measured([*COMMAND, "figures", "--force"], cwd=folder)[0],
         serial,
-        "at most 60 s",
+        "at most 45 s",
     )
     show(
         "  with nothing changed", measured([*COMMAND, "figures"], cwd=folder)[0], None, "under 3 s"
@@ -419,8 +440,9 @@ if __name__ == "__main__":
         traces,
         release,
         scoring,
-        delta_rule,
-        training,
+        network,
+        learning,
+        slots,
         query,
         loading,
         many_runs,
