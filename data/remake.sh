@@ -6,6 +6,7 @@ export STATEBENCH_LITE_DATA="$(realpath -m "${STATEBENCH_LITE_DATA:-data}")"
 notebooks="$(dirname "$(realpath "$0")")/../notebooks"
 cd "$(mktemp -d)"
 three=r-trivial,aperiodic,periodic
+machines=parity,even-pairs,cycle,flip-flop,S3,A5,S5-swaps
 
 grid() { statebench-lite generate traces --no-prompts --num-variables 4 --out "$@"; }
 # SmolLM2's weights are published in bfloat16, and the report scores in it too.
@@ -68,23 +69,28 @@ automata() {
   done
 }
 
-trained() { statebench-lite train --seeds 0,1,2; }
-
-# About three CPU hours in all. Add --shard I/N to each line to split them between machines.
+# About five CPU hours. Add --shard I/N to each line to split them between machines.
+# The committed runs of this part have an earlier recipe (docs/training.md), so it repeats none of them.
 report() {
-  statebench-lite train --objective next-token
-  statebench-lite train --objective next-token --architecture gdn-plus,gdn-pm --family solvable,periodic --seeds 1,2
+  statebench-lite train
+  statebench-lite train --family solvable,periodic,periodic-curriculum --seeds 1,2
 }
 
-# About two and a half CPU hours.
+slots() {
+  statebench-lite train --architecture slots --seeds 0,1,2 --family periodic,aperiodic,r-trivial
+  statebench-lite train --architecture slots --family solvable --test-length 1024
+  statebench-lite train --architecture slots --seeds 0,1,2 --task $machines,arithmetic
+  statebench-lite train --architecture slots --task S5
+}
+
+# About an hour and a half of CPU time.
 machines() {
-  statebench-lite train --seeds 0,1,2 --task parity,even-pairs,cycle,arithmetic,S3,S5-swaps
-  statebench-lite train --seeds 0,1,2 --task S5 --architecture lstm
-  for count in 1 2 4; do
-    statebench-lite train --seeds 0,1,2 --task S3,S5 --architecture deltaproduct --option reflections=$count
+  statebench-lite train --seeds 0,1,2 --task $machines,arithmetic
+  for count in 1 4; do
+    statebench-lite train --seeds 0,1,2 --task S3 --architecture deltaproduct --option reflections=$count
   done
 }
 
-layers() { papermill "$notebooks/10-your-layer.ipynb" layers.ipynb -y '{train: true, seeds: [0, 1, 2]}'; }
+layers() { papermill "$notebooks/10-your-layer.ipynb" layers.ipynb -p train True; }
 
-for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata trained report machines layers}; do $part; done
+for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata slots machines layers report}; do $part; done

@@ -14,7 +14,6 @@ import polars as pl
 import statebench_lite as sb
 from statebench_lite import stats
 from statebench_lite.report.exports import csv
-from statebench_lite.stats.search import DESIGNS
 
 DRIVERS = ["prompt_tokens", "num_commits", "expected_tokens"]
 BINS = 4  # of 50 cases each
@@ -117,21 +116,6 @@ def cubes(replies: Path) -> dict[str, pl.DataFrame]:
     return {"cube_slips": counts.sort("model", "verdict", "turn")}
 
 
-def search(trials: int) -> dict[str, pl.DataFrame]:
-    """What each design of a search for x50 costs, and how often its interval holds the truth."""
-    rows = [
-        {
-            "true_x50": x50,
-            "steepness": steepness,
-            "design": design,
-            **stats.Search(most_items=3000).simulated(x50, steepness, trials, design),
-        }
-        for x50, steepness in ((40, 1.5), (600, 3.0))
-        for design in DESIGNS
-    ]
-    return {"search_simulation": pl.DataFrame(rows)}
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--locodiff", type=Path, metavar="CLONE")
@@ -140,12 +124,10 @@ if __name__ == "__main__":
         "--python", default=sys.executable, help="for --cruxeval: Python 3.12 or later"
     )
     parser.add_argument("--cubes", type=Path, metavar="REPLIES.jsonl")
-    parser.add_argument("--search", type=int, metavar="TRIALS")
     given = parser.parse_args()
     tables = locodiff(given.locodiff) if given.locodiff else {}
     tables |= cruxeval(*given.cruxeval, given.python) if given.cruxeval else {}
     tables |= cubes(given.cubes) if given.cubes else {}
-    tables |= search(given.search) if given.search else {}
     for name, table in tables.items():
         (Path(__file__).parent / "computed" / f"{name}.csv").write_bytes(csv(table))
         print(f"Wrote {name}.csv")

@@ -1,4 +1,4 @@
-"""Writes the two tables about the released set that are too slow to compute in a notebook.
+"""Writes Table 1's row of tokens, which is too slow to count in a notebook.
 
 python data/summarise_release.py [--tokenizer ID]
 """
@@ -14,7 +14,6 @@ import statebench_lite as sb
 from statebench_lite.suites.tokens import counter
 from statebench_lite.suites.traces import plans
 from statebench_lite.suites.traces.items import rendering_of
-from statebench_lite.training.tasks.next_token import NextToken
 
 COMPUTED = Path(__file__).parent / "computed"
 
@@ -38,16 +37,7 @@ def release_tokens(tokenizer: str) -> pl.DataFrame:
     return table.with_columns(quantity=pl.lit("Prompt tokens"), tokenizer=pl.lit(named))
 
 
-def figure_3_audit() -> pl.DataFrame:
-    """The audit's rules on the rows that the next-token networks are tested on."""
-    tasks = [NextToken(condition=family) for family in sb.FAMILY_LABELS]
-    cells = [(x, cell) for x in tasks for cell in x.cells(None, True) if cell.item_set == "release"]
-    scores = sb.audit(item for task, cell in cells for item in task.items(cell, 0))
-    return sb.stats.audit_table(scores, ["family", "length"])
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M")
     release_tokens(parser.parse_args().tokenizer).write_csv(COMPUTED / "release_tokens.csv")
-    figure_3_audit().write_csv(COMPUTED / "figure_3_audit.csv", float_precision=4)
