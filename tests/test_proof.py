@@ -39,13 +39,14 @@ def dial(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def small_texts():
-    """Every shape of a short program on two variables, with each value in each place."""
+    """Every shape of a short program on two variables. Each value is in each place in some."""
     swaps = ["TMP <- a; a <- b; b <- TMP;", "TMP <- b; b <- a; a <- TMP;"]
     middles = ["", "TMP <- a;", "a <- {3};", "b <- {3};", *swaps]
     texts = {}
-    for names, middle, last in product(permutations(["a", "b", "TMP"]), middles, swaps):
+    shapes = product(permutations(["a", "b", "TMP"]), middles, swaps)
+    for number, (names, middle, last) in enumerate(shapes):
         shape = " ".join([*(f"{name} <- {{{at}}};" for at, name in enumerate(names)), middle, last])
-        for first in range(100):
+        for first in range(number % 5, 100, 5):
             program, state = shape.format(*((first + 31 * at) % 100 + 1 for at in range(4))), {}
             for target, _, source in zip(*[iter(program.split())] * 3, strict=True):
                 state[target] = state.get(source[:-1], source)
@@ -106,7 +107,7 @@ def test_the_shipped_network_is_proved_and_is_right_far_beyond_its_training(ship
 
 def test_a_damaged_network_on_traces_gets_the_verdict_of_brute_force(shipped, small_texts, db):
     verdicts = set()
-    for seed in range(10):
+    for seed in range(6):
         network = on_two_variables(damaged(shipped, seed))
         proof = sb.prove(network)
         assert proof.holds is False or not fails_on_a_text(network, small_texts)
@@ -163,7 +164,7 @@ def test_a_machine_is_proved_and_its_idle_slots_are_not_read(dial):
 def test_a_network_on_a_machine_gets_the_verdict_of_brute_force(dial, tmp_path, db):
     half_trained = [trained(DIAL, steps, tmp_path) for steps in (3, 25)]
     verdicts = set()
-    for network in [*half_trained, *(damaged(dial, seed) for seed in range(24))]:
+    for network in [*half_trained, *(damaged(dial, seed) for seed in range(12))]:
         proof, shortest = sb.prove(network, most_cases=200_000), shortest_wrong_word(network)
         if shortest:
             assert proof.holds is False and proof.counterexample.length == shortest

@@ -302,9 +302,14 @@ def test_shards_split_the_work_and_merge_by_copying(tmp_path):
 @pytest.mark.parametrize(
     ("rates", "best", "warns"), [([1e-6, 1e-5, 0.03], 0.03, True), ([1e-6, 0.03, 1], 0.03, False)]
 )
-def test_the_search_keeps_the_best_rate_and_warns_at_an_edge(db, cli, rates, best, warns):
+def test_the_search_keeps_the_best_rate_and_warns_at_an_edge(db, monkeypatch, rates, best, warns):
     door = sb.machine(start="shut", actions={"push": lambda _: "open", "pull": lambda _: "shut"})
     more = {"learning_rates": rates, "steps": 20}
+    if not warns:  # so simple a task survives any rate, so the highest is made to diverge
+        usual = Recipe.rate
+        monkeypatch.setattr(
+            Recipe, "rate", lambda x, step: usual(x, step) * (1e30 if x.learning_rate == 1 else 1)
+        )
     sb.train("lstm", task=door, seeds=1, data=db.path, **TINY | more)
     settings = json.loads(db.sql("select settings from runs").item())
     assert settings["learning_rate"] == best and len(settings["validation_loss"]) == 3

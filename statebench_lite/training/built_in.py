@@ -63,11 +63,11 @@ def mixers(name: str, kind: str, width: int, layers: int, options: Row) -> list[
 
 def earlier_mixers(settings: Row) -> list[nn.Module]:
     """The mixers of a run from before release 0.4."""
-    offered = {"head_norm": "batch_statements" not in settings, "plain": True}
+    offered: Row = {"head_norm": "batch_statements" not in settings, "plain": True}
     offered |= settings | settings.get("options", {})
     made = []
     for mixer in _stack(settings["built_in"], "", settings["layers"]):
         kind = EarlierDeltaNet if mixer.func in (GatedDeltaNet, DeltaProduct) else mixer.func
-        given = {"max_beta": 2.0} | mixer.keywords | offered
+        given: Row = {"max_beta": 2.0} | mixer.keywords | offered
         made.append(kind(**{x: given[x] for x in inspect.signature(kind).parameters if x in given}))
     return made

@@ -94,7 +94,7 @@ class Fitting:
     def snapshot(self) -> dict[str, Any]:
         """All that `resume` needs in order to go on as if there had been no stop."""
         own = {name: getattr(self, name) for name in ("step", "tokens", "history", "recent")}
-        parts = [part.state_dict() for part in (self.network, *self.optimisers)]
+        parts = [self.network.state_dict(), *(one.state_dict() for one in self.optimisers)]
         return {"own": own, "parts": parts, "random": torch.get_rng_state()}
 
     def resume(self, snapshot: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -92,9 +93,9 @@ def _orthogonal(matrices: Tensor) -> Tensor:
 def optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:
     """Muon for the matrices between the embedding and the head, and AdamW for the rest."""
     modules = list(network.modules())
-    ends = [x for x in modules if isinstance(x, nn.Embedding)]
+    ends: list[Any] = [x for x in modules if isinstance(x, nn.Embedding)]
     ends += [x for x in modules if isinstance(x, nn.Linear)][-1:]
-    at_ends = {id(module.weight) for module in ends}  # type: ignore[attr-defined]
+    at_ends = {id(module.weight) for module in ends}
     matrices, decayed, free = [], [], []
     for weight in network.parameters():
         is_matrix = weight.ndim == 2 and min(weight.shape) >= _SMALLEST_MATRIX

@@ -72,7 +72,7 @@ def prove(twins: Twins, most_cases: int) -> Proof:
     while queue:
         if _COST * cases > most_cases:
             return _by_sampling(twins, scope, cases) or past_limit(scope, cases)
-        steps = []
+        steps: list[Any] = []
         while queue and len(steps) < _CASES_AT_ONCE:
             state, phase, held, word = queue.popleft()
             allowed, following = _allowed(machine, phase)

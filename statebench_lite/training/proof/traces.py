@@ -54,6 +54,7 @@ class _Moves:
         self.index = np.zeros([len(words.VOCABULARY)] * 3, np.int32)
         self.index[*windows.T] = range(len(windows))
 
+        @cache
         def inside(network: Any) -> list[Tensor]:
             x = network.layers[0].norm(network.embedding(torch.from_numpy(windows)))
             return [part[:, -1] for part in network.layers[0].mixer.logits_and_values(x)]
