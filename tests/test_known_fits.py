@@ -323,3 +323,14 @@ def test_a_search_gives_up_after_three_bounds_in_a_row(monkeypatch):
     asked, stopped = searched(monkeypatch, [below, estimate(500), above, above, above, above])
     assert asked == [{8: 15, 16: 15}, {362: 15, 512: 15}, *[{256: 15, 512: 15}] * 2]
     assert stopped == "the break lies outside these lengths"
+
+
+def test_an_extrapolation_is_the_plain_fit_to_the_short_traces(replies):
+    short = (replies["length"] <= 16).to_numpy()
+    slip = plain_slip_rate(replies.filter(short))[0]
+    expected = {name: plain_predictions(replies, [x], short) for name, x in PREDICTORS.items()}
+    expected["slip rate"] = 0.2 + 0.8 * (1 - slip) ** replies["relevant_statements"].to_numpy()
+    table = stats.extrapolate(replies, 16)
+    for name, predicted in expected.items():
+        means = predicted.reshape(40, 4).mean(axis=0)
+        assert list(table.filter(predictor=name)["predicted"]) == pytest.approx(means, abs=0.002)

@@ -8,8 +8,10 @@ from statebench_lite.stats.mistakes import mistake_shares, on_track
 from statebench_lite.stats.paired import paired, sources_needed
 from statebench_lite.stats.regression import (
     compare_predictors,
+    extrapolate,
     odds_per_doubling,
     rank_correlation,
+    regression_table,
     report_regression,
     slip_rate,
 )
@@ -24,6 +26,7 @@ __all__ = [
     "compare_predictors",
     "difference",
     "evidence",
+    "extrapolate",
     "leaderboard",
     "majority_vote",
     "mean_interval",
@@ -35,6 +38,7 @@ __all__ = [
     "paired_seeds",
     "pass_at_k",
     "rank_correlation",
+    "regression_table",
     "report_regression",
     "side_of",
     "slip_rate",

@@ -249,3 +249,18 @@ def compare_predictors(frame: Replies, by: Names = ()) -> pl.DataFrame:
         if group["source_id"].n_unique() >= FEWEST_SOURCES
     ]
     return pl.concat(tables) if tables else pl.DataFrame()
+
+
+def extrapolate(frame: pl.DataFrame, fit_up_to: int) -> pl.DataFrame:
+    """Each predictor's mean prediction at every length, from a fit to those up to `fit_up_to`."""
+    frame = frame.drop_nulls(["correct", "source_id", "num_variables", *PREDICTORS.values()])
+    short = (frame["length"] <= fit_up_to).to_numpy()
+    if not short.any():
+        raise InputError(f"no replies have a length of {fit_up_to} or less")
+    predicted = {name: _predictions(frame, column, short) for name, column in PREDICTORS.items()}
+    slip, floor = slip_rate(frame.filter(short))["slip"][0], frame["chance"].fill_null(0).to_numpy()
+    lasting = (1 - slip) ** frame["relevant_statements"].to_numpy()
+    predicted["slip rate"] = floor + (1 - floor) * lasting
+    means = pl.DataFrame({"x": frame["length"], **predicted}).group_by("x").mean()
+    long = means.unpivot(index="x", variable_name="predictor", value_name="predicted")
+    return long.sort("predictor", "x")
