@@ -42,6 +42,7 @@ def _logits(network: nn.Module, tokens: Tensor, name: str) -> Tensor:
 @torch.no_grad()
 def _shake(network: nn.Module, size: float) -> None:
     """A branch that starts at zero would hide what it reads, and small weights hide a clamp."""
+    torch.manual_seed(2)
     for weight in network.parameters():
         weight.add_(size * torch.randn(weight.shape).to(weight.device))
 

@@ -75,6 +75,8 @@ class _Stored:
             now = self.architecture(source).behaviour_now(self.recipe, "cpu")
         except InputError:
             return False
+        if self.settings["device"] != "cpu":  # which drew other random numbers in training mode
+            now = {probe: own for probe, own in now.items() if probe.startswith("tested")}
         return behaviour.is_same(now, self.settings["behaviour"])
 
 

@@ -25,10 +25,10 @@ class WholeModel(Network):
 
         super().__init__()
         own, self.outputs = deepcopy(configuration), outputs
-        own.update(options)
         special = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
-        own.get_text_config().update({"vocab_size": max(words, outputs), **special})
         try:
+            own.update(options)
+            own.get_text_config().update({"vocab_size": max(words, outputs), **special})
             self.model = AutoModelForCausalLM.from_config(own, dtype=torch.float32)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).splitlines()[0]}"

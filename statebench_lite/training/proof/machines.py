@@ -37,6 +37,8 @@ class _Slots:
             matters[sources[:, slot, head], head] = True
         self.slot, self.head = np.nonzero(matters[:-1])
         self.least_lead = lead(logits, 1)[:, self.slot, self.head].min(initial=np.inf)
+        if not _tables(twins.own)[1].isfinite().all():  # it would spoil even an unread slot
+            self.least_lead = 0
         place = np.full(matters.shape, -1)
         place[self.slot, self.head] = range(len(self.slot))
         self.sources = place[sources[:, self.slot, self.head], self.head]  # -1 for a new value
