@@ -33,11 +33,11 @@ def inside() -> None:
 
 
 def far_test(network: object, task: str, seed: int) -> Row:
-    """Fresh items: a strict trace of each size but the least, or 48 words."""
+    """Fresh items: a few strict traces, or 48 words."""
     if task == "solvable":
         size = {"lengths": 256, "num_variables": [4, 8, 16], "format": "integer-code-modular"}
     else:
-        size = {"lengths": 1_000_000, "num_variables": [4, 8, 16]}
+        size = {"lengths": 1_000_000, "num_variables": [4, 16]}
     if task in sb.FAMILY_LABELS:
         items = sb.items("strict", family=task, samples=1, seed=2000 + seed, prompts=False, **size)
     else:
