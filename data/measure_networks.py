@@ -35,7 +35,7 @@ def inside() -> None:
 def far_test(network: object, task: str, seed: int) -> Row:
     """Fresh items: a few strict traces, or 48 words."""
     if task == "solvable":
-        size = {"lengths": 256, "num_variables": [4, 8, 16], "format": "integer-code-modular"}
+        size = {"lengths": 256, "num_variables": [4, 8, 16]}
     else:
         size = {"lengths": 1_000_000, "num_variables": [4, 16]}
     if task in sb.FAMILY_LABELS:

@@ -32,7 +32,7 @@ def test_a_shipped_network_gives_its_stored_results_again(model, db):
     assert np.allclose(again, stored, atol=0.02)
 
 
-def test_a_changed_network_is_asked_again_and_a_vague_name_lists_the_networks(db, capsys):
+def test_a_changed_network_is_asked_again_and_a_vague_name_lists_the_networks(db):
     with pytest.raises(sb.InputError, match=r"(?s)not among.*GDN\+ \[solvable\], seed 0"):
         sb.network("GDN", data=db.path)
     network = sb.network("Slots [periodic]", data=db.path)
@@ -50,11 +50,19 @@ def test_a_changed_network_is_asked_again_and_a_vague_name_lists_the_networks(db
             sb.run(network, items, mode="generate", data=db.path, progress=False)
     right = db.sql("select sum(correct::int) as n from results group by variant order by n")
     assert right["n"].to_list() == [0, 6]
-    assert "another format" not in capsys.readouterr().err
-    sb.run(network, sb.items("traces", lengths=8, samples=1), data=db.path)
-    assert "format='integer-code'" in capsys.readouterr().err
     with pytest.raises(sb.InputError, match="no token for"):
         sb.run(network, sb.items("traces", format="ruler", samples=1), data=db.path)
+
+
+@pytest.mark.parametrize("prompts", [True, False])
+@pytest.mark.parametrize("format", ["integer-code", "integer-code-modular"])
+def test_a_network_reads_every_value_in_both_code_formats(format, prompts, db):
+    network = sb.network("Slots [periodic]", data=db.path)
+    size = {"num_variables": 16, "lengths": 8, "samples": 60, "prompts": prompts}
+    items = sb.items("traces", family="periodic", format=format, **size)
+    assert len({value for item in items for value in item.answer}) == 100
+    for mode in "choice", "generate":
+        assert sb.run(network, items, mode=mode, data=db.path, progress=False).correct == 60
 
 
 def test_the_shipped_measurements_are_those_of_the_shipped_networks(db):

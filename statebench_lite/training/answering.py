@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from statebench_lite.errors import InputError, warn
+from statebench_lite.errors import InputError
 from statebench_lite.models import Deliver, Model, Request, Settings
 from statebench_lite.store.variants import variant_text
 from statebench_lite.training.repeating import repeatable
@@ -19,19 +19,13 @@ def as_model(network: Any, settings: Settings) -> Model:
 
     @repeatable()
     def answer(requests: Iterable[Request], deliver: Deliver) -> None:
-        pending, was_training, formats = iter(requests), network.training, set()
+        pending, was_training = iter(requests), network.training
         try:
             while asked := list(islice(pending, _ITEMS_AT_ONCE)):
                 replies = network.task.replies(network.eval(), [one.item for one in asked])
                 deliver([(x, own[settings.mode]) for x, own in zip(asked, replies, strict=True)])
-                formats |= {one.item.format for one in asked}
         finally:
             network.train(was_training)
-        if (usual := network.task.format) and formats - {usual}:
-            warn(
-                f"{network.name} was trained on another format, so some of these words are new to "
-                f"it. For its own, make the items with format={usual!r}"
-            )
 
     return Model(
         network.name,

@@ -43,11 +43,6 @@ class Task(ABC):
     shortest: ClassVar[int] = 8
 
     @property
-    def format(self) -> str | None:
-        """The format of its training text, if a network reads text."""
-        return None
-
-    @property
     def usual_recipe(self) -> Recipe:
         """What every architecture gets on it, unless a user changes that."""
         return RECIPES[self.kind]

@@ -36,6 +36,7 @@ TASK, ASSIGN, ADD, ASK, NAME, SOURCE, NUMBER = (
 _LENGTHS = (16, 64, 256, 512, 1024, 2048, 4096, 16_384, 64_000)
 _STRICT_LENGTHS = (16, 64, 256, 1024)
 TEMPORARY = len(_NAMES) - 1
+_FORMATS = ("integer-code", "integer-code-modular")
 _NEAR = 1024
 _SOURCES, _FAR_SOURCES = 24, 12  # for each of four counts of variables, so 96 or 48 for a point
 
@@ -106,6 +107,7 @@ class NextToken(TraceTask):
 
     @property
     def format(self) -> str:
+        """The format of its training text."""
         return "integer-code-modular" if self.family == "solvable" else "integer-code"
 
     @property
@@ -148,12 +150,18 @@ class NextToken(TraceTask):
     def items(self, cell: Cell, seed: int) -> list[Item]:
         return _items(cell, self.counts, self.format)
 
+    def _shift(self, item: Item) -> int:
+        """The two code formats count their values from 1 and from 0. Each value has one token."""
+        return first_number(self.family) - NUMBER - (item.format == "integer-code")
+
     def tokens(self, item: Item | str) -> np.ndarray:
         """The task's sentence, before the first empty line, is one token."""
-        if not isinstance(item, str) and item.prompt is None and (trace := _plain_trace(item)):
-            return document(trace)[: -3 * len(trace.query)]
-        prompt = item if isinstance(item, str) else completed(item).prompt or ""
-        return encode("<task> " + prompt.split("\n\n", 1)[-1])
+        if isinstance(item, str):
+            return encode("<task> " + item.split("\n\n", 1)[-1])
+        if item.prompt is None and (trace := _plain_trace(item)):
+            shift = first_number(self.family) - first_number(trace.family)
+            return _shifted(document(trace)[: -3 * len(trace.query)], shift)
+        return _shifted(self.tokens(completed(item).prompt or ""), self._shift(item))
 
     def answer(self, network: Network, items: list[Item], tokens: Tensor) -> Iterator[Row | None]:
         """The likelihood of each choice's values, and the values that greedy decoding writes."""
@@ -164,7 +172,10 @@ class NextToken(TraceTask):
         def predictions(endings: Tensor) -> Tensor:  # (B, C, S) -> (B, C, registers, words)
             return after(endings)[:, :, 1::3].float().log_softmax(-1)
 
-        choices = np.array([list(map(encode, item.choices or [_blank(item)])) for item in items])
+        texts = [list(map(encode, item.choices or [_blank(item)])) for item in items]
+        choices = np.array(
+            [_shifted(np.array(x), self._shift(y)) for x, y in zip(texts, items, strict=True)]
+        )
         endings = torch.from_numpy(choices).to(tokens.device).long()
         scores = predictions(endings).gather(-1, endings[..., 2::3, None]).sum((2, 3))
         # Each value follows from those before it. So the one ending that predicts itself is the
@@ -177,21 +188,26 @@ class NextToken(TraceTask):
             written[..., 2::3] = values
         numbers = (written[:, 0, 2::3] - NUMBER).tolist()
         for item, own, state in zip(items, scores.cpu(), numbers, strict=True):
-            response = closing_line(item.answer_names or [], list(map(str, state)))
+            response = closing_line(
+                item.answer_names or [], [str(x - self._shift(item)) for x in state]
+            )
             logprobs = [round(score, 3) for score in own.tolist()]
             fields = {"generate": {"response": response}, "choice": {"logprobs": logprobs}}
             yield fields if own.isfinite().all() else None
 
 
+def _shifted(tokens: np.ndarray, shift: int) -> np.ndarray:
+    return np.where(tokens < NUMBER, tokens, (tokens + shift).clip(NUMBER, len(VOCABULARY) - 1))
+
+
 def _blank(item: Item) -> str:
-    return " ".join(f"{name} ?= 0;" for name in item.answer_names or ())
+    return " ".join(f"{name} ?= 1;" for name in item.answer_names or ())
 
 
 def _plain_trace(item: Item) -> Trace | None:
     """The item's trace, if `document` gives the tokens of its text. A long text is slow to read."""
     recipe = json.loads(item.recipe or "{}")
-    format = "integer-code-modular" if item.family == "solvable" else "integer-code"
-    is_plain = recipe.get("format") == format and recipe.get("filler") == [0.0, None]
+    is_plain = recipe.get("format") in _FORMATS and recipe.get("filler") == [0.0, None]
     if is_plain and not recipe.get(OWN_PROMPT) and recipe["n"] <= 16 and recipe["values"] == 100:
         return rendering_of(recipe).trace
     return None
