@@ -6,7 +6,6 @@ export STATEBENCH_LITE_DATA="$(realpath -m "${STATEBENCH_LITE_DATA:-data}")"
 notebooks="$(dirname "$(realpath "$0")")/../notebooks"
 cd "$(mktemp -d)"
 three=r-trivial,aperiodic,periodic
-machines=parity,even-pairs,cycle,flip-flop,S3,A5,S5-swaps
 
 grid() { statebench-lite generate traces --no-prompts --num-variables 4 --out "$@"; }
 # SmolLM2's weights are published in bfloat16, and the report scores in it too.
@@ -79,13 +78,14 @@ report() {
 slots() {
   statebench-lite train --architecture slots --seeds 0,1,2 --family periodic,aperiodic,r-trivial
   statebench-lite train --architecture slots --family solvable --test-length 1024
-  statebench-lite train --architecture slots --seeds 0,1,2 --task $machines,arithmetic
-  statebench-lite train --architecture slots --task S5
+  statebench-lite train --architecture slots --seeds 0,1,2 --task parity,even-pairs,cycle,flip-flop,S3,A5,S5-swaps
+  statebench-lite train --architecture slots --task S5,arithmetic
 }
 
-# About an hour and a half of CPU time.
+# About an hour of CPU time.
 machines() {
-  statebench-lite train --seeds 0,1,2 --task $machines,arithmetic
+  statebench-lite train --seeds 0,1,2 --task parity,even-pairs,cycle,flip-flop,S3
+  statebench-lite train --task A5,S5-swaps
   for count in 1 4; do
     statebench-lite train --seeds 0,1,2 --task S3 --architecture deltaproduct --option reflections=$count
   done

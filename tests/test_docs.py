@@ -62,6 +62,16 @@ def test_the_readmes_findings_are_the_figures_numbers():
     said = " ".join((ROOT / "README.md").read_text().split())
     assert f"on {flips:.0%} of General finite traces at 1,024" in said
     assert f"GDN+, which may not, on {plain:.0%}" in said
+    floor = plotted("fig3", "shortcut", family="periodic", architecture="GDN±", x=1024)
+    slots, drifting = (plotted("any-length", architecture=x, x=64_000) for x in ("Slots", "GDN±"))
+    floors = [
+        plotted("accuracy-by-length", "shortcut", family=x, **smol)
+        for x in ("r-trivial", "periodic")
+    ]
+    assert f"tracks nothing gets {floor:.0%}" in said
+    assert f"on {slots:.0%} of those traces at 64,000, where GDN± has {drifting:.0%}" in said
+    assert plotted("slots-proofs", "proved", task="General finite") == 3
+    assert "track nothing get {:.0%} and {:.0%}".format(*floors) in said
     assert f"gets {own:.0%} of the variables right, and {exact:.0%} once" in said
     assert f"on {recall:.0%} of R-trivial traces, and on {swaps:.0%} of General finite" in said
     assert f"by {size:.2f}, doubling the updates by {updates:.2f}" in said
