@@ -317,7 +317,8 @@ def network(_: Path) -> None:
 
     task = NextToken(condition="periodic")
     recipe, size = task.usual_recipe, {"hidden_size": 96, "intermediate_size": 128}
-    config = OlmoHybridConfig(**size, num_hidden_layers=2, num_attention_heads=3)
+    size |= {"linear_key_head_dim": 32, "linear_value_head_dim": 64}
+    config = OlmoHybridConfig(**size, num_hidden_layers=2, num_attention_heads=2)
     config.layer_types = ["linear_attention"] * 2
     ours, theirs = (
         Architecture.of(x, task.kind).network(recipe, task.words, task.outputs, 0)

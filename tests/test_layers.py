@@ -99,7 +99,8 @@ def test_a_hook_cannot_make_the_kernel_read_out_of_bounds(place):
 @pytest.mark.parametrize("name", ["gdn-plus", "gdn-pm"])
 def test_gdn_is_the_layer_of_olmos_hybrid(name):
     olmo = pytest.importorskip("transformers.models.olmo_hybrid.modeling_olmo_hybrid")
-    size = {"hidden_size": 16, "num_attention_heads": 3, "num_hidden_layers": 4}
+    size = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 4}
+    size |= {"linear_key_head_dim": 5, "linear_value_head_dim": 10}
     config = olmo.OlmoHybridConfig(**size, linear_allow_neg_eigval=name == "gdn-pm")
     ours, theirs = mixer(name), olmo.OlmoHybridGatedDeltaNet(config, 0)
     torch.nn.init.normal_(theirs.o_norm.weight)

@@ -54,13 +54,16 @@ class GatedDeltaNet(Resumable):
     With `max_beta` 2 an update can have a negative eigenvalue, so one step can be a swap.
     """
 
-    def __init__(self, width: int, max_beta: float, heads: int = 3, reflections: int = 1) -> None:
+    def __init__(self, width: int, max_beta: float, heads: int = 2, reflections: int = 1) -> None:
         super().__init__()
-        check_range("heads", heads, 1, width * 3 // 4)
+        check_range("heads", heads, 1, width * 2 // 3)
         check_range("reflections", reflections, 1, 64)
-        keys = width * 3 // 4 // heads  # these are OLMo's proportions
+        keys = width * 2 // 3 // heads  # OLMo has 3/4, which at our widths fills no whole vector
         self.shape, self.max_beta = (heads, keys, 2 * keys), max_beta
         self.taps = first_taps(TAPS, heads * keys * (1 + 3 * reflections))
+        with torch.no_grad():
+            # A swap's key is the difference of two others. SiLU lets that through only near 0.
+            self.taps[:, : heads * keys * (1 + reflections)] *= 0.1
         self.project = nn.Linear(width, self.taps.shape[1] + heads * 2 * keys, bias=False)
         self.gates = nn.Linear(width, (reflections + 1) * heads, bias=False)
         self.log_rate = nn.Parameter(torch.zeros(heads))
@@ -93,5 +96,5 @@ class GatedDeltaNet(Resumable):
 class DeltaProduct(GatedDeltaNet):
     """GDN± with several updates for each token."""
 
-    def __init__(self, width: int, heads: int = 3, reflections: int = 2) -> None:
+    def __init__(self, width: int, heads: int = 2, reflections: int = 2) -> None:
         super().__init__(width, 2.0, heads, reflections)
