@@ -1,7 +1,8 @@
 """Writes the tables in `computed/` that come from networks, so that notebooks need no torch.
 
 python data/measure_networks.py inside     # the shipped GDN±, in a few minutes
-python data/measure_networks.py slots      # needs the weights of `bash data/remake.sh slots`
+python data/measure_networks.py slots      # the store's Slots, with the weights that `train` left
+python data/measure_networks.py examples   # the shipped Slots' moves, and a half-trained network
 """
 
 import sys
@@ -54,25 +55,34 @@ def proved(network: object) -> Row:
     return {"holds": proof.holds, "said": str(proof), "counterexample": wrong}
 
 
+def record(rows: list[Row]) -> None:
+    """Puts these rows in place of the table's rows on the same networks."""
+    old = pl.read_csv(FOLDER / "slots_proofs.csv")
+    both = pl.concat([old, pl.DataFrame(rows, infer_schema_length=None)], how="diagonal_relaxed")
+    latest = both.unique(["task", "seed", "stopped_at"], keep="last")
+    write("slots_proofs", latest.sort(~pl.col("task").is_in(list(sb.FAMILY_LABELS)), "task", "seed", "steps"))
+
+
 def slots() -> None:
-    write("slots_moves", sb.inside.slot_moves(sb.network("Slots [periodic]"), SHORT))
-    query = """select distinct suite, trained_on, sample from results where architecture = 'Slots'
-        order by suite desc, trained_on, sample"""
-    rows = []
-    for _, task, seed in sb.open().sql(query).rows():
+    query = "select distinct trained_on, sample from results where architecture = 'Slots'"
+    for task, seed in sb.open().sql(query).rows():
         network = sb.network(f"Slots [{task}]", seed=seed)
-        row = {"task": task, "seed": seed, "steps": network.history[-1]["step"], "stopped_at": None}
-        rows.append(row | far_test(network, task, seed) | proved(network))
+        row = {"task": task, "seed": seed, "steps": network.history[-1]["step"]}
+        row |= far_test(network, task, seed) | proved(network)
         if task not in sb.FAMILY_LABELS:
-            rows[-1]["counterexample"] = None  # a machine's prompt is long, and is not shown
-        print(*list(rows[-1].values())[:8], flush=True)
+            row["counterexample"] = None  # a machine's prompt is long, and is not shown
+        print(*list(row.values())[:7], flush=True)
+        record([row])
+
+
+def examples() -> None:
+    write("slots_moves", sb.inside.slot_moves(sb.network("Slots [periodic]"), SHORT))
     with tempfile.TemporaryDirectory() as folder:
         sb.train("slots", family="periodic", steps=HALF_TRAINED, test_length=16, data=folder)
         half = proved(sb.network("Slots [periodic]", data=folder))
-    rows.append({"task": "periodic", "seed": 0, "stopped_at": HALF_TRAINED} | half)
-    write("slots_proofs", pl.DataFrame(rows, infer_schema_length=None))
+    record([{"task": "periodic", "seed": 0, "stopped_at": HALF_TRAINED} | half])
 
 
 if __name__ == "__main__":
     with repeatable():
-        {"inside": inside, "slots": slots}[sys.argv[1]]()
+        {"inside": inside, "slots": slots, "examples": examples}[sys.argv[1]]()

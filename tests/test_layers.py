@@ -142,13 +142,10 @@ def plain_one_move(layer, x, address):
 
 
 def plain_all_move(layer, x, address):
-    logits, values = layer.logits_and_values(x)
-    held = [values[:, 0]]
+    held = [layer.values(x[:, 0])]
     for t in range(1, x.shape[1]):
-        sources = address(logits[:, t], 1)
-        moved = torch.einsum("bjih,bjch->bich", sources[:, :-1], held[-1])
-        held.append(moved + sources[:, -1, :, None] * values[:, t])
-    return layer.read(torch.stack(held, 1))
+        held.append(torch.einsum("bjih,bjch->bich", address(layer.logits(x[:, t]), 2), held[-1]))
+    return layer.out(torch.stack(held, 1).flatten(-3))
 
 
 def one_hot(logits, dim):

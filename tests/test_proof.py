@@ -156,9 +156,9 @@ def test_a_half_trained_network_on_traces_is_refuted(family, tmp_path, db):
     assert is_really_wrong(network, proof.counterexample, db)
 
 
-def test_a_machine_is_proved_and_its_idle_slots_are_not_read(dial):
+def test_a_machine_is_proved_and_its_idle_slots_are_left_empty(dial):
     assert sb.prove(dial).holds is True and shortest_wrong_word(dial) is None
-    assert dial.layers[0].mixer.is_read.mean() < 0.25
+    assert dial.layers[0].mixer.is_filled.mean() < 0.25
 
 
 def test_a_network_on_a_machine_gets_the_verdict_of_brute_force(dial, tmp_path, db):

@@ -1,6 +1,6 @@
 """What a slot network needs beside the common loop. All of it is decided on validation data.
 
-Its addresses become hard partway through. A slot that it can do without is then no longer read,
+Its addresses become hard partway through. A slot that it can do without is then left empty,
 which keeps a proof small. If a short first attempt is not perfect, a second has the steps left.
 """
 
@@ -52,15 +52,15 @@ def coached(fitting: Fitting, steps: Iterator[bool]) -> Iterator[bool]:
         slots.progress = fitting.step / fitting.recipe.steps
         is_due = is_recorded and slots.hard_from < slots.progress <= _PRUNE_UNTIL
         if is_due and isinstance(slots, AllMove):
-            _prune(slots.is_read, fitting)
+            _prune(slots.is_filled, fitting)
         yield is_recorded
 
 
-def _prune(is_read: Tensor, fitting: Fitting) -> None:
+def _prune(is_filled: Tensor, fitting: Fitting) -> None:
     """Tries to do without each head, and then without each slot."""
     if not is_perfect(fitting.network, fitting.validation):
         return
-    heads = is_read.unbind(-1)
+    heads = is_filled.unbind(-1)
     for part in (*heads, *(slot for head in heads for slot in head)):
         if (before := part.clone()).any():
             part.zero_()

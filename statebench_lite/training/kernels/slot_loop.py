@@ -104,22 +104,18 @@ def follow_one_move(addresses: Array, held: Array, read: Array) -> None:
 
 
 @compiled
-def all_move(kinds: Array, sources: Array, values: Array, memories: Array, heads: Lanes) -> None:
-    """Fills `memories` (B, T, N, size, H). The first token fills every slot.
+def all_move(kinds: Array, moves: Array, memories: Array, heads: Lanes) -> None:
+    """Fills `memories` (B, T, N, size, H) from its first token on.
 
-    `kinds` (B, T) gives each token's row in `sources` (kinds, N + 1, N, H) and in `values`
-    (kinds, N, size, H). The heads lie side by side in one vector.
+    `kinds` (B, T) gives each token's row in `moves` (kinds, N, N, H), which has the share that goes
+    from slot j to slot i. The heads lie side by side in one vector.
     """
     batch, steps, slots, size, _ = memories.shape
-    for b, t, i, c in np.ndindex(batch, steps, slots, size):
-        kind = kinds[b, t]
-        held = load(values, (kind, i, c, 0), heads)
-        if t:
-            held = load(sources, (kind, slots, i, 0), heads) * held
-            for j in range(slots):
-                weight = load(sources, (kind, j, i, 0), heads)
-                held += weight * load(memories, (b, t - 1, j, c, 0), heads)
-        save(memories, (b, t, i, c, 0), held)
+    for b, t, i, c in np.ndindex(batch, steps - 1, slots, size):
+        held, kind = zeros(heads), kinds[b, t + 1]
+        for j in range(slots):
+            held += load(moves, (kind, j, i, 0), heads) * load(memories, (b, t, j, c, 0), heads)
+        save(memories, (b, t + 1, i, c, 0), held)
 
 
 @inlined
@@ -129,39 +125,21 @@ def _add(array: Array, index: Any, row: Any, lanes: Lanes) -> None:
 
 @compiled
 def all_move_backwards(
-    kinds: Array,
-    sources: Array,
-    values: Array,
-    memories: Array,
-    d_memories: Array,
-    d_sources: Array,
-    d_values: Array,
-    heads: Lanes,
+    kinds: Array, moves: Array, memories: Array, d_memories: Array, d_moves: Array, heads: Lanes
 ) -> None:
-    """Fills the last two, which start at 0. It overwrites `d_memories`."""
+    """Fills `d_moves`, which starts at 0, and adds to `d_memories` what later tokens make of it."""
     batch, steps, slots, size, _ = memories.shape
-    for b, back, i, c in np.ndindex(batch, steps, slots, size):
+    for b, back, i, c in np.ndindex(batch, steps - 1, slots, size):
         t = steps - 1 - back
         kind, d_held = kinds[b, t], load(d_memories, (b, t, i, c, 0), heads)
-        value, spare = (kind, i, c, 0), (kind, slots, i, 0)
-        if t == 0:
-            _add(d_values, value, d_held, heads)
-            continue
-        _add(d_values, value, load(sources, spare, heads) * d_held, heads)
-        _add(d_sources, spare, load(values, value, heads) * d_held, heads)
         for j in range(slots):
-            source, before = (kind, j, i, 0), (b, t - 1, j, c, 0)
-            _add(d_memories, before, load(sources, source, heads) * d_held, heads)
-            _add(d_sources, source, load(memories, before, heads) * d_held, heads)
+            move, before = (kind, j, i, 0), (b, t - 1, j, c, 0)
+            _add(d_memories, before, load(moves, move, heads) * d_held, heads)
+            _add(d_moves, move, load(memories, before, heads) * d_held, heads)
 
 
 @compiled
-def follow_all_moves(kinds: Array, sources: Array, origins: Array) -> None:
-    """Fills `origins` (B, T, N, H) with k N + i, where a slot holds kind k's value for slot i."""
-    slots = origins.shape[2]
-    for b, t, i, head in np.ndindex(origins.shape):
-        source = sources[kinds[b, t], i, head]
-        if t == 0 or source == slots:
-            origins[b, t, i, head] = kinds[b, t] * slots + i
-        else:
-            origins[b, t, i, head] = origins[b, t - 1, source, head]
+def follow_all_moves(kinds: Array, targets: Array, places: Array) -> None:
+    """Fills `places` (B, T, N, H) with the slot that each slot's first value has got to."""
+    for b, t, i, head in np.ndindex(places.shape):
+        places[b, t, i, head] = targets[kinds[b, t], places[b, t - 1, i, head], head] if t else i

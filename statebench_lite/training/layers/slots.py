@@ -19,7 +19,7 @@ from statebench_lite.training.layers.base import Past, Resumable, rows_at, with_
 WINDOW = 3
 # AdamW moves every weight by about its rate. The taps have far to go. The addresses of all slots
 # must move slowly, or they harden before they are right.
-_TAP_SPEED, _ADDRESS_SPEED = 4, 0.4
+_TAP_SPEED, _ADDRESS_SPEED = 4, 0.9
 
 
 class Slots(nn.Module):
@@ -97,59 +97,58 @@ class OneMove(Slots, Resumable):
 
 
 class AllMove(Slots):
-    """Each token gives every slot a source, which is a slot or a new value. It reads them all.
+    """The first token fills the slots. Each later one sends every slot's values to some slot.
 
-    A head may settle on moves that shrink its values, and cannot become hard. So the noise on what
-    is read grows in training. More heads only learn more such moves.
+    Values that meet stay together, and are read as their sum. So any machine fits into as many
+    slots as it has states, which is not so if each slot picks a source.
     """
 
-    hard_from = 0.7
+    hard_from = 0.6
 
     def __init__(
-        self, width: int, slots: int = 12, heads: int = 4, size: int = 4, noise: float = 0.3
+        self, width: int, slots: int = 12, heads: int = 16, size: int = 1, noise: float = 0.3
     ) -> None:
         super().__init__()
         for name, count in ("slots", slots), ("heads", heads), ("size", size):
             check_range(name, count, 1, 128)
         self.slots, self.heads, self.noise = slots, heads, noise
-        self.address = nn.Linear(width, (slots + 1) * slots * heads)
+        self.address = nn.Linear(width, slots * slots * heads)
         self.address.weight._no_weight_decay = True  # type: ignore[attr-defined]  # nor Muon
         self.value = nn.Linear(width, slots * size * heads)
         self.out = nn.Linear(slots * size * heads, width, bias=False)
-        self.is_read = nn.Buffer(torch.ones(slots, 1, heads))
+        self.is_filled = nn.Buffer(torch.ones(slots, 1, heads))
         with torch.no_grad():  # a slot starts by keeping what it has
             self.address.weight /= _ADDRESS_SPEED
-            bias = self.address.bias.view(slots + 1, slots, heads)
-            bias[:slots] += torch.eye(slots)[..., None]
-            bias[slots] = -2
+            self.address.bias.view(slots, slots, heads).add_(torch.eye(slots)[..., None])
 
-    def logits_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """For each row: the logits (N + 1, N, H) of each slot's source, and values (N, size, H)."""
-        return (
-            self.address(_ADDRESS_SPEED * x).unflatten(-1, (-1, self.slots, self.heads)),
-            self.value(x).unflatten(-1, (self.slots, -1, self.heads)),
-        )
+    def logits(self, x: Tensor) -> Tensor:
+        """For each row, the logits (N, N, H) of going from a slot to a slot."""
+        return self.address(_ADDRESS_SPEED * x).unflatten(-1, (self.slots, self.slots, self.heads))
 
-    def read(self, held: Tensor) -> Tensor:
-        """The output for what the slots hold."""
-        return self.out((held * self.is_read).flatten(-3))
+    def values(self, x: Tensor) -> Tensor:
+        """For each row, what it would fill the slots with: (N, size, H)."""
+        return self.value(x).unflatten(-1, (self.slots, -1, self.heads)) * self.is_filled
+
+    def read(self, values: Tensor, places: Tensor) -> Tensor:
+        """The output, when the values (..., N, size, H) have moved to the places (..., N, H)."""
+        values, places = torch.broadcast_tensors(values, places[..., None, :])
+        return self.out(values.new_zeros(values.shape).scatter_add(-3, places, values).flatten(-3))
 
     def forward(self, x: Tensor) -> Tensor:
         # In a first layer, equal rows are one token. So one of them can stand for all.
         rows = _array(x.flatten(0, 1).float())
         _, first, kinds = np.unique(rows.view(f"V{rows[0].nbytes}"), True, True)
-        logits, values = self.logits_and_values(x.flatten(0, 1)[first])
+        logits, values = self.logits(x.flatten(0, 1)[first]), self.values(x[:, 0])
         kinds = kinds.reshape(x.shape[:2])
         if self.training:
-            sources = self.addresses(logits, torch.randn_like(logits), 1)
-            held = _AllMove.apply(kinds, sources, values.float()).to(x.dtype)
-            blur = self.noise * max(0, 2 * self.progress - 0.5) * held[0, 0].detach().std()
-            return self.read(held + blur * torch.randn_like(held[0]))
-        origins = np.empty((*kinds.shape, self.slots, self.heads), np.int64)
-        slot_loop.follow_all_moves(kinds, _array(logits.argmax(1)), origins)
-        index = torch.from_numpy(origins).to(x.device).flatten(0, 2)[:, None]
-        held = values.flatten(0, 1).gather(0, index.expand(-1, values.shape[2], -1))
-        return self.read(held.view(*kinds.shape, *values.shape[1:]))
+            moves = self.addresses(logits, torch.randn_like(logits), 2)
+            held = _AllMove.apply(kinds, moves, values.float()).to(x.dtype)
+            # Moves that spread their values cannot become hard. Growing noise drowns them.
+            blur = self.noise * max(0, 2 * self.progress - 0.5) * values[0].detach().std()
+            return self.out((held + blur * torch.randn_like(held[0])).flatten(-3))
+        places = np.empty((*kinds.shape, self.slots, self.heads), np.int64)
+        slot_loop.follow_all_moves(kinds, _array(logits.argmax(2)), places)
+        return self.read(values[:, None], torch.from_numpy(places).to(x.device))
 
 
 class _OneMove(torch.autograd.Function):
@@ -178,14 +177,15 @@ class _OneMove(torch.autograd.Function):
 
 class _AllMove(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, kinds: np.ndarray, sources: Tensor, values: Tensor) -> Tensor:
+    def forward(context: Any, kinds: np.ndarray, moves: Tensor, values: Tensor) -> Tensor:
         memories = torch.empty(*kinds.shape, *values.shape[1:])
-        context.given = kinds, _array(sources), _array(values), memories.numpy()
+        memories[:, 0] = values
+        context.given = kinds, _array(moves), memories.numpy()
         slot_loop.all_move(*context.given, (0,) * values.shape[-1])
         return memories.to(values.device)
 
     @staticmethod
     def backward(context: Any, d_held: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        d, lanes = [np.zeros_like(x) for x in context.given[1:3]], (0,) * d_held.shape[-1]
-        slot_loop.all_move_backwards(*context.given, _array(d_held.clone()), *d, lanes)
-        return None, *(torch.from_numpy(x).to(d_held.device) for x in d)
+        d_memories, d_moves = _array(d_held.clone()), np.zeros_like(context.given[1])
+        slot_loop.all_move_backwards(*context.given, d_memories, d_moves, (0,) * d_held.shape[-1])
+        return None, *(torch.from_numpy(x).to(d_held.device) for x in (d_moves, d_memories[:, 0]))

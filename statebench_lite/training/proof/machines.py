@@ -1,7 +1,7 @@
 """The proof for a machine: every pair of its state and the network's that any word can reach.
 
-With hard addresses, a slot holds the value that some token gave to some slot, so the network has
-finitely many states. Only the slots that are read, or that can reach one that is, are followed.
+With hard addresses, the network's state is the place of each value that the first token gave it.
+Slots that start empty add nothing to what is read, so they are not followed.
 """
 
 from collections import deque
@@ -19,42 +19,32 @@ _CASES_AT_ONCE = 4096
 _COST = 20  # a case takes a pass through the network, so it counts for more than one of a trace
 
 
-def _tables(network: Any) -> tuple[Tensor, Tensor]:
-    """For each token: its addresses' logits (N + 1, N, H), and its values (N, size, H)."""
-    layer = network.layers[0]
-    return layer.mixer.logits_and_values(layer.norm(network.embedding.weight))
+def _words(network: Any) -> Tensor:
+    """What the mixer gets for each token. Token 0 fills the slots, and the others are actions."""
+    return network.layers[0].norm(network.embedding.weight)
 
 
-class _Slots:
-    """The slots that matter, in a row. A state gives each the number of a token and of a slot."""
+class _Values:
+    """The values that the slots start with, in a row. A state gives the place of each."""
 
     def __init__(self, twins: Twins) -> None:
-        logits = twins.logits(lambda network: _tables(network)[0])[1:]  # token 0 fills all slots
-        sources, self.count = logits.argmax(1), logits.shape[2]  # (actions, N, H)
-        matters = np.pad(twins.own.layers[0].mixer.is_read[:, 0].numpy() != 0, [(0, 1), (0, 0)])
-        for _ in range(self.count):
-            slot, head = np.nonzero(matters[:-1])
-            matters[sources[:, slot, head], head] = True
-        self.slot, self.head = np.nonzero(matters[:-1])
-        self.least_lead = lead(logits, 1)[:, self.slot, self.head].min(initial=np.inf)
-        if not _tables(twins.own)[1].isfinite().all():  # it would spoil even an unread slot
-            self.least_lead = 0
-        place = np.full(matters.shape, -1)
-        place[self.slot, self.head] = range(len(self.slot))
-        self.sources = place[sources[:, self.slot, self.head], self.head]  # -1 for a new value
+        logits = twins.logits(lambda network: network.layers[0].mixer.logits(_words(network)[1:]))
+        self.targets, self.leads = logits.argmax(2), lead(logits, 2)  # (actions, N, H)
+        self.start, self.head = np.nonzero(twins.own.layers[0].mixer.is_filled[:, 0].numpy())
+        self.least_lead = np.inf  # of the moves made so far
 
-    def after(self, held: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """The next state, for each row of `held` and its action."""
-        sources, new = self.sources[actions], (actions[:, None] + 1) * self.count + self.slot
-        return np.where(sources < 0, new, np.take_along_axis(held, sources, 1))
+    def after(self, places: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The next state, for each row of `places` and its action."""
+        moves = actions[:, None], places, self.head
+        self.least_lead = self.leads[moves].min(initial=self.least_lead)
+        return self.targets[moves]
 
-    def outputs(self, network: Any, held: np.ndarray, actions: np.ndarray) -> Tensor:
+    def outputs(self, network: Any, places: np.ndarray, actions: np.ndarray) -> Tensor:
         """The network's logits in these states, just after these actions."""
-        values, layer = _tables(network)[1], network.layers[0]
-        memory = values.new_zeros(len(held), *values.shape[1:]).permute(0, 1, 3, 2)
-        memory[:, self.slot, self.head] = values.flatten(0, 1).mT[held, self.head]
-        x = network.embedding.weight[actions + 1] + layer.mixer.read(memory.mT)
-        return network.head(layer.finish(x))
+        layer, every = network.layers[0], np.zeros((len(places), *self.targets.shape[1:]), np.int64)
+        every[:, self.start, self.head] = places
+        read = layer.mixer.read(layer.mixer.values(_words(network)[0]), torch.from_numpy(every))
+        return network.head(layer.finish(network.embedding.weight[actions + 1] + read))
 
 
 def _allowed(machine: Machine, phase: int) -> tuple[list[int], int]:
@@ -67,33 +57,33 @@ def _allowed(machine: Machine, phase: int) -> tuple[list[int], int]:
 
 def prove(twins: Twins, most_cases: int) -> Proof:
     """Breadth first, so a counterexample is a shortest one."""
-    machine, slots = twins.task.machine, _Slots(twins)
+    machine, values = twins.task.machine, _Values(twins)
     scope = f"every word of {machine.name} that can be drawn, of any length."
-    queue: deque[tuple[int, int, np.ndarray, tuple[int, ...]]] = deque([(0, 0, slots.slot, ())])
-    seen, cases, least_lead = set(), 0, slots.least_lead
+    queue: deque[tuple[int, int, np.ndarray, tuple[int, ...]]] = deque([(0, 0, values.start, ())])
+    seen, cases, least_lead = set(), 0, np.inf
     while queue:
         if _COST * cases > most_cases:
             return _by_sampling(twins, scope, cases) or past_limit(scope, cases)
         steps: list[Any] = []
         while queue and len(steps) < _CASES_AT_ONCE:
-            state, phase, held, word = queue.popleft()
+            state, phase, places, word = queue.popleft()
             allowed, following = _allowed(machine, phase)
-            steps += [(machine.moves[x][state], following, held, (*word, x)) for x in allowed]
+            steps += [(machine.moves[x][state], following, places, (*word, x)) for x in allowed]
         states, phases, before, words = zip(*steps, strict=True)
         actions, cases = np.array([word[-1] for word in words]), cases + len(steps)
-        after = slots.after(np.array(before), actions)
-        logits = twins.logits(lambda network: slots.outputs(network, after, actions))  # noqa: B023
+        after = values.after(np.array(before), actions)
+        logits = twins.logits(lambda network: values.outputs(network, after, actions))  # noqa: B023
         truth = np.array(machine.shown)[list(states)]
         leads = np.where(logits.argmax(1) == truth, lead(logits), 0)[truth != NOTHING]
         least_lead = min(least_lead, leads.min(initial=np.inf))
         for index in np.flatnonzero(truth != NOTHING)[leads == 0][:3]:
             if twins.is_wrong(item := item_of_word(machine, words[index])):
                 return refuted(item, scope, cases)
-        for state, phase, held, word in zip(states, phases, after, words, strict=True):
-            if (key := (state, phase, held.tobytes())) not in seen:
+        for state, phase, places, word in zip(states, phases, after, words, strict=True):
+            if (key := (state, phase, places.tobytes())) not in seen:
                 seen.add(key)
-                queue.append((state, phase, held, word))
-    if least_lead > twins.margin:
+                queue.append((state, phase, places, word))
+    if min(least_lead, values.least_lead) > twins.margin:
         return twins.proved(scope, cases)
     why = f"Some case hangs on logits within {twins.margin:.2g}, so rounding might decide it."
     return _by_sampling(twins, scope, cases) or Proof(None, why, scope, cases)
