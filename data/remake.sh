@@ -68,8 +68,7 @@ automata() {
   done
 }
 
-# About five CPU hours. Add --shard I/N to each line to split them between machines.
-# The committed runs of this part have an earlier recipe (docs/training.md), so it repeats none of them.
+# Three to five CPU hours. Add --shard I/N to each line to split them between machines.
 report() {
   statebench-lite train
   statebench-lite train --family solvable,periodic,periodic-curriculum --seeds 1,2
