@@ -60,7 +60,10 @@ def record(rows: list[Row]) -> None:
     old = pl.read_csv(FOLDER / "slots_proofs.csv")
     both = pl.concat([old, pl.DataFrame(rows, infer_schema_length=None)], how="diagonal_relaxed")
     latest = both.unique(["task", "seed", "stopped_at"], keep="last")
-    write("slots_proofs", latest.sort(~pl.col("task").is_in(list(sb.FAMILY_LABELS)), "task", "seed", "steps"))
+    write(
+        "slots_proofs",
+        latest.sort(~pl.col("task").is_in(list(sb.FAMILY_LABELS)), "task", "seed", "steps"),
+    )
 
 
 def slots() -> None:

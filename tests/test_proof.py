@@ -161,6 +161,14 @@ def test_a_machine_is_proved_and_its_idle_slots_are_left_empty(dial):
     assert dial.layers[0].mixer.is_filled.mean() < 0.25
 
 
+def test_the_defaults_learn_a_machine_whose_actions_merge_states(db):
+    coins = {"five": lambda x: min(x + 1, 4), "ten": lambda x: min(x + 2, 4)}
+    actions = coins | {"buy": lambda x: x - 3 if x >= 3 else x}
+    vending = sb.machine(start=0, actions=actions, name="vending")
+    sb.train("slots", task=vending, test_length=4096, data=db.path)
+    assert db.sql("select bool_and(correct), max(length) from results").row(0) == (True, 4096)
+
+
 def test_a_network_on_a_machine_gets_the_verdict_of_brute_force(dial, tmp_path, db):
     half_trained = [trained(DIAL, steps, tmp_path) for steps in (3, 25)]
     verdicts = set()
