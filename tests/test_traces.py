@@ -92,6 +92,19 @@ def test_release_first_rows(reference):
         )
 
 
+@pytest.mark.parametrize("share", [0, 0.25, 0.9])
+def test_filler_selects_the_first_released_rows_that_have_it(share):
+    part = {"family": "periodic", "num_variables": 8, "lengths": 32, "prompts": False}
+    having = [x for x in sb.items("release", **part) if x.measures["filler_proportion"] == share]
+    chosen = sb.items("release", filler_proportion=share, samples=5, **part)
+    assert [x.item_id for x in chosen] == [x.item_id for x in having[:5]] and len(chosen) == 5
+
+
+def test_a_part_of_the_release_without_rows_is_refused():
+    with pytest.raises(sb.InputError, match="filler at length 32"):
+        sb.items("release", lengths=64, filler_proportion=0.9)
+
+
 def test_whole_release():
     release = tables.coverage("release")
     assert (release["source_id"].n_unique(), release.height, release["length"].max()) == (

@@ -20,6 +20,7 @@ from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT, F
 RELEASE_SEED = 13
 RELEASE_VARIABLES = (2, 4, 8, 16)
 RELEASE_LENGTHS = (*(8 << i for i in range(13)), 64_000)
+RELEASE_FILLER = (0.0, 0.25, 0.5, 0.75, 0.9)
 _DATASET = "state-tracking-long-context-v1"
 _SOURCES_A_BLOCK = 340
 _CODE_ONLY_CONDITION = 3
@@ -41,7 +42,7 @@ def _release_block(condition: int, n: int) -> Iterator[tuple[int | None, Filler]
         for plan in ("assignment-plan", "filler-plan")
     )
     if condition == 0:
-        variants = [(0.0, None), *product((0.25, 0.5, 0.75, 0.9), FILLER_LEVELS)]
+        variants = [(0.0, None), *product(RELEASE_FILLER[1:], FILLER_LEVELS)]
         return ((None, filler) for filler in _dealt(variants, _SOURCES_A_BLOCK, filler_rng))
     lengths = _dealt(RELEASE_LENGTHS, _SOURCES_A_BLOCK, length_rng)
     with_filler: list[tuple[float, str | None]] = [(0.25, level) for level in FILLER_LEVELS]
@@ -102,6 +103,7 @@ def plan_release(
     format: Sequence[str] = (DEFAULT_FORMAT,),
     num_variables: Sequence[int] = RELEASE_VARIABLES,
     lengths: Sequence[int] = RELEASE_LENGTHS,
+    filler_proportion: Sequence[float] = RELEASE_FILLER,
     samples: int = MAX_SAMPLES,
 ) -> Iterator[list[Row]]:
     """The released set, or the part of it that the options select."""
@@ -112,6 +114,7 @@ def plan_release(
     for name, asked, known in (
         ("variables", num_variables, RELEASE_VARIABLES),
         ("length", lengths, RELEASE_LENGTHS),
+        ("filler", filler_proportion, RELEASE_FILLER),
     ):
         for value in set(asked) - set(known):
             raise InputError(
@@ -127,9 +130,15 @@ def plan_release(
             for name, loaded in versions.get(source["n"], [])
             if source["condition"] != _CODE_ONLY_CONDITION or loaded.name.startswith("integer-code")
         ]
-        if recipes and taken.get(cell, samples) < samples:
+        is_asked = source["filler"][0] in filler_proportion
+        if recipes and is_asked and taken.get(cell, samples) < samples:
             taken[cell] += 1
             yield recipes
+    if not any(taken.values()):
+        raise InputError(
+            "the released set has no such rows. It has filler at length 32, and elsewhere only "
+            "0.25 in the integer-code formats. Use `generate traces`"
+        )
 
 
 def plan_grid(
