@@ -213,3 +213,18 @@ def test_many_models_are_counted_and_few_are_named(small):
         "a, b and c",
         "a, b and 2 more",
     ]
+
+
+def test_curves_share_a_format_where_they_can_and_else_say_so(tmp_path):
+    db, formats = sb.open(tmp_path / "data"), {"both": "xy", "first": "x", "second": "y"}
+    rows = [
+        row
+        for model, own in formats.items()
+        for format in own
+        for row in replies(model, "periodic", format, 8, 2)
+    ]
+    db.load(write_lines(tmp_path / "replies.jsonl", rows))
+    for other in "first", "second":
+        alike = db.estimates(["both", other], formats="commonest")
+        assert {*alike.rows["format"]} == {formats[other]} and "differ in" not in alike.caption
+    assert "he curves differ in format" in db.estimates(["first", "second"]).caption

@@ -190,6 +190,8 @@ def _note_what_could_mislead(found: Estimates) -> None:
     found.remarks += [remark for name, remark in conditions.items() if name != "format"]
     if found.axis == "length" and rows["suite"].n_unique() > 1:
         cautions.append("a length means another thing in each suite")
+    if "format" not in found.keys and mixes.formats_differ(rows, found.keys, found.by):
+        cautions.append("the curves differ in format")
     if uneven := mixes.uneven_budgets(rows, found.by, [found.series, *found._own_axis]):
         cautions.append(f"the networks' budgets differ in {listing(uneven)}")
     samples = rows.group_by(*found.keys, "bin").agg(_count=pl.n_unique("sample"))["_count"]

@@ -21,7 +21,8 @@ def one_mix_of_formats(
     lengths, formats = pl.col(along).n_unique(), pl.col("format").n_unique()
     if policy == "commonest":
         sizes = rows.group_by(*curve, "format").agg(pl.col("n").sum(), lengths=lengths)
-        ranked = sizes.sort("n", "lengths", "format", descending=[True, True, False])
+        sizes = sizes.with_columns(in_all=pl.sum("n").over("format"))  # a tie goes to a shared one
+        ranked = sizes.sort("n", "lengths", "in_all", "format", descending=[True] * 3 + [False])
         first = ranked.unique(curve, keep="first")
         kept = rows.join(first, [*curve, "format"], "semi", nulls_equal=True)
         return kept, "Each curve keeps to the format with its most replies."
@@ -34,6 +35,13 @@ def one_mix_of_formats(
     by_length = (shared > 1) | ~pl.col("whole_format").any().over(curve)
     kept = rows.filter(pl.when(by_length).then("whole_length").otherwise("whole_format"))
     return kept.drop("whole_format", "whole_length"), "Every point of a curve has the same formats."
+
+
+def formats_differ(rows: pl.DataFrame, curve: list[str], panels: Sequence[str]) -> bool:
+    """Whether some panel has curves that rest on different formats."""
+    stated = rows.drop_nulls("format").with_columns(_all=0)
+    curves = stated.group_by("_all", *curve).agg(_mix=pl.col("format").unique().sort())
+    return (curves.group_by("_all", *panels).agg(pl.n_unique("_mix"))["_mix"] > 1).any()
 
 
 def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> dict[str, str]:
