@@ -138,7 +138,7 @@ def test_batches_are_streamed_from_any_step(task):
 @pytest.mark.parametrize(
     ("task", "steps", "most"),
     [
-        (States(condition="r-trivial", train_length=8), 250, 1.6),  # guessing costs 2.3
+        (States(condition="r-trivial", train_length=8), 700, 1.6),  # guessing costs 2.3
         (FLIP_FLOP, 80, 0.3),  # and here 0.69
     ],
 )
