@@ -224,7 +224,8 @@ def test_regrading_changes_grades_and_not_replies(db, items, monkeypatch):
 
 def test_the_committed_store_is_current(tmp_path):
     db = sb.open(ROOT / "data")
-    assert sum(path.stat().st_size for path in ROOT.glob("data/runs/*/*")) < 30e6
+    shipped = ("runs/*", "networks", "computed", "published")
+    assert sum(x.stat().st_size for name in shipped for x in ROOT.glob(f"data/{name}/*")) < 30e6
     assert (
         db.sql(
             "select count(answer) + count(prediction) from results where suite = 'automata'"
