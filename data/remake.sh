@@ -6,19 +6,23 @@ export STATEBENCH_LITE_DATA="$(realpath -m "${STATEBENCH_LITE_DATA:-data}")"
 notebooks="$(dirname "$(realpath "$0")")/../notebooks"
 cd "$(mktemp -d)"
 three=r-trivial,aperiodic,periodic
+four=8,16,32,64
 
 grid() { statebench-lite generate traces --no-prompts --num-variables 4 --out "$@"; }
-# SmolLM2's weights are published in bfloat16, and the report scores in it too.
-smol() { statebench-lite run hf/HuggingFaceTB/SmolLM2-135M "$@" --dtype bfloat16; }
+released() { statebench-lite generate release --no-prompts --filler-proportion 0 --samples 12 --lengths "$1" --out "${@:2}"; }
+smol() { statebench-lite run hf/HuggingFaceTB/SmolLM2-135M "$@"; }
 instruct() { statebench-lite run hf/HuggingFaceTB/SmolLM2-360M-Instruct "$@"; }
 
-code() { grid code.jsonl --lengths 4,16,64 --samples 96 && smol code.jsonl; }
-long() { grid long.jsonl --lengths 256 --samples 48 --family $three && smol long.jsonl; }
-formats() { grid formats.jsonl --lengths 4,16 --samples 96 --format spreadsheet-cells,ruler && smol formats.jsonl; }
-
-pythia() {
-  grid pythia.jsonl --lengths 4,16 --samples 96 --family $three
-  statebench-lite run hf/EleutherAI/pythia-160m pythia.jsonl
+# About three CPU hours. Twelve rows for each of the four sizes make 48 for a point.
+pretrained() {
+  released $four code.jsonl --family $three
+  released $four sums.jsonl --family solvable
+  released $four two.jsonl --family $three --format ruler,spreadsheet-cells
+  released $four others.jsonl --family $three --format cube-painting,status-lights,people-in-rooms
+  for items in code sums two others; do smol $items.jsonl; done
+  released 8,16 short.jsonl --family $three --format ruler,spreadsheet-cells
+  statebench-lite run hf/HuggingFaceTB/SmolLM2-360M short.jsonl
+  statebench-lite run hf/EleutherAI/pythia-160m code.jsonl
 }
 
 filler() {
@@ -92,4 +96,4 @@ machines() {
 
 layers() { papermill "$notebooks/10-your-layer.ipynb" layers.ipynb -p train True; }
 
-for part in ${@:-code written formats story_model long ring pythia filler baselines stories automata slots machines layers report}; do $part; done
+for part in ${@:-pretrained written story_model ring filler baselines stories automata slots machines layers report}; do $part; done
