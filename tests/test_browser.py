@@ -112,6 +112,7 @@ def test_the_results_explorer(page):
     page.wait_for_function(ON_SCREEN)
     check(page, "curves")
     set_theme(page, "Dark")
+    nudge(page, "Length")()  # past a length that only other models have
     redrawn(page, nudge(page, "Length"))
     redrawn(page, nudge(page, "Family", "End"))
     check(page, "family")
