@@ -244,6 +244,17 @@ def short_name(model: str) -> str:
     return clean_name(model.rpartition("/")[2] or model)
 
 
+def facts_of(variant: str | None) -> list[str]:
+    """The parts of a variant, which are mostly of the form `key=value`."""
+    return variant.split(", ") if variant else []
+
+
+def unshared(facts: list[list[str]]) -> list[list[str]]:
+    """Each list of facts, less those that all of them have. What is left tells them apart."""
+    shared = set.intersection(*map(set, facts))
+    return [[fact for fact in own if fact not in shared] for own in facts]
+
+
 def trained_name(architecture: str, trained_on: str) -> str:
     return f"{architecture} [{trained_on}]"
 

@@ -7,7 +7,8 @@ import pytest
 from oracles import write_lines
 
 import statebench_lite as sb
-from statebench_lite.database.captions import caption, listing
+from statebench_lite.database.captions import caption
+from statebench_lite.readable import listing
 
 
 def replies(model, family, format, length, right, n=4, **more):

@@ -339,3 +339,13 @@ def test_the_reports_recipes(db, tmp_path):
         (200, 2),
     ]
     assert evened.left_out == ["Left out: 16 replies, to even out the lengths."]
+
+
+def test_tables_legends_and_axes_have_one_order(db, tmp_path):
+    efforts = ["none", "low", "medium", "high"]
+    rows = [{"reasoning_effort": x, "n": 10, "correct": 5} for x in sorted(efforts)]
+    db = loaded(db, tmp_path, rows)
+    assert db.summary("reasoning_effort")["reasoning_effort"].to_list() == efforts
+    assert list(db.estimates(axis="reasoning_effort").x_labels.values()) == efforts
+    chart = spec_of(charts.curves(db.estimates(series="reasoning_effort")))
+    assert json.dumps(efforts) in json.dumps(chart)

@@ -9,7 +9,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.series import rounded_size
+from statebench_lite.readable import rounded_size
 
 _SHARES = {"padding": "Share of filler", "sensitivity": "Sensitivity coverage"}
 _COUNTS = {

@@ -8,8 +8,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from statebench_lite.charts.series import SHORTCUT, amount_title, naturally, ordered
+from statebench_lite.charts.series import SHORTCUT, amount_title, ordered
 from statebench_lite.charts.theme import FAMILY_COLOURS, PALETTE
+from statebench_lite.readable import natural
 from statebench_lite.records import ARCHITECTURES, derive_seed, short_name
 
 SHORTCUT_GREY = "#777777"
@@ -92,7 +93,7 @@ def looks(table: pl.DataFrame, column: str, with_shortcut: bool = False) -> Look
     """For the `series` of a table, whose names are in `column`."""
     order = [*ordered(table[column]), None]
     pairs = table.select(name=column, label="series").unique().rows()
-    pairs.sort(key=lambda pair: (order.index(pair[0]), naturally(pair[1])))
+    pairs.sort(key=lambda pair: (order.index(pair[0]), natural(pair[1])))
     names, labels = [name for name, _ in pairs], [label for _, label in pairs]
     patterns = cycle(_DASHES)
     dashes = [next(patterns) if str(name).startswith("baseline/") else [1, 0] for name in names]

@@ -1,33 +1,25 @@
 """What charts of estimates share: names in order, a label for each series, and panels."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from statebench_lite.records import ARCHITECTURES, FAMILY_LABELS, clean_name, short_name
+from statebench_lite.readable import LEVELS, NUMBER, natural, rounded_size
+from statebench_lite.records import (
+    ARCHITECTURES,
+    FAMILY_LABELS,
+    clean_name,
+    facts_of,
+    short_name,
+    unshared,
+)
 
 SHORTCUT = "Best shortcut"
 _ORDER = [*FAMILY_LABELS.values(), *ARCHITECTURES.values()]
-_LEVELS = ("default", "none", "minimal", "easy", "low", "medium", "hard", "high", "xhigh", "max")
-_LEVEL = re.compile(rf"(?<![^=])({'|'.join(_LEVELS)})(?=[,)]|$)")
-_NUMBER = re.compile(r"((?:(?<![^=(\s])-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?:[kmbt](?![a-z]))?)", re.I)
-_UNITS = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
 _ALWAYS_SAID = "prefill=yes"  # a part of a variant that changes what is measured
-
-
-def _amount(text: str) -> float:
-    scales = [scale for unit, scale in _UNITS.items() if unit.lower() == text[-1].lower()]
-    return float(text[:-1]) * scales[0] if scales else float(text)
-
-
-def naturally(text: str) -> tuple[list[Any], str]:
-    """A key by which step=200 comes before step=1000, 160M before 7B, and low before high."""
-    level = _LEVEL.sub(lambda found: str(_LEVELS.index(found[0]) - len(_LEVELS)), text)
-    return [_amount(x) if at % 2 else x for at, x in enumerate(_NUMBER.split(level))], text
 
 
 def ordered(values: pl.Series) -> list[Any]:
@@ -38,21 +30,14 @@ def ordered(values: pl.Series) -> list[Any]:
             return 0, value
         text = value.lower().removeprefix("trained on ")
         known = [at for at, name in enumerate(_ORDER) if text.startswith(name.lower())]
-        return known[0] if known else len(_ORDER) + text.startswith("baseline/"), naturally(value)
+        return known[0] if known else len(_ORDER) + text.startswith("baseline/"), natural(value)
 
     return sorted(values.drop_nulls().unique(), key=rank)
 
 
-def rounded_size(count: float) -> str:
-    """A number of parameters, as 135M."""
-    count = float(f"{count:.3g}")  # so that 999.9M is 1B
-    unit = next((unit for unit, scale in _UNITS.items() if count >= scale), "")
-    return f"{count / _UNITS.get(unit, 1):.3g}{unit}"
-
-
 def amount_title(column: str, values: Sequence[Any]) -> str | None:
     """What the values are amounts of, if they are steps, efforts or the like, which need a name."""
-    if all(x is None or x in _LEVELS or _NUMBER.fullmatch(str(x)) for x in values):
+    if all(x is None or x in LEVELS or NUMBER.fullmatch(str(x)) for x in values):
         return column.removeprefix("variant_").replace("_", " ").capitalize()
     return None
 
@@ -69,14 +54,11 @@ def _names(values: pl.Series) -> dict[Any, str]:
     return names | ({None: "not stated"} if values.has_nulls() else {})
 
 
-def _variant_details(variants: list[str | None]) -> dict[str | None, list[str]]:
-    """For each of one model's variants, the parts that tell it from the others."""
-    parts = {variant: variant.split(", ") if variant else [] for variant in variants}
-    shared = set.intersection(*map(set, parts.values())) - {_ALWAYS_SAID}
-    return {
-        variant: [part.removesuffix("=yes") for part in own if part not in shared]
-        for variant, own in parts.items()
-    }
+def _variant_details(own: str | None, variants: pl.Series) -> list[str]:
+    """The parts of one of a model's variants that tell it from the others."""
+    telling, *_ = unshared([facts_of(variant) for variant in (own, *variants)])
+    said = (fact for fact in facts_of(own) if fact in (*telling, _ALWAYS_SAID))
+    return [fact.removesuffix("=yes") for fact in said]
 
 
 def with_series(table: pl.DataFrame, column: str, apart: Sequence[str]) -> pl.DataFrame:
@@ -91,7 +73,7 @@ def with_series(table: pl.DataFrame, column: str, apart: Sequence[str]) -> pl.Da
         for key in keys[1:]:
             is_shared = key in ("origin", "mode", "stored_as", "model", "network")
             if key == "variant":
-                details += _variant_details(same_name[key].unique().to_list())[row[key]]
+                details += _variant_details(row[key], same_name[key])
             elif (series if is_shared else same_name)[key].n_unique() > 1:
                 details.append(f"no {key}" if row[key] is None else row[key])
         name = names[row[column]]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from statebench_lite.readable import listing, rounded_size
 from statebench_lite.records import short_name
 from statebench_lite.stats.shortcuts import NO_FLOOR, UNKNOWN
 
@@ -14,21 +15,6 @@ if TYPE_CHECKING:
 
 _NAMED_MODELS = 4
 _QUOTED_WARNINGS = 2
-
-
-def listing(values: Iterable[object], most: int = 8) -> str:
-    """`a, b and c`, cut short if it is long."""
-    names = [str(value) for value in values]
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def _size(parameters: int) -> str:
-    parameters = int(float(f"{parameters:.3g}"))  # so that 999.9M is 1B
-    units = ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, ""))
-    scale, unit = next(pair for pair in units if parameters >= pair[0])
-    return f"{parameters / scale:.3g}{unit}"
 
 
 def _span(values: Iterable[str]) -> str:
@@ -41,10 +27,11 @@ def _models(rows: pl.DataFrame, origin: str, sizes: Mapping[str, int]) -> str:
         return f"baseline rules, not models: {listing(map(short_name, models))}"
     if len(models) > _NAMED_MODELS:
         known = sorted(sizes[model] for model in models if model in sizes)
-        size = f" of {_span(map(_size, (known[0], known[-1])))} parameters" if known else ""
+        size = f" of {_span(map(rounded_size, (known[0], known[-1])))} parameters" if known else ""
         return f"{origin}: {len(models)} models{size}"
     names = (
-        short_name(x) + (f" ({_size(sizes[x])} parameters)" if x in sizes else "") for x in models
+        short_name(x) + (f" ({rounded_size(sizes[x])} parameters)" if x in sizes else "")
+        for x in models
     )
     return f"{origin}: {listing(names)}"
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from statebench_lite.database import shortcuts, variant_keys
-from statebench_lite.database.captions import listing
 from statebench_lite.database.selection import Selection, with_who
 from statebench_lite.errors import check_choice
+from statebench_lite.readable import listing
 from statebench_lite.records import (
     CUT_PROMPT,
     GRADER_VERSION,

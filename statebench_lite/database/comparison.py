@@ -5,9 +5,9 @@ import re
 import polars as pl
 
 from statebench_lite import stats
-from statebench_lite.database.captions import listing
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.database.selection import Selection, with_who
+from statebench_lite.readable import listing
 from statebench_lite.records import FAMILY_LABELS, short_name
 from statebench_lite.stats.groups import in_order
 from statebench_lite.stats.paired import MATCHED_ON, rivals, versus

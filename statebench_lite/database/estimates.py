@@ -8,9 +8,10 @@ import polars as pl
 
 from statebench_lite import stats
 from statebench_lite.database import mixes, variant_keys
-from statebench_lite.database.captions import caption, listing
+from statebench_lite.database.captions import caption
 from statebench_lite.database.selection import Selection
 from statebench_lite.errors import check_choice, unknown
+from statebench_lite.readable import listing
 from statebench_lite.records import FAMILY_LABELS, Row, short_name
 from statebench_lite.stats.bins import (
     AXES,

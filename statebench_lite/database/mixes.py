@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from statebench_lite.database.captions import listing
+from statebench_lite.readable import listing
+from statebench_lite.records import facts_of, unshared
 from statebench_lite.stats.bins import AXES
-from statebench_lite.stats.groups import facts_of
 from statebench_lite.suites import declaration_of
 
 FORMAT_POLICIES = ("apart", "pooled", "commonest")
@@ -37,11 +37,15 @@ def one_mix_of_formats(
     return kept.drop("whole_format", "whole_length"), "Every point of a curve has the same formats."
 
 
+def _mix_varies(rows: pl.DataFrame, column: str, parts: list[str], whole: Sequence[str]) -> bool:
+    """Whether the `parts` of some `whole` rest on different sets of the column's values."""
+    mixes = rows.group_by(parts).agg(_mix=pl.col(column).unique().sort(), _all=0)
+    return (mixes.group_by("_all", *whole).agg(pl.n_unique("_mix"))["_mix"] > 1).any()
+
+
 def formats_differ(rows: pl.DataFrame, curve: list[str], panels: Sequence[str]) -> bool:
     """Whether some panel has curves that rest on different formats."""
-    stated = rows.drop_nulls("format").with_columns(_all=0)
-    curves = stated.group_by("_all", *curve).agg(_mix=pl.col("format").unique().sort())
-    return (curves.group_by("_all", *panels).agg(pl.n_unique("_mix"))["_mix"] > 1).any()
+    return _mix_varies(rows.drop_nulls("format"), "format", curve, panels)
 
 
 def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> dict[str, str]:
@@ -53,10 +57,9 @@ def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> 
     remarks = {}
     for name in sorted(conditions - {*keys, AXES.get(axis or "", axis)}):
         if rows.n_unique([*keys, name]) > rows.n_unique(keys):
-            points = rows.group_by(*keys, "bin").agg(mix=pl.col(name).unique().sort())
-            is_even = points.group_by(keys).agg(pl.col("mix").n_unique())["mix"].max() == 1
             values = listing(rows[name].drop_nulls().unique().sort(), 6)
-            change = "" if is_even else ", in a mix that changes along a curve"
+            is_uneven = _mix_varies(rows, name, [*keys, "bin"], keys)
+            change = ", in a mix that changes along a curve" if is_uneven else ""
             remarks[name] = f"The values of {name} are {values}{change}."
     return remarks
 
@@ -64,12 +67,11 @@ def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> 
 def uneven_budgets(rows: pl.DataFrame, panels: Sequence[str], shown: Sequence[str]) -> list[str]:
     """The parts of a budget in which the networks of a panel differ, less those on show."""
     networks = rows.drop_nulls("trained_on").with_columns(_all=0)
+    by_panel = networks.group_by("_all", *panels).agg(_own=pl.col("training_budget").unique())
     differing = set()
-    for budgets in networks.group_by("_all", *panels).agg(_own=pl.col("training_budget").unique())[
-        "_own"
-    ]:
-        facts = [set(facts_of(text)) for text in budgets]
-        differing |= {x.partition("=")[0] for x in set.union(*facts) - set.intersection(*facts)}
+    for budgets in by_panel["_own"]:
+        for facts in unshared(list(map(facts_of, budgets))):
+            differing |= {fact.partition("=")[0] for fact in facts}
     return sorted(differing - {name.removeprefix("variant_") for name in shown})
 
 

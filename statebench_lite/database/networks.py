@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from statebench_lite import stats
-from statebench_lite.database.captions import listing
 from statebench_lite.database.selection import Selection
 from statebench_lite.database.variant_keys import BUDGET_KEYS
 from statebench_lite.errors import InputError, unknown
-from statebench_lite.records import TRAINING_LABELS, Row
-from statebench_lite.stats.groups import Names, as_list, facts_of, in_order, natural
+from statebench_lite.readable import listing, natural
+from statebench_lite.records import TRAINING_LABELS, Row, facts_of, unshared
+from statebench_lite.stats.groups import Names, as_list, in_order
 from statebench_lite.stats.seeds import seed_pairs
 from statebench_lite.store import Run, Store
 
@@ -151,10 +151,9 @@ def _telling(rows: pl.DataFrame, column: str, within: str, ignored: Sequence[str
     """Adds `told`: the facts in `column` that not all rows with the same `within` have."""
     found = []
     for name, texts in rows.group_by(within).agg(pl.col(column).unique()).rows():
-        facts = {x: [f for f in facts_of(x) if f.split("=")[0] not in ignored] for x in texts}
-        shared = set.intersection(*map(set, facts.values()))
-        for text, own in facts.items():
-            found.append((name, text, ", ".join(x for x in own if x not in shared) or None))
+        facts = [[x for x in facts_of(text) if x.split("=")[0] not in ignored] for text in texts]
+        for text, own in zip(texts, unshared(facts), strict=True):
+            found.append((name, text, ", ".join(own) or None))
     told = pl.DataFrame(found, dict.fromkeys([within, column, "told"], pl.String), orient="row")
     return rows.join(told, [within, column], "left", nulls_equal=True, maintain_order="left")
 

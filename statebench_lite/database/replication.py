@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from statebench_lite.database.captions import listing
 from statebench_lite.database.findings import SIX, Rules
 from statebench_lite.database.networks import Networks
 from statebench_lite.database.selection import Selection
 from statebench_lite.errors import check_range
+from statebench_lite.readable import listing
 from statebench_lite.records import TRAINING_LABELS
 from statebench_lite.store import quoted
 

@@ -7,11 +7,17 @@ from typing import Any, Self
 import polars as pl
 
 from statebench_lite.database import variant_keys
-from statebench_lite.database.captions import listing
 from statebench_lite.errors import check_choice, warn
-from statebench_lite.records import cut_prompts_warning, known_family, short_name
+from statebench_lite.readable import listing
+from statebench_lite.records import (
+    cut_prompts_warning,
+    facts_of,
+    known_family,
+    short_name,
+    unshared,
+)
 from statebench_lite.stats.bins import AXES
-from statebench_lite.stats.groups import APART, facts_of
+from statebench_lite.stats.groups import APART
 from statebench_lite.store.variants import without_addresses
 
 # Whether an empty `lost_at` means "never wrong". `train` records it if its variant names a recipe,
@@ -221,8 +227,7 @@ def _details(kinds: pl.DataFrame) -> list[str]:
         ]
         for row in kinds.to_dicts()
     ]
-    shared = set.intersection(*map(set, parts))
-    short = [", ".join(fact for fact in own if fact not in shared) for own in parts]
+    short = list(map(", ".join, unshared(parts)))
     return short if len(set(short)) == len(short) else list(map(", ".join, parts))
 
 

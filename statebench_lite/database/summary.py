@@ -6,9 +6,9 @@ import polars as pl
 
 from statebench_lite import stats
 from statebench_lite.database import variant_keys
-from statebench_lite.database.captions import listing
 from statebench_lite.database.choosing import choose
 from statebench_lite.errors import unknown, warn
+from statebench_lite.readable import listing
 from statebench_lite.records import STATUSES, short_name
 from statebench_lite.stats.groups import APART, in_order
 from statebench_lite.stats.horizon import COLUMNS as HORIZON

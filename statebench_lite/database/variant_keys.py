@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from statebench_lite.stats.groups import facts_of, natural
+from statebench_lite.readable import natural, words_and_numbers
+from statebench_lite.records import facts_of
 from statebench_lite.store import Store, columns_of, quoted
 from statebench_lite.store.variants import variant_text, without_addresses
 
@@ -21,7 +22,6 @@ _OURS += " training_budget item_key audited shortcut"
 BUDGET_KEYS = ["objective", "recipe", "steps", "batch_tokens", "train_length", "width", "layers"]
 BUDGET_KEYS += ["num_variables", "num_values"]
 _ALWAYS_KEYS = ("parameters", "train_length")
-_IN_ORDER = ("none", "no", "off", "minimal", "low", "medium", "high", "xhigh", "max", "on", "yes")
 # Each store's table of keys, with the listing of files that it was made from.
 _TABLES: WeakKeyDictionary[Store, tuple[object, tuple[str, list[str]]]] = WeakKeyDictionary()
 
@@ -143,14 +143,10 @@ def places(values: pl.Series) -> tuple[dict[object, float], bool]:
     distinct = values.drop_nulls().unique().sort().to_list()
     if values.dtype.is_numeric():
         return {value: float(value) for value in distinct}, False
-    parts = [natural(str(value)) for value in distinct]
+    parts = [words_and_numbers(str(value)) for value in distinct]
     if all(len(own) == 3 for own in parts) and len({(own[0], own[2]) for own in parts}) == 1:
         numbers = [float(own[1]) for own in parts]
         if len(set(numbers)) == len(distinct):
             return dict(zip(distinct, numbers, strict=True)), False
-
-    def rank(value: object) -> tuple[int, list[str | float]]:
-        text = str(value).lower()
-        return _IN_ORDER.index(text) if text in _IN_ORDER else len(_IN_ORDER), natural(str(value))
-
-    return {value: float(at) for at, value in enumerate(sorted(distinct, key=rank), 1)}, True
+    in_order = sorted(distinct, key=lambda value: natural(str(value)))
+    return {value: float(at) for at, value in enumerate(in_order, 1)}, True

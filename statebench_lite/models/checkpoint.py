@@ -13,9 +13,9 @@ import transformers
 from statebench_lite.errors import InputError
 from statebench_lite.models import Settings
 from statebench_lite.models.devices import pick_device
+from statebench_lite.readable import listing
 from statebench_lite.records import digest
 
-_NAMED_WEIGHTS = 6
 # What a model or a tokenizer is read from. An optimiser's state, which is larger, is not.
 _READ = (".safetensors", ".bin", ".json", ".model", ".txt", ".tiktoken", ".jinja", ".py")
 
@@ -60,11 +60,9 @@ class Saved:
         )
         mismatched = (name for name, *_ in found["mismatched_keys"])
         if lacking := sorted({*found["missing_keys"], *mismatched}):
-            unnamed = len(lacking) - _NAMED_WEIGHTS
-            more = f" and {unnamed} more" if unnamed > 0 else ""
             raise InputError(
                 f"hf/{self._source} lacks these weights, or has them in another shape, "
-                f"so they would be random: {', '.join(lacking[:_NAMED_WEIGHTS])}{more}"
+                f"so they would be random: {listing(lacking)}"
             )
         return network.to(self._device).eval()
 

@@ -14,7 +14,15 @@ from statebench_lite.models import batch_file as batches
 from statebench_lite.models.cost import as_dollars
 from statebench_lite.models.questions import Questions
 from statebench_lite.models.run_report import Estimate, RunReport
-from statebench_lite.records import CUT_PROMPT, Item, Reply, Row, cut_prompts_warning, digest
+from statebench_lite.records import (
+    CUT_PROMPT,
+    Item,
+    Reply,
+    Row,
+    cut_prompts_warning,
+    digest,
+    facts_of,
+)
 from statebench_lite.store import folders
 from statebench_lite.store.variants import run_variant, variant_text
 from statebench_lite.suites import completed, stored_row, suite_named
@@ -72,7 +80,7 @@ class Job:
         usual = run_variant(self.identity, None) if model.origin == "measured" else None
         more = variant_text(revision=model.revision, working=self.settings.working, **model.labels)
         stated = ", ".join(filter(None, [model.columns.get("variant", usual), more]))
-        facts = {fact.partition("=")[0]: fact for fact in stated.split(", ") if fact}
+        facts = {fact.partition("=")[0]: fact for fact in facts_of(stated)}
         if taken := facts.keys() & self.labels:
             raise InputError(
                 f"--variant: this run has {facts[min(taken)]} already. Use another key"

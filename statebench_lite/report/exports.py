@@ -1,12 +1,11 @@
 """A figure or table as files: CSV, HTML, PNG and PDF."""
 
-import html
 import re
 from collections.abc import Callable, Iterable
 
 import polars as pl
 
-from statebench_lite import files
+from statebench_lite import files, readable
 from statebench_lite.charts.grids import Grid, decimals, number
 from statebench_lite.charts.style import PIXELS_AN_INCH, scaled
 from statebench_lite.charts.theme import labelled
@@ -76,12 +75,7 @@ def as_grid(numbers: pl.DataFrame, shared: Iterable[str] = ()) -> Grid:
 
 def html_table(grid: Grid) -> str:
     """For a notebook or a page."""
-    head = "".join(f"<th>{html.escape(name)}</th>" for name in grid.header)
-    cells = ("".join(f"<td>{html.escape(x)}</td>" for x in row["cells"]) for row in grid.rows)
-    body = "".join(f"<tr>{row}</tr>" for row in cells)
-    # Without these classes, Jupyter would take text between two dollar signs for a formula.
-    start = '<table class="dataframe tex2jax_ignore mathjax_ignore">'
-    return f"{start}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return readable.html_table(grid.header, (row["cells"] for row in grid.rows))
 
 
 def converted(svg: str, kind: str) -> bytes:

@@ -8,16 +8,9 @@ import numpy as np
 import polars as pl
 
 from statebench_lite.errors import InputError, check_choice, check_range
-from statebench_lite.records import Row
-from statebench_lite.stats.groups import (
-    Names,
-    Replies,
-    Selected,
-    as_list,
-    facts_of,
-    grouped,
-    natural,
-)
+from statebench_lite.readable import natural
+from statebench_lite.records import Row, facts_of
+from statebench_lite.stats.groups import Names, Replies, Selected, as_list, grouped
 from statebench_lite.stats.intervals import Z, per_group, student, tallies
 from statebench_lite.stats.shortcuts import with_shortcuts
 
@@ -147,7 +140,7 @@ def _is_fair(sides: Sequence[pl.DataFrame], varied: Collection[str]) -> bool:
     return all(fact.partition("=")[0] in varied for fact in own ^ other)
 
 
-def _name(rows: pl.DataFrame) -> list[str | float]:
+def _name(rows: pl.DataFrame) -> tuple:
     return natural(str(rows["who", "training_budget"].row(0)))
 
 

@@ -17,6 +17,7 @@ from IPython.display import display
 
 from statebench_lite.charts import theme
 from statebench_lite.errors import InputError
+from statebench_lite.readable import MARKED
 from statebench_lite.records import Row
 
 STILL = "statebench-still"
@@ -26,7 +27,6 @@ _LIVE = ".statebench-explorer:not(.jupyter-widgets-disconnected, [data-kernel-go
 _ONE_OR_THE_OTHER = f""".jp-OutputArea-child:has({_LIVE}) + :has(.{STILL}),
 .jp-OutputArea-child:has(.jupyter-widgets):not(:has({_LIVE})):has(+ * .{STILL})
 {{ display: none }}"""
-MARKED = "background:#F28F3B55;font-weight:bold"
 
 
 @cache
@@ -73,20 +73,6 @@ def block(heading: str, value: object, lines: int = 13) -> str:
     """A heading over a long text, which scrolls beyond about so many `lines`."""
     style = "white-space:pre-wrap;word-break:normal;line-height:1.35;padding:6px;background:#8881"
     return text(heading, "b") + text(value, "pre", f"{style};max-height:{lines}em;overflow:auto")
-
-
-def grid(
-    header: Iterable[object], rows: Iterable[Iterable[object]], marked: Callable[[int, int], object]
-) -> str:
-    """A table in which `marked(row, column)` picks the cells that stand out."""
-    cell = "padding:1px 7px;text-align:left;line-height:1.3;white-space:nowrap;"
-    lines = [[text(name, "th", cell + "border-bottom:1px solid #999") for name in header]]
-    for at, row in enumerate(rows):
-        lines.append(
-            [text(x, "td", cell + MARKED if marked(at, c) else cell) for c, x in enumerate(row)]
-        )
-    body = "".join(f"<tr>{''.join(line)}</tr>" for line in lines)
-    return f'<table style="border-collapse:collapse;margin:4px 0">{body}</table>'
 
 
 def verdict(is_right: object, status: str) -> str:

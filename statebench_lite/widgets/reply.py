@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import ipywidgets as w
 
+from statebench_lite.readable import MARKED, html_table
 from statebench_lite.records import Item, Reply, Row
 from statebench_lite.suites import Inspection, completed, grading, suite_named
 from statebench_lite.widgets import base
@@ -43,7 +44,7 @@ def around_line(working: str, wrong: int | None, unread: Sequence[int] = ()) -> 
     Both are indices. The reader sees lines counted from 1.
     """
     focus = next(iter(unread), 0) if wrong is None else wrong
-    looks = dict.fromkeys(unread, _UNREAD) | {wrong: base.MARKED}
+    looks = dict.fromkeys(unread, _UNREAD) | {wrong: MARKED}
     start, shown = max(0, focus - _LINES_AROUND), ""
     for at, line in enumerate(working.split("\n")[start : focus + _LINES_AROUND + 1], start):
         is_cut = at != focus and len(line) > _NEIGHBOUR_CHARACTERS
@@ -87,7 +88,7 @@ class ReplyView:
         wrong = [at for at, part in enumerate(right) if given[at : at + 1] != [part]]
         if right:
             rows = [["Right", *right], ["Stated", *given]]
-            parts.append(base.grid(["", *names], rows, lambda r, c: r and c - 1 in wrong))
+            parts.append(html_table(["", *names], rows, lambda r, c: r and c - 1 in wrong))
         if item.recipe and (suite := suite_named(item.suite)):
             working = "\n".join(filter(None, (reply.reasoning, reply.response)))
             if suite.inspect:

@@ -9,11 +9,11 @@ import polars as pl
 from statebench_lite import charts, report
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.database import Database
-from statebench_lite.database.captions import listing
 from statebench_lite.database.choosing import find_models
 from statebench_lite.database.estimates import Estimates
 from statebench_lite.database.variant_keys import stated_keys
 from statebench_lite.errors import InputError
+from statebench_lite.readable import MARKED, listing, natural
 from statebench_lite.records import FAMILY_LABELS, LEFT_OUT, Row, short_name
 from statebench_lite.store import quoted
 from statebench_lite.store.variants import without_addresses
@@ -33,10 +33,9 @@ def _in_order(values: pl.Series) -> list[str]:
     """Families in the report's order, numbers by size, and baselines and networks last."""
     known = list(FAMILY_LABELS)
 
-    def rank(text: str) -> tuple[int, bool, bool, str]:
+    def rank(text: str) -> tuple:
         place = known.index(text) if text in known else len(known)
-        padded = text.zfill(9) if text.isdigit() else text
-        return place, text.endswith("]"), text.startswith("baseline/"), padded
+        return place, text.endswith("]"), text.startswith("baseline/"), natural(text)
 
     return sorted(values.cast(pl.String).unique(), key=rank)
 
@@ -257,7 +256,7 @@ class ResultsExplorer(base.Explorer):
             self._list_options()
         self.estimates = found = self._estimated()
         typos = self.db.select(self._asked, where="false").mistyped.values() if self._asked else ()
-        self.unseen.value = base.text(" ".join([*typos, *self._not_drawn()]), "small", base.MARKED)
+        self.unseen.value = base.text(" ".join([*typos, *self._not_drawn()]), "small", MARKED)
         caption = found.caption
         notes = [note for note in found.notes if note.lower()[:-1] not in caption.lower()]
         about = " ".join(["Click a point to read its replies.", caption, *notes])

@@ -6,6 +6,7 @@ import ipywidgets as w
 from statebench_lite import charts
 from statebench_lite.charts.theme import spec_of
 from statebench_lite.errors import MAX_SAMPLES, check_range
+from statebench_lite.readable import html_table
 from statebench_lite.records import Row
 from statebench_lite.suites.stories import prose
 from statebench_lite.suites.stories.plot import SHORTEST
@@ -68,7 +69,7 @@ class StoryExplorer(base.Explorer):
             "In truth",
             *(f"{person} ({world.whereabouts[person] or 'between rooms'})" for person in people),
         ]
-        self.world.value = base.grid(
+        self.world.value = html_table(
             header, rows + held, lambda r, c: r < len(rows) and c > 1 and rows[r][c] != rows[r][1]
         )
         self.world.value += base.block("If the story ended here", "\n".join(asked))

@@ -8,6 +8,7 @@ import polars as pl
 
 from statebench_lite.database import Database
 from statebench_lite.errors import MAX_LENGTH, InputError, check_choice, check_range
+from statebench_lite.readable import html_table
 from statebench_lite.records import FAMILY_LABELS, Row, trace_family
 from statebench_lite.suites.traces import tables
 from statebench_lite.suites.traces.making.trace import Trace, traces
@@ -179,7 +180,7 @@ def _stored_models(points: pl.DataFrame, family: str, length: int) -> str:
         ]
         for row in nearest.sort("mode", -pl.col("accuracy"), "who").to_dicts()
     ]
-    table = base.grid(["Stored models", "Right", "Shortcut", "At"], rows, lambda *_: False)
+    table = html_table(["Stored models", "Right", "Shortcut", "At"], rows)
     room = "max-width:320px;max-height:calc(100cqh - 58px);overflow:auto"
     return f'<div style="font-size:11px;{room}">{base.text(_ABOUT_STORED)}{table}</div>'
 
@@ -194,10 +195,11 @@ def _side_by_side(renderings: list[Rendering], step: int) -> str:
     lines = zip(
         numbers, *(rendering.statements(start, stop) for rendering in renderings), strict=True
     )
-    statements = base.grid(
+    statements = html_table(
         ["Step", *labels],
         lines,
         lambda row, column: start + row + 1 == step and (differs or not column),
+        style="white-space:normal",
     )
     target, columns = first.program[step - 1, 1], []
     for rendering in renderings:
@@ -209,5 +211,5 @@ def _side_by_side(renderings: list[Rendering], step: int) -> str:
         columns.append(changes)
     names = renderings[-1].vocabulary.names[: first.num_registers]
     rows = zip(names, *columns, strict=True)
-    registers = base.grid(["Before → after", *labels], rows, lambda row, _: row == target)
-    return f'<div style="font-size:11px">{statements.replace("nowrap", "normal")}{registers}</div>'
+    registers = html_table(["Before → after", *labels], rows, lambda row, _: row == target)
+    return f'<div style="font-size:11px">{statements}{registers}</div>'

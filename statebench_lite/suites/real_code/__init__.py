@@ -19,6 +19,7 @@ from textwrap import dedent
 from typing import Any, NamedTuple
 
 from statebench_lite.errors import InputError, check_range, warn
+from statebench_lite.readable import html_table
 
 _SHOWN_LINES = 60
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -64,15 +65,14 @@ class CodeSensitivity:
         return f"Sensitivity coverage {shown}: {counts}, result {self.result}{warnings}"
 
     def _repr_html_(self) -> str:
-        head = "".join(f"<th>{escape(name)}</th>" for name in ("line", "", *self.variables))
         rows = [
-            f"<tr><td>{line.number}</td>"
-            f'<td style="text-align:left;white-space:pre"><code>{escape(line.text)}</code></td>'
-            + "".join(f"<td>{'●' if name in line.live else ''}</td>" for name in self.variables)
+            [line.number, line.text, *("●" if name in line.live else "" for name in self.variables)]
             for line in self.lines[-_SHOWN_LINES:]
         ]
+        as_code = "text-align:left;white-space:pre;font-family:monospace"
+        table = html_table(["line", "", *self.variables], rows, style=as_code)
         cut = f" The last {_SHOWN_LINES} are shown." if len(self.lines) > _SHOWN_LINES else ""
-        return f"<p>{escape(repr(self))}.{cut}</p><table><tr>{head}</tr>{''.join(rows)}</table>"
+        return f"<p>{escape(repr(self))}.{cut}</p>{table}"
 
 
 def _names(*nodes: ast.AST | None) -> set[str]:

@@ -1,5 +1,6 @@
 """Tells a story in English."""
 
+from statebench_lite.readable import listing
 from statebench_lite.suites.stories.plot import Question
 from statebench_lite.suites.stories.world import Event, World, history
 
@@ -8,10 +9,6 @@ NUMBER_WORDS = (
     *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),
     *("nineteen", "twenty"),
 )
-
-
-def _and(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def rules(reveal_on_entry: bool, penalty: float) -> str:
@@ -38,10 +35,10 @@ def _fact(world: World, topic: str, value: str) -> str:
 def setting(world: World) -> str:
     """The opening paragraph, which everyone in the story knows."""
     people = list(world.whereabouts)
-    sentences = [f"{_and(people)} are in the {world.whereabouts[people[0]]}."]
+    sentences = [f"{listing(people)} are in the {world.whereabouts[people[0]]}."]
     for room in dict.fromkeys(world.containers.values()):
         held = [f"a {name}" for name, place in world.containers.items() if place == room]
-        sentences.append(f"The {room} has {_and(held)}.")
+        sentences.append(f"The {room} has {listing(held)}.")
     sentences += [
         _fact(world, topic, value).capitalize() + "." for topic, value in world.facts.items()
     ]
@@ -52,9 +49,9 @@ def setting(world: World) -> str:
             if who == holder
         ]
         sentences.append(
-            f"{holder} has {_and(held)}."
+            f"{holder} has {listing(held)}."
             if holder in people
-            else f"On the {holder} are {_and(held)}."
+            else f"On the {holder} are {listing(held)}."
         )
     return " ".join([*sentences, "Everyone knows all this."])
 

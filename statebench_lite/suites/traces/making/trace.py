@@ -1,11 +1,9 @@
 """A trace, and drawing one source in its four families."""
 
-import html
-from typing import Any
-
 import numpy as np
 
 from statebench_lite.errors import MAX_LENGTH, MAX_VALUES, MAX_VARIABLES, InputError, check_range
+from statebench_lite.readable import html_table
 from statebench_lite.records import FAMILIES, FAMILY_LABELS, derive_seed
 from statebench_lite.suites.traces.making import generator, twister
 from statebench_lite.suites.traces.making.program import Program
@@ -54,35 +52,26 @@ class Trace(Program):
         return f"<Trace {self.family}: {size}, {self.instance_id}>"
 
     def _repr_html_(self) -> str:
-        rendering = self.render()
-        vocabulary = rendering.vocabulary
-        half = _SHOWN_STATEMENTS // 2
-        is_short = len(self) <= _SHOWN_STATEMENTS
-        spans = [(0, len(self))] if is_short else [(0, half), (len(self) - half, len(self))]
+        rendering, half = self.render(), _SHOWN_STATEMENTS // 2
+        words = rendering.vocabulary
 
-        def cells(values: Any, tag: str = "td") -> str:
-            return "".join(f"<{tag}>{html.escape(str(value))}</{tag}>" for value in values)
-
-        blocks = []
-        for start, stop in spans:
-            rows = []
+        def steps(start: int, stop: int) -> list[list[str]]:
             lines, states = rendering.statements(start, stop), self.states(start, stop)[1:]
-            for at, (line, state) in enumerate(zip(lines, states, strict=True), start):
-                values = [cells([vocabulary.value(value)]) for value in state]
-                target = self.program[at, 1]
-                values[target] = values[target].replace(
-                    "<td>", '<td style="font-weight:bold;background:#8883">'
-                )
-                code = f'<td style="text-align:left"><code>{html.escape(line)}</code></td>'
-                rows.append(f"<tr><td>{at + 1:,}</td>{code}{''.join(values)}</tr>")
-            blocks.append("".join(rows))
-        gap = f'<tr><td></td><td style="text-align:left">… {len(self) - 2 * half:,} more</td></tr>'
+            numbered = enumerate(zip(lines, states, strict=True), start + 1)
+            return [[f"{at:,}", line, *map(words.value, state)] for at, (line, state) in numbered]
+
+        if len(self) <= _SHOWN_STATEMENTS:
+            rows, targets = steps(0, len(self)), self.program[:, 1].tolist()
+        else:
+            gap = ["", f"… {len(self) - 2 * half:,} more"]
+            rows = [*steps(0, half), gap, *steps(len(self) - half, len(self))]
+            targets = [*self.program[:half, 1], None, *self.program[-half:, 1]]
+        header = ["step", "statement", *words.names[: self.num_registers]]
+        table = html_table(header, rows, lambda row, at: at - 2 == targets[row], "text-align:left")
         return (
             f"<p><b>{FAMILY_LABELS[self.family]}</b> trace {self.instance_id}: {len(self):,} "
             f"statements, sensitivity coverage {self.sensitivity_coverage:.2f}, "
-            f"longest dependency {self.max_dependency_length:,}</p>"
-            f"<table><tr>{cells(['step', 'statement', *vocabulary.names], 'th')}</tr>"
-            f"{gap.join(blocks)}</table>"
+            f"longest dependency {self.max_dependency_length:,}</p>{table}"
         )
 
 
