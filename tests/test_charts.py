@@ -326,7 +326,8 @@ def test_a_style_that_would_mislead_is_refused_or_remarked_on(tmp_path, capsys):
 
 
 def test_figure_1_fits_seven_inches_and_is_never_shrunk_past_reading(tmp_path):
-    figure = report.hierarchy()
+    classes = report.published("statebench_classes")
+    figure = report.figure("classes", charts.shells(classes, "A footnote."), classes, "Classes")
     svg = figure.save(tmp_path / "f.svg", "paper").read_text()
     width, box = map(float, re.search(r' width="([\d.]+)".*? viewBox="0 0 ([\d.]+)', svg).groups())
     assert width == box <= 7 * 96 and "2611.03094" in figure.caption

@@ -79,7 +79,7 @@ def shells(classes: pl.DataFrame, footnote: str = "") -> Any:
     for level, box in enumerate(boxes):
         box |= {"x2": _WIDTH - box["x"], "y2": top + (len(rows) - 1 - level) * _INSET}
     height = top + len(rows) * _INSET
-    notes = _in_lines(footnote, _WIDTH)
+    notes = _in_lines(" ".join(footnote.split()), _WIDTH)
     plain.append({"x": 0, "y": height + 10, "text": "\n".join(notes)})
 
     def layer(marks: list[dict[str, Any]]) -> alt.Chart:

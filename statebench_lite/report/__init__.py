@@ -11,7 +11,6 @@ __all__ = [
     "Figure",
     "computed",
     "figure",
-    "hierarchy",
     "listed",
     "published",
     "save_to",

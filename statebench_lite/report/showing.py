@@ -10,7 +10,7 @@ import polars as pl
 from IPython.display import HTML, display
 
 from statebench_lite import files
-from statebench_lite.charts import grids, message, shells, theme
+from statebench_lite.charts import grids, message, theme
 from statebench_lite.charts.style import Style
 from statebench_lite.database import captions
 from statebench_lite.database.estimates import Estimates
@@ -18,7 +18,7 @@ from statebench_lite.database.selection import Selection
 from statebench_lite.errors import InputError, check_choice
 from statebench_lite.files import BUILD_FILE
 from statebench_lite.records import Row
-from statebench_lite.report import classes, exports, written
+from statebench_lite.report import exports, written
 from statebench_lite.report.saving import Figure
 
 _chosen: dict[str, Path | None] = {"folder": None}
@@ -133,12 +133,6 @@ def figure(
     if not build and (said := [made.caption_text(own), *made.notes] if own else made.notes):
         print(*said, sep="\n")
     return made
-
-
-def hierarchy(name: str = "fig1", title: str = "Four classes of state tracking") -> Figure:
-    """Shows the report's Figure 1: the four classes, and what it says of each."""
-    chart = shells(classes.TABLE, classes.FOOTNOTE)
-    return figure(name, chart, classes.TABLE, title, classes.CAPTION)
 
 
 def table(
