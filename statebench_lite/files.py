@@ -1,6 +1,7 @@
 """Writing files whole or not at all, as Parquet or as CSV."""
 
 import json
+import math
 import os
 import secrets
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from statebench_lite.errors import InputError
+from statebench_lite.errors import MAX_FORMAT_BYTES, InputError
 from statebench_lite.records import Row, digest
 
 if TYPE_CHECKING:
@@ -172,6 +173,29 @@ def check_types(row: Row, columns: dict[str, str]) -> None:
             raise InputError(
                 f"column {name!r}: {str(value)[:40]!r} is not of the type {columns[name].lower()}"
             )
+
+
+def encoding_of(start: bytes) -> str:
+    """The first of UTF-8, UTF-16 and Windows-1252 that fits the text which begins so."""
+    import charset_normalizer
+
+    usual = [json.detect_encoding(start).removesuffix("-sig"), "cp1252"]
+    fits = charset_normalizer.from_bytes(start, cp_isolation=usual, threshold=math.inf)
+    # The best fit by the library's lights can be Windows-1252 for UTF-8 text with emoji.
+    return next((fit.encoding for fit in fits if fit.encoding != "cp1252"), "cp1252")
+
+
+def read_text(path: Path, what: str) -> str:
+    """A small file that a user wrote. `what` is its kind, for an error."""
+    try:
+        if path.stat().st_size > MAX_FORMAT_BYTES:
+            raise InputError(f"{path}: a {what} may have at most {MAX_FORMAT_BYTES >> 20} MB")
+        content = path.read_bytes()
+        return content.decode(encoding_of(content)).removeprefix("\ufeff")
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is in an unknown encoding. Save the {what} as UTF-8") from None
 
 
 def run_file(file: str) -> dict[str, Any]:

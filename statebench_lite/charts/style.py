@@ -14,6 +14,7 @@ from statebench_lite.charts import theme
 from statebench_lite.charts.specs import parts, with_texts, with_titles_wrapped
 from statebench_lite.charts.wording import Wording
 from statebench_lite.errors import InputError
+from statebench_lite.files import read_text
 
 PIXELS_AN_INCH = 96
 _NARROWEST_PANEL = 60
@@ -48,12 +49,12 @@ class Style(BaseModel):
         """The style `paper`, or the one in a TOML file."""
         if isinstance(name, Style) or name == "paper":
             return name if isinstance(name, Style) else cls()
+        if not Path(name).is_file():
+            raise InputError(f"a style is `paper` or a TOML file, and {name} is neither")
+        text = read_text(Path(name), "style")
         try:
-            settings = tomllib.loads(Path(name).read_text("utf-8-sig"))
+            settings = tomllib.loads(text)
             return cls(**{key.replace("colors", "colours"): x for key, x in settings.items()})
-        except OSError as error:
-            problem = f"{name} cannot be read: {error.strerror}"
-            raise InputError(f"a style is `paper` or a TOML file, and {problem}") from None
         except ValidationError as error:
             first = error.errors()[0]
             place, problem = ".".join(map(str, first["loc"])), first["msg"]

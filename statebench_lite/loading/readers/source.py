@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import math
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,8 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
-import charset_normalizer
-
+from statebench_lite import files
 from statebench_lite.errors import MAX_DOCUMENT_BYTES, MAX_NESTING, InputError
 from statebench_lite.records import Item, Reply, Row
 
@@ -143,11 +141,7 @@ class Source:
             return self.options.encoding
         with self.open() as file:
             start = file.read(_BLOCK)
-        lines = start if len(start) < _BLOCK else start.rpartition(b"\n")[0]
-        likely = [json.detect_encoding(start).removesuffix("-sig"), "cp1252"]
-        fit = charset_normalizer.from_bytes(lines, cp_isolation=likely, threshold=math.inf)
-        # The best fit by the library's lights can be Windows-1252 for UTF-8 text with emoji.
-        return next((x.encoding for x in fit if x.encoding != "cp1252"), "cp1252")
+        return files.encoding_of(start if len(start) < _BLOCK else start.rpartition(b"\n")[0])
 
     def lines(self) -> Iterator[str]:
         """The text, a line at a time, with its line ends."""

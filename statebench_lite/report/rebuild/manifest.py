@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
-from statebench_lite.files import MANIFEST
+from statebench_lite.files import MANIFEST, read_text
 from statebench_lite.records import Row
 
 FORMATS = ("svg", "png", "pdf", "tex", "html")
@@ -122,9 +122,9 @@ def _read_entry(root: Path, name: str, settings: Any) -> Entry:
 
 def read_manifest(root: Path) -> list[Entry]:
     """The entries of the workspace `root`, in their order."""
-    entries, place = [], MANIFEST
+    entries, place, text = [], MANIFEST, read_text(root / MANIFEST, "list of figures")
     try:
-        for name, settings in tomllib.loads((root / MANIFEST).read_text("utf-8-sig")).items():
+        for name, settings in tomllib.loads(text).items():
             place = f"{MANIFEST}, [{name}]"
             entries.append(_read_entry(root, name, settings))
     except (ValueError, SyntaxError, LookupError, TypeError, AttributeError, OSError) as error:

@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from statebench_lite.errors import MAX_FORMAT_BYTES, MAX_NESTING, InputError, check_choice
+from statebench_lite.errors import MAX_NESTING, InputError, check_choice
+from statebench_lite.files import read_text
 from statebench_lite.records import Row
 
 FILLER_LEVELS = ("easy", "medium", "hard")
@@ -157,20 +158,6 @@ _TextLoader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
-
-
-def read_text(path: Path, what: str) -> str:
-    try:
-        if path.stat().st_size > MAX_FORMAT_BYTES:
-            raise InputError(f"{path}: a {what} may have at most {MAX_FORMAT_BYTES >> 20} MB")
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path}: byte {error.start} is not UTF-8. Save the {what} as UTF-8"
-        ) from None
 
 
 def read_spec(path: Path) -> Row:

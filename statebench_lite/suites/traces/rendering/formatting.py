@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
+from statebench_lite.files import read_text
 from statebench_lite.records import Row, canonical_json, digest, without_home
-from statebench_lite.suites.traces.rendering.format_file import PLACEHOLDERS, read_spec, read_text
+from statebench_lite.suites.traces.rendering.format_file import PLACEHOLDERS, read_spec
 
 DEFAULT_FORMAT = "integer-code-modular"
 BUILT_IN = (
