@@ -6,28 +6,11 @@ It saves about a quarter and changes no value. The store does not do it, as it i
 """
 
 import sys
-from functools import partial
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
-from statebench_lite.store.folders import RECEIPT, write_checksummed
-
-PACKING = {"compression": "zstd", "compression_level": 19, "use_dictionary": False}
-INDEXED = ["model", "suite", "family", "length"]
-
-
-def repack(part: Path) -> None:
-    table = pq.read_table(part)
-    write = partial(pq.write_table, table, write_statistics=INDEXED, store_schema=False, **PACKING)
-    packed = write_checksummed(part.with_name("results"), write)
-    packed.with_suffix(RECEIPT).touch()
-    if packed != part:
-        part.with_suffix(RECEIPT).unlink(missing_ok=True)
-        part.unlink()
-
+from statebench_lite.store.folders import merge_parts
 
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
-        for part in sorted(Path(folder).glob("results-*.parquet")):
-            repack(part)
+        parts = sorted(Path(folder).glob("results-*.parquet"))
+        merge_parts(parts, compression_level=19, use_dictionary=False)

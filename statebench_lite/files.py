@@ -67,6 +67,13 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def write(path: Path, content: bytes | str) -> None:
+    """Writes the file whole or not at all. Text is UTF-8."""
+    encoded = content.encode(errors="replace") if isinstance(content, str) else content
+    with replacing(path) as temporary:
+        temporary.write_bytes(encoded)
+
+
 def arrow_schema(columns: dict[str, str]) -> "pa.Schema":
     """Arrow's types for DuckDB's."""
     import pyarrow as pa
@@ -100,16 +107,17 @@ def arrow_table(rows: list[Row], columns: dict[str, str]) -> "pa.Table":
     return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
 
 
-def write_parquet(path: Path, tables: Iterable["pa.Table"], columns: dict[str, str]) -> None:
+def write_parquet(
+    path: Path, tables: Iterable["pa.Table"], columns: dict[str, str], **packing: Any
+) -> None:
     """Streams small tables into large row groups. A column that a table lacks is empty."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     schema = arrow_schema(columns)
     indexed = [name for name in ("model", "suite", "family", "length") if name in columns]
-    with pq.ParquetWriter(
-        path, schema, compression="zstd", write_statistics=indexed, store_schema=False
-    ) as writer:
+    packing |= {"compression": "zstd", "write_statistics": indexed, "store_schema": False}
+    with pq.ParquetWriter(path, schema, **packing) as writer:
         waiting: list[pa.Table] = []
         rows = size = 0
         for table in tables:

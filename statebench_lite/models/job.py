@@ -136,8 +136,8 @@ class Job:
         tag = digest(self.run_id, size=8)
         lines = batches.lines(self.called, self.model, self.requests(), self.settings, tag)
         paths = batches.write(path, self.called, lines)
-        with files.replacing(self.db.path / "requests" / f"{tag}.json") as temporary:
-            temporary.write_text(json.dumps(self.columns | {"mode": self.settings.mode}), "utf-8")
+        asked = json.dumps(self.columns | {"mode": settings.mode})
+        files.write(self.db.path / "requests" / f"{tag}.json", asked)
         if rows := {x.item.item_id: stored_row(x.as_stored) for x in self.requests()}:
             items_id = store.run_name("batch items", list(rows))
             folder = self.db.run_folder(items_id)

@@ -108,10 +108,7 @@ class Figure:
         if kind in pictures:
             contents[kind] = exports.converted(self.drawn(own)[1], kind)
         for ending, content in contents.items():
-            with files.replacing(
-                path if ending == kind else path.with_suffix(f".{ending}")
-            ) as temporary:
-                temporary.write_bytes(content)
+            files.write(path if ending == kind else path.with_suffix(f".{ending}"), content)
         if own and (unused := self.unused(own)):
             warn(f"the style names {', '.join(unused)}, which {self.name} does not have")
         return path

@@ -1,7 +1,6 @@
 """A folder to work in: laying one out, finding it, and opening JupyterLab on it."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,8 +36,7 @@ def lay_out(folder: Path) -> tuple[int, int]:
     wanted = [x.relative_to(starter) for kind in _STARTER_FILES for x in sorted(starter.glob(kind))]
     missing = [path for path in wanted if not os.path.lexists(folder / path)]
     for path in missing:
-        with files.replacing(folder / path) as temporary:
-            shutil.copyfile(starter / path, temporary)
+        files.write(folder / path, (starter / path).read_bytes())
     return len(missing), len(wanted) - len(missing)
 
 

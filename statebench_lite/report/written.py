@@ -27,11 +27,6 @@ def _line(folder: Path, name: str) -> str:
     return f"{name} {checksum(path.read_bytes())}" if is_plain else ""
 
 
-def _replace(path: Path, content: bytes) -> None:
-    with files.replacing(path) as temporary:
-        temporary.write_bytes(content)
-
-
 def is_ours(path: Path) -> bool:
     """Whether this file is there, just as we wrote it."""
     return _line(path.parent, path.name) in _listed(path.parent)
@@ -48,9 +43,9 @@ def write(folder: Path, contents: Mapping[str, bytes], overwrite: bool = False) 
             "changed since. Move that away, choose another folder, or rebuild with --overwrite"
         )
     # Old and new are both listed meanwhile, so that an interruption leaves each file ours.
-    _replace(folder / LIST, "".join(f"{line}\n" for line in sorted(known)).encode())
+    files.write(folder / LIST, "".join(f"{line}\n" for line in sorted(known)))
     for name, content in contents.items():
-        _replace(folder / name, content)
+        files.write(folder / name, content)
     names = {line: line.rpartition(" ")[0] for line in sorted(known)}
     kept = (x for x, name in names.items() if lines.get(name, x) == x and (folder / name).exists())
-    _replace(folder / LIST, "".join(f"{line}\n" for line in kept).encode())
+    files.write(folder / LIST, "".join(f"{line}\n" for line in kept))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +21,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from statebench_lite import __version__, files
 from statebench_lite.errors import InputError
-from statebench_lite.records import canonical_json, digest, without_secrets
+from statebench_lite.records import Row, canonical_json, digest, without_secrets
 from statebench_lite.store.columns import TABLES, columns_of
 
 FORMAT_VERSION = 3
@@ -125,9 +126,7 @@ def describe_run(
 
 
 def _write_json(path: Path, content: Any) -> None:
-    with files.replacing(path) as temporary:
-        text = json.dumps(content, indent=1, ensure_ascii=False)
-        temporary.write_text(text + "\n", "utf-8", errors="replace")
+    files.write(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
 def write_run(folder: Path, run: Run) -> None:
@@ -165,11 +164,12 @@ def read_decision(path: Path) -> Decision | None:
 
 
 def write_part(
-    folder: Path, table: str, chunks: Iterable[pa.Table], columns: dict[str, str] | None = None
+    folder: Path, table: str, chunks: Iterable[pa.Table], columns: Row | None = None, **packing: Any
 ) -> Path:
-    """Writes one part, and then its receipt."""
+    """Writes one part, and then its receipt. `packing` goes to Parquet's writer."""
     columns = columns or columns_of(table)
-    path = write_checksummed(folder / table, lambda x: files.write_parquet(x, chunks, columns))
+    write = partial(files.write_parquet, tables=chunks, columns=columns, **packing)
+    path = write_checksummed(folder / table, write)
     path.with_suffix(RECEIPT).touch()
     return path
 
@@ -208,9 +208,9 @@ def arrow_chunks(
     return (pa.Table.from_batches([batch]) for batch in reader(rows))
 
 
-def merge_parts(parts: list[Path]) -> None:
+def merge_parts(parts: list[Path], **packing: Any) -> None:
     """Replaces parts of one run with a single part, unless another process is doing so."""
-    if len(parts) < 2:
+    if len(parts) < 2 and not packing:
         return
     try:
         with duckdb.connect() as connection:
@@ -218,7 +218,7 @@ def merge_parts(parts: list[Path]) -> None:
             described = connection.execute(f"describe {scan(parts)}").fetchall()
             columns = {name: kind for name, kind, *_ in described}
             chunks = arrow_chunks(connection, query)
-            merged = write_part(parts[0].parent, "results", chunks, columns)
+            merged = write_part(parts[0].parent, "results", chunks, columns, **packing)
     except (duckdb.Error, OSError, pa.ArrowException):
         if all(part.exists() for part in parts):
             raise

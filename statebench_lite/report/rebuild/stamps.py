@@ -48,5 +48,4 @@ class Stamps:
 
     def record(self, entry: Entry) -> None:
         """Notes that the entry has just been built."""
-        with files.replacing(self._path(entry)) as temporary:
-            temporary.write_text(json.dumps(self._present(entry)))
+        files.write(self._path(entry), json.dumps(self._present(entry)))
