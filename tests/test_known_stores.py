@@ -8,7 +8,7 @@ from oracles import write_lines
 
 import statebench_lite as sb
 from statebench_lite import stats
-from statebench_lite.database.selection import RECORDS_LOST_AT
+from statebench_lite.database.diagnosing import RECORDS_LOST_AT
 from statebench_lite.loading.graded_rows import lettered_share
 from statebench_lite.records import CORE_COLUMNS, REPLY_COLUMNS, Item, Reply
 from statebench_lite.suites.grading import grade
@@ -135,13 +135,15 @@ def changed(chosen, **columns):
 
 
 def test_lost_at_is_recorded_by_a_variant_that_has_one_or_was_trained_by_a_recipe(store):
+    objectives = ["objective=next-token, recipe=2", "objective=states, recipe=3"]
     chosen = changed(
         store.select("even"),
-        variant=["a", "a", "b", "recipe=2", "recipe=3", "objective=next-token, recipe=2"],
-        origin=["imported", "imported", "measured", "measured", "imported", "measured"],
-        lost_at=[3, None, None, None, None, None],
+        variant=["a", "a", "b", "recipe=2", "recipe=3", *objectives],
+        origin=["imported", "imported", "measured", "measured", "imported", *["measured"] * 2],
+        lost_at=[3, *[None] * 6],
     )
-    assert list(chosen.rows.filter(RECORDS_LOST_AT)["variant"]) == ["a", "a", "recipe=2"]
+    recording = chosen.rows.filter(RECORDS_LOST_AT)["variant"]
+    assert list(recording) == ["a", "a", "recipe=2", "objective=states, recipe=3"]
 
 
 def test_only_filler_of_ones_own_grid_is_left_out(store):

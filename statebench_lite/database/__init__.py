@@ -1,6 +1,5 @@
 """What `sb.open()` returns: the store, with loading and the one way from rows to estimates."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from statebench_lite import store
-from statebench_lite.database import choosing
+from statebench_lite.database import choosing, diagnosing
 from statebench_lite.database.comparison import compare
 from statebench_lite.database.estimates import Estimates, estimate
 from statebench_lite.database.networks import OWN_SET, OWN_TASK, Networks, with_controls
 from statebench_lite.database.replication import Replication
-from statebench_lite.database.selection import RECORDS_LOST_AT, Selection
+from statebench_lite.database.selection import Selection
 from statebench_lite.database.summary import summary
 from statebench_lite.database.variant_keys import Wanted
 from statebench_lite.errors import InputError, check_choice, check_range, warn
-from statebench_lite.records import LEFT_OUT, Item, Reply, Row, known_family
+from statebench_lite.records import LEFT_OUT, Item, known_family
 from statebench_lite.stats.groups import Names, as_list
-from statebench_lite.suites import completed, grading, suite_named
+from statebench_lite.suites import completed
 
 if TYPE_CHECKING:
     from statebench_lite.loading.load_report import LoadReport
@@ -117,9 +116,9 @@ class Database(store.Store):
             known = self.sql("select distinct trained_on from results order by all").to_series()
             for name in names if known.count() else ():
                 check_choice("task", name, known.drop_nulls())
-        among = f"trained_on in ({', '.join(map(store.quoted, names))})" if names else "true"
+        on_tasks = store.among("trained_on", names) if names else "true"
         own_set = "true" if choice.get("item_set") else OWN_SET
-        wanted = f"{OWN_TASK} and {among} and {own_set} and ({where or 'true'})"
+        wanted = f"{OWN_TASK} and {on_tasks} and {own_set} and ({where or 'true'})"
         chosen = self.select(mode=mode, where=wanted, **choice)
         if not chosen and not where and chosen.reason.startswith("The store has no results where"):
             chosen.reason = (
@@ -183,13 +182,10 @@ class Database(store.Store):
         """A selection's rows with every column of `results` and `counts`, long texts included."""
         key = [name for name in store.columns_of("counts") if name not in ("extra", "chance")]
         key += ["item_id", "attempt"]
-        among = [
-            f"coalesce({name}, '') in ({', '.join(map(store.quoted, ['', *values]))})"
-            for name in ("run_id", "model")
-            for values in [chosen.rows[name].unique()]
-        ]
+        runs = store.among("run_id", chosen.rows["run_id"].unique())
+        models = store.among("model", chosen.rows["model"].unique())
         wanted = chosen.rows.with_columns(variant="stored_variant")
-        stored = self.sql(f"from {choosing.graded(LEFT_OUT)} where n > 0 and {' and '.join(among)}")
+        stored = self.sql(f"from {choosing.graded(LEFT_OUT)} where n > 0 and {runs} and {models}")
         return stored.join(wanted, key, "semi", nulls_equal=True)
 
     def own_models(self) -> list[str]:
@@ -233,67 +229,17 @@ class Database(store.Store):
 
         One that fits none is `unexplained`, and a bare verdict has `no answer stored`.
         """
-        among = where.rows.filter(correct=0) if isinstance(where, Selection) else None
-        if among is not None:
-            where = """run_id in (select unnest(?::varchar[]))
-                and item_id in (select unnest(?::varchar[]))"""
-            parameters = [
-                among[name].drop_nulls().unique().to_list() for name in ("run_id", "item_id")
-            ]
-        query = f"""select * from results
-            where status = 'ok' and not correct and recipe is not null and ({where})
-            order by model, item_id, mode, attempt"""
-        wrong = self.sql(query, parameters)
-        if among is not None:
-            key = ["run_id", "item_id", "mode", "attempt"]
-            wrong = wrong.join(among.select(*key, "who"), key, maintain_order="left")
-        kinds = []
-        for row in wrong.iter_rows(named=True):
-            item, reply = completed(Item.from_row(row), prompt=False), Reply.from_row(row)
-            suite = suite_named(row["suite"])
-            prediction = row["prediction"] or grading.grade(item, reply).prediction
-            if suite and prediction:
-                kinds.append(suite.diagnose(item, prediction) or ["unexplained"])
-            else:
-                kinds.append(["no answer stored"])
-        return wrong.with_columns(mistakes=pl.Series(kinds, dtype=pl.List(pl.String)))
+        return diagnosing.mistakes(self, where, parameters)
 
     def working(self, chosen: Selection) -> Selection:
         """The rows with a verdict on their `working`, its `text`, and where they were `lost_at`."""
-        key = ["run_id", "item_id", "mode", "attempt"]
-        query = """select * from results where run_id in (select unnest(?::varchar[]))
-            and recipe is not null and trained_on is null
-            and regexp_matches(concat(reasoning, response), '\\n|.{200}')"""
-        written = self.sql(query, [chosen.rows["run_id"].unique().to_list()])
-        written = written.join(chosen.rows.select(key), key, "semi")
-        followed = [_followed(row) for row in written.iter_rows(named=True)]
-        kinds = {"working": pl.String, "found_at": pl.Int64}
-        verdicts = pl.DataFrame(followed, kinds, orient="row")
-        text = pl.concat_str("reasoning", "response", separator="\n", ignore_nulls=True)
-        rows = chosen.rows.drop("working", strict=False).join(  # a variant may have that key
-            written.select(*key, *verdicts, text=text), key, "left", maintain_order="left"
-        )
-        kept_track = pl.col("lost_at").is_null()
-        recorded = (
-            pl.when(kept_track).then(pl.lit("tracked rightly")).otherwise(pl.lit("lost track"))
-        )
-        found = pl.col("working").fill_null("no working")
-        verdict = pl.when(RECORDS_LOST_AT).then(recorded).otherwise(found)
-        lost_at = pl.coalesce("lost_at", "found_at")
-        rows = rows.with_columns(working=verdict, lost_at=lost_at).drop("found_at")
-        return dataclasses.replace(chosen, rows=rows)
+        return diagnosing.with_working(self, chosen)
 
     def regrade(self) -> int:
         """Grades every stored reply again, editing none, and returns how many grades changed."""
         from statebench_lite.database.regrading import regrade
 
         return regrade(self)
-
-
-def _followed(row: Row) -> tuple[str | None, int | None]:
-    suite = suite_named(row["suite"])
-    text = "\n".join(filter(None, (row["reasoning"], row["response"])))
-    return suite.follow(Item.from_row(row), text) if suite and suite.follow else (None, None)
 
 
 def open(path: str | Path | None = None) -> Database:

@@ -19,7 +19,7 @@ from statebench_lite.records import (
     short_name,
 )
 from statebench_lite.stats.groups import Names, as_list
-from statebench_lite.store import Store, columns_of, quoted
+from statebench_lite.store import Store, among, columns_of, quoted
 from statebench_lite.suites import declarations
 
 _LONG_TEXTS = ("prompt", "instruction", "recipe", "response", "reasoning", "error", "extra")
@@ -40,7 +40,7 @@ def graded(leave_out: Sequence[str]) -> str:
     """Results and counts as one relation. A reply whose status is left out has an `n` of 0."""
     for status in leave_out:
         check_choice("status", status, STATUSES)
-    counts = f"status not in ({', '.join(map(quoted, ['', *leave_out]))})"
+    counts = f"not {among('status', ['', *leave_out])}"
     return f"""(
         select * exclude (correct), 'results' as stored_as, ({counts})::bigint as n,
             ({counts} and coalesce(correct, false))::bigint as correct from results
@@ -72,10 +72,6 @@ def _unknown_model(db: Store, name: str) -> str:
     return f"The store has no model {name!r}. {hint}"
 
 
-def _is_in(column: str, values: Sequence[object]) -> str:
-    return f"{column}::varchar in ({', '.join(quoted(str(value)) for value in values) or 'null'})"
-
-
 def _why_none(db: Store, relation: str, conditions: Mapping[str, str], start: str = "true") -> str:
     """Names the first condition that leaves no rows, and what there is in its place."""
     so_far = start
@@ -105,7 +101,7 @@ def _conditions(filters: Mapping[str, Names], where: str | None) -> dict[str, st
     """As SQL, in the order in which they are blamed for an empty selection."""
     families = [known_family(name) or name for name in as_list(filters.get("family"))]
     given = {**filters, "family": families}
-    conditions = {name: _is_in(name, as_list(values)) for name, values in given.items() if values}
+    conditions = {name: among(name, as_list(values)) for name, values in given.items() if values}
     replies_only = {"stored_as": conditions.pop("stored_as")} if "stored_as" in conditions else {}
     return conditions | ({"where": where} if where else {}) | replies_only
 
@@ -150,7 +146,7 @@ def choose(
     key_table, keys = variant_keys.key_table(db)
     relation = f"""(from {graded(leave_out)}
         left join {key_table} on run_id = _run and variant is not distinct from _stored)"""
-    of_models = _is_in("model", [x for names in found.values() for x in names]) if found else "true"
+    of_models = among("model", [x for names in found.values() for x in names]) if found else "true"
     wanted = " and ".join([of_models, *(f"({condition})" for condition in conditions.values())])
     rows = db.sql(_query(f"{relation} where {wanted}", keys, columns, added_up))
     everything = Selection(_with_versions(rows))
@@ -169,7 +165,7 @@ def choose(
     notes = list(chosen.mistyped.values())
     for name, names in found.items():
         if names and not chosen.rows["model"].is_in(names).any():
-            lack = _why_none(db, relation, conditions, _is_in("model", names))
+            lack = _why_none(db, relation, conditions, among("model", names))
             notes.append(f"{short_name(name)} has {lack}")
     if not any(run.models for run in db.runs.values()):
         chosen.reason, chosen.mistyped = _NO_RESULTS, {}

@@ -13,7 +13,7 @@ from statebench_lite.database.selection import Selection
 from statebench_lite.errors import check_range
 from statebench_lite.readable import listing
 from statebench_lite.records import TRAINING_LABELS
-from statebench_lite.store import quoted
+from statebench_lite.store import among
 
 if TYPE_CHECKING:
     from statebench_lite.database import Database
@@ -25,7 +25,7 @@ _TRAINED = """trained_on is not null and coalesce(filler_proportion, 0) <= 0.25
 _NO_NETWORKS = "The store has no results of networks that were trained by next-token prediction."
 _PRETRAINED = "origin <> 'baseline' and trained_on is null"
 _IS_OWN_LAYER = "coalesce(variant like '%code=%', false)"
-_IS_ONE_OF_SIX = f"architecture in ({', '.join(map(quoted, SIX))})"
+_IS_ONE_OF_SIX = among("architecture", SIX)
 
 
 def _of_five(chosen: Selection) -> Selection:

@@ -20,14 +20,6 @@ from statebench_lite.stats.bins import AXES
 from statebench_lite.stats.groups import APART
 from statebench_lite.store.variants import without_addresses
 
-# Whether an empty `lost_at` means "never wrong". `train` records it if its variant names a recipe,
-# unless it names an objective too: only the default one labels every step.
-RECORDS_LOST_AT = pl.col("lost_at").is_not_null().any().over("model", "variant") | (
-    (pl.col("origin") == "measured")
-    & pl.col("variant").str.contains("recipe=")
-    & ~pl.col("variant").str.contains("objective=")
-).fill_null(False)
-
 
 @dataclass
 class Selection:

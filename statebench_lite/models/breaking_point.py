@@ -17,7 +17,7 @@ from statebench_lite.models.reuse import Trial
 from statebench_lite.models.run_report import RunReport
 from statebench_lite.records import LEFT_OUT
 from statebench_lite.stats import Search
-from statebench_lite.store import quoted
+from statebench_lite.store import among, quoted
 from statebench_lite.suites import generate
 
 
@@ -49,8 +49,8 @@ class _Rounds:
 
     def among(self, first: int = 0) -> str:
         """SQL for the replies from that round on."""
-        listed = ", ".join(quoted(item_id) for ids in self.batches[first:] for item_id in ids)
-        return f"run_id = {quoted(self.reports[-1].run_id)} and item_id in ({listed})"
+        ids = (item_id for batch in self.batches[first:] for item_id in batch)
+        return f"run_id = {quoted(self.reports[-1].run_id)} and {among('item_id', ids)}"
 
     def answered(self, first: int = 0) -> pl.DataFrame:
         return self.db.sql(

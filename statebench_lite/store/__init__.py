@@ -25,13 +25,13 @@ from statebench_lite.parallel import result_of
 from statebench_lite.records import Row
 from statebench_lite.store import folders, views
 from statebench_lite.store.columns import RUNS_VIEW, columns_of
-from statebench_lite.store.folders import Run, describe_run, quoted, run_name
+from statebench_lite.store.folders import Run, among, describe_run, quoted, run_name
 from statebench_lite.store.listing import Lister, Listing
 from statebench_lite.store.overlap import Overlap
 from statebench_lite.store.pack import Pack, pack_for
 from statebench_lite.store.pairs import Load
 
-__all__ = ["Run", "RunWriter", "Store", "columns_of", "describe_run", "quoted", "run_name"]
+__all__ = ["Run", "RunWriter", "Store", "among", "columns_of", "describe_run", "quoted", "run_name"]
 
 _ATTEMPTS = 20
 _MERGE_EVERY = 200  # parts

@@ -89,6 +89,11 @@ def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def among(column: str, values: Iterable[object]) -> str:
+    """SQL for whether a column is one of the values."""
+    return f"{column}::varchar in ({', '.join(quoted(str(value)) for value in values) or 'null'})"
+
+
 def scan(paths: Iterable[Path], options: str = "") -> str:
     """SQL that reads Parquet files as one table."""
     listed = ", ".join(quoted(glob.escape(str(path))) for path in paths)

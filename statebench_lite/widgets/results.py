@@ -15,7 +15,7 @@ from statebench_lite.database.variant_keys import stated_keys
 from statebench_lite.errors import InputError
 from statebench_lite.readable import MARKED, listing, natural
 from statebench_lite.records import FAMILY_LABELS, LEFT_OUT, Row, short_name
-from statebench_lite.store import quoted
+from statebench_lite.store import among
 from statebench_lite.store.variants import without_addresses
 from statebench_lite.suites import declaration_of
 from statebench_lite.widgets import base
@@ -180,19 +180,12 @@ class ResultsExplorer(base.Explorer):
 
     def _where(self, *but: str) -> str:
         """What the controls select, as SQL, less the controls of these columns."""
-        conditions = {
-            name: f"coalesce({name}::varchar, '{_NONE}') "
-            f"in ({', '.join(map(quoted, picker.value)) or 'null'})"
-            for name, picker in self.pickers.items()
-        }
+        picked = {name: picker.value for name, picker in self.pickers.items()}
         if self.family.value:
-            conditions["family"] += (
-                f" and {quoted(self.family.value)} = coalesce(family, '{_NONE}')"
-            )
-        conditions["suite"] = f"suite = {quoted(self.suite.value)}"
-        conditions["length"] = "coalesce(length between {} and {}, true)".format(
-            *self.lengths.value
-        )
+            picked["family"] = {self.family.value}.intersection(picked["family"])
+        picked["suite"], (shortest, longest) = [self.suite.value], self.lengths.value
+        conditions = {x: among(f"coalesce({x}::varchar, '{_NONE}')", picked[x]) for x in picked}
+        conditions["length"] = f"coalesce(length between {shortest} and {longest}, true)"
         return " and ".join(own for name, own in conditions.items() if name not in but)
 
     def _in_range(self) -> pl.Expr:
