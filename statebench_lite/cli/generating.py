@@ -2,20 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from statebench_lite.cli.options import (
-    Jobs,
-    Shard,
-    cores,
-    given,
-    print_table,
-    shard_of,
-    split,
-    text_option,
-)
+from statebench_lite.cli.options import Jobs, Shard, given, listed, print_table
 from statebench_lite.errors import InputError
 
 
@@ -29,9 +20,11 @@ def sample(
         int | None, Option(help="Default: drawn from 1 to 64, as upstream does.")
     ] = None,
     filler_proportion: float = 0.0,
-    filler_distraction: Annotated[str | None, text_option("easy, medium or hard.", "LEVEL")] = None,
+    filler_distraction: Annotated[
+        str | None, Option(help="easy, medium or hard.", metavar="LEVEL")
+    ] = None,
     format: Annotated[
-        str | None, text_option("Default: integer-code-modular.", "NAME|FILE.yaml")
+        str | None, Option(help="Default: integer-code-modular.", metavar="NAME|FILE.yaml")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print upstream's JSON shape.")] = False,
 ) -> None:
@@ -65,30 +58,29 @@ def generate(
     out: Annotated[Path, Option(metavar="FILE.jsonl|.parquet")],
     seed: int | None = None,
     family: Annotated[
-        str | None, text_option("Families, question types, or automata (a task, B3/S23, or ECA90).")
+        Any, listed("Families, question types, or automata (a task, B3/S23, or ECA90).")
     ] = None,
-    format: Annotated[str | None, text_option("Format names or YAML files.")] = None,
-    num_variables: Annotated[str | None, text_option("Counts of variables.", "4,8")] = None,
+    format: Annotated[Any, listed("Format names or YAML files.")] = None,
+    num_variables: Annotated[Any, listed("Counts of variables.", "4,8", kind=int)] = None,
     lengths: Annotated[
-        str | None, text_option("Extra assignments, events, steps or actions.", "8,64,4k")
+        Any, listed("Extra assignments, events, steps or actions.", "8,64,4k")
     ] = None,
     tokens: Annotated[
-        str | None, text_option("In place of --lengths: each prompt's size in tokens.", "4k,16k")
+        Any, listed("In place of --lengths: each prompt's size in tokens.", "4k,16k")
     ] = None,
     tokenizer: Annotated[
-        str | None, text_option("For --tokens: a Hugging Face id, or a tokenizer.json.", "ID")
+        str | None,
+        Option(help="For --tokens: a Hugging Face id, or a tokenizer.json.", metavar="ID"),
     ] = None,
     samples: Annotated[int | None, Option(help="Sources for each cell of the grid.")] = None,
     num_values: int | None = None,
     resets: Annotated[
-        str | None, text_option("Counts of resets. Default: drawn from 1 to 64.", "0,4")
+        Any, listed("Counts of resets. Default: drawn from 1 to 64.", "0,4", kind=int)
     ] = None,
     filler_proportion: Annotated[
-        str | None, text_option("Shares of lines that are filler.", "0,0.5")
+        Any, listed("Shares of lines that are filler.", "0,0.5", kind=float)
     ] = None,
-    filler_distraction: Annotated[
-        str | None, text_option("Filler levels: easy, medium, hard.")
-    ] = None,
+    filler_distraction: Annotated[Any, listed("Filler levels: easy, medium, hard.")] = None,
     retire: Annotated[
         int | None, Option(help="strict: variables that are left alone early.")
     ] = None,
@@ -99,13 +91,14 @@ def generate(
         float | None, Option(help="stories: what a wrong answer costs. Default: 1.")
     ] = None,
     size: Annotated[
-        str | None, text_option("automata: the board, such as 9x9, or 40 for a ring.", "SIZE")
+        str | None,
+        Option(help="automata: the board, such as 9x9, or 40 for a ring.", metavar="SIZE"),
     ] = None,
     density: Annotated[
         float | None, Option(help="automata: the share of cells that start live.")
     ] = None,
     task: Annotated[
-        str | None, text_option("machines: standard tasks, or your own.", "NAME|FILE.py:NAME")
+        Any, listed("machines: standard tasks, or your own.", "NAME|FILE.py:NAME")
     ] = None,
     prompts: Annotated[
         bool, Option(help="Without them, `run` rebuilds each prompt from its recipe.")
@@ -114,32 +107,15 @@ def generate(
     jobs: Jobs = None,
 ) -> None:
     """Write a set of items to a file."""
+    options = given(**locals() | {"reveal_on_entry": reveal_on_entry or None})
     from statebench_lite.suites.generate import write
 
-    options = given(
-        seed=seed, samples=samples, num_values=num_values, retire=retire, penalty=penalty, size=size
-    )
-    options |= given(
-        family=split(family),
-        format=split(format),
-        num_variables=split(num_variables, "num-variables", int),
-        lengths=split(lengths),
-        tokens=split(tokens),
-        tokenizer=tokenizer,
-        resets=split(resets, "resets", int),
-        filler_proportion=split(filler_proportion, "filler-proportion", float),
-        filler_distraction=split(filler_distraction),
-        reveal_on_entry=reveal_on_entry or None,
-        density=density,
-        task=split(task),
-    )
-    count = write(item_set, out, prompts, shard_of(shard), cores(jobs), options)
-    print(f"Wrote {count:,} items to {out}")
+    print(f"Wrote {write(**options):,} items to {out}")
 
 
 def audit(
     items: Path,
-    by: Annotated[str, Option(metavar="A,B")] = "family,num_variables",
+    by: Annotated[Any, listed()] = "family,num_variables",
     min_length: int = 0,
 ) -> None:
     """Score rules that pass trace items without tracking state."""
@@ -148,4 +124,4 @@ def audit(
     from statebench_lite.suites.traces.measuring.audit import audit as score
 
     long_enough = (item for item in read_items(items) if (item.length or 0) >= min_length)
-    print_table(audit_table(score(long_enough), split(by) or []))
+    print_table(audit_table(score(long_enough), by))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from statebench_lite.cli.options import Data, given, pairs, text_option
+from statebench_lite.cli.options import Data, given, pairs
 
 
 def load(
@@ -19,7 +19,7 @@ def load(
     ] = None,
     format: Annotated[str | None, Option(help="The format of rows that name none.")] = None,
     mode: Annotated[
-        str | None, text_option("The mode of rows that name none.", "choice|generate")
+        str | None, Option(help="The mode of rows that name none.", metavar="choice|generate")
     ] = None,
     suite: Annotated[
         str | None, Option(help="The benchmark of rows that name none, if it is not ours.")
@@ -33,10 +33,12 @@ def load(
         ),
     ] = None,
     match: Annotated[
-        str | None, text_option("How another benchmark's replies are graded.", "exact|contains")
+        str | None,
+        Option(help="How another benchmark's replies are graded.", metavar="exact|contains"),
     ] = None,
     encoding: Annotated[
-        str | None, text_option("Default: UTF-8, UTF-16 or Windows-1252, whichever fits.", "NAME")
+        str | None,
+        Option(help="Default: UTF-8, UTF-16 or Windows-1252, whichever fits.", metavar="NAME"),
     ] = None,
     replace: Annotated[
         bool, Option("--replace", help="These rows correct earlier ones in the same cells.")

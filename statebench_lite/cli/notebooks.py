@@ -1,12 +1,12 @@
 """The commands that lay out, open and run the notebooks."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from statebench_lite.cli.options import Data, Jobs, cores, pairs, split, text_option
+from statebench_lite.cli.options import Data, Jobs, listed, pairs
 
 
 def figures(
@@ -17,12 +17,14 @@ def figures(
     each: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Run once for each value. Repeatable.")
     ] = None,
-    out: Annotated[Path | None, text_option("Write here, and leave figures/ alone.", "DIR")] = None,
+    out: Annotated[
+        Path | None, Option(help="Write here, and leave figures/ alone.", metavar="DIR")
+    ] = None,
     style: Annotated[
         str | None,
-        text_option("For print: no title or caption inside a figure.", "paper|FILE.toml"),
+        Option(help="For print: no title or caption inside a figure.", metavar="paper|FILE.toml"),
     ] = None,
-    formats: Annotated[str, Option(metavar="svg,png,pdf,tex,html")] = "svg",
+    formats: Annotated[Any, listed(metavar="svg,png,pdf,tex,html")] = "svg",
     force: Annotated[bool, Option("--force", help="Rebuild even what is up to date.")] = False,
     overwrite: Annotated[
         bool,
@@ -34,18 +36,9 @@ def figures(
     """Rebuild the figures by running their notebooks."""
     from statebench_lite.report.rebuild import rebuild
 
-    overrides, batches = pairs(parameter, "-p", "KEY=VALUE"), pairs(each, "--each", "KEY=A,B")
+    overrides, batches = pairs(parameter, "-p"), pairs(each, "--each", "KEY=A,B")
     built = rebuild(
-        names or [],
-        overrides,
-        split(formats) or [],
-        force,
-        cores(jobs),
-        data,
-        batches,
-        out,
-        style,
-        overwrite,
+        names or [], overrides, formats, force, jobs, data, batches, out, style, overwrite
     )
     raise typer.Exit(0 if built else 1)
 

@@ -3,13 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import CallbackParam, Option
 
-from statebench_lite.errors import InputError
+from statebench_lite.errors import InputError, check_range
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,52 +16,52 @@ if TYPE_CHECKING:
 Data = Annotated[
     Path | None, Option(help="The store's folder. Default: $STATEBENCH_LITE_DATA, or ./data.")
 ]
-Shard = Annotated[str, Option(metavar="I/N", help="Do only part I of N, counted from 0.")]
-Jobs = Annotated[int | None, Option(min=1, help="Processes to use. Default: one for each core.")]
 
 
-def text_option(help: str, metavar: str = "A,B") -> Any:
-    return Option(help=help, metavar=metavar, show_default=False)
+def listed(help: str | None = None, metavar: str = "A,B", kind: type = str) -> Any:
+    """An option that becomes a list of its parts between commas."""
+
+    def split(param: CallbackParam, text: str | None) -> list[Any] | None:
+        try:
+            return None if text is None else [kind(part.strip()) for part in text.split(",")]
+        except ValueError:
+            numbers = "whole numbers" if kind is int else "numbers"
+            cause = f"takes {numbers} separated by commas, not {text!r}"
+            raise InputError(f"{param.opts[0]} {cause}") from None
+
+    return Option(help=help, metavar=metavar, parser=str, callback=split)
 
 
-def split(
-    text: str | None, option: str = "", convert: Callable[[str], Any] = str
-) -> list[Any] | None:
-    """An option's parts between commas, or None if it was not given."""
-    if text is None:
-        return None
-    try:
-        return [convert(part.strip()) for part in text.split(",")]
-    except ValueError:
-        kind = "whole numbers" if convert is int else "numbers"
-        raise InputError(f"--{option} takes {kind} separated by commas, not {text!r}") from None
-
-
-def shard_of(text: str) -> tuple[int, int]:
-    """`1/4` is (1, 4)."""
-    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise InputError(f"--shard takes I/N with I from 0 to N - 1, such as 0/4, not {text!r}")
-    return int(match[1]), int(match[2])
-
-
-def pairs(entries: list[str] | None, option: str, shape: str) -> dict[str, str]:
-    """A repeated KEY=VALUE option as a dictionary."""
+def pairs(entries: list[str] | None, option: str, shape: str = "KEY=VALUE") -> dict[str, str]:
+    """A repeated option as a dictionary."""
     for entry in entries or []:
         if "=" not in entry:
             raise InputError(f"{option} takes {shape}, not {entry!r}")
     return dict(entry.split("=", 1) for entry in entries or [])
 
 
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise InputError(f"--shard takes I/N with I from 0 to N - 1, such as 0/4, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _cores(jobs: int | None) -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    check_range("--jobs", 1 if jobs is None else jobs, 1, 10_000)
+    return jobs or usable or 1
+
+
+_PART = "Do only part I of N, counted from 0."
+_PROCESSES = "Processes to use. Default: one for each core."
+Shard = Annotated[Any, Option(metavar="I/N", help=_PART, parser=str, callback=_shard)]
+Jobs = Annotated[Any, Option(metavar="N", help=_PROCESSES, parser=int, callback=_cores)]
+
+
 def given(**options: Any) -> dict[str, Any]:
     """The options that are not None, so that the others keep their defaults."""
     return {name: value for name, value in options.items() if value is not None}
-
-
-def cores(jobs: int | None) -> int:
-    return jobs or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
 
 
 def print_table(frame: "pl.DataFrame") -> None:

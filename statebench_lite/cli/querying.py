@@ -1,11 +1,11 @@
 """The commands that read the store."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from statebench_lite.cli.options import Data, print_table, split, text_option
+from statebench_lite.cli.options import Data, listed, print_table
 
 
 def sql(query: str, data: Data = None) -> None:
@@ -16,26 +16,21 @@ def sql(query: str, data: Data = None) -> None:
 
 
 def summary(
-    by: Annotated[
-        str, Option(metavar="A,B", help="Columns, or keys of a variant, to group by.")
-    ] = "model,family",
+    by: Annotated[Any, listed("Columns, or keys of a variant, to group by.")] = "model,family",
     where: Annotated[str | None, Option(metavar="SQL", help="A condition on the rows.")] = None,
-    leave_out: Annotated[
-        str, Option(metavar="A,B", help="Every status that should not count.")
-    ] = "too_long,error",
-    pool: Annotated[
-        str | None, text_option("Add up what is otherwise kept apart, such as variant.")
-    ] = None,
+    leave_out: Annotated[Any, listed("Every status that should not count.")] = "too_long,error",
+    pool: Annotated[Any, listed("Add up what is otherwise kept apart, such as variant.")] = None,
     variant: Annotated[
-        str | None, text_option("Only variants with these facts, such as checkpoint=2000.")
+        str | None,
+        Option(help="Only variants with these facts, such as checkpoint=2000.", metavar="A,B"),
     ] = None,
     data: Data = None,
 ) -> None:
     """Accuracy and x50, with 95% intervals and a count of each status."""
     from statebench_lite.database import Database
 
-    groups, statuses = ([part for part in split(text) or [] if part] for text in (by, leave_out))
-    table = Database(data).summary(groups, where, statuses, split(pool), variant)
+    groups, statuses = (list(filter(None, parts)) for parts in (by, leave_out))
+    table = Database(data).summary(groups, where, statuses, pool, variant)
     print_table(table)
     if table.is_empty():
         stored = "Families are stored as r-trivial, aperiodic, solvable and periodic."

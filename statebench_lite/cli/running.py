@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from statebench_lite.cli.options import Data, Shard, pairs, shard_of, split, text_option
+from statebench_lite.cli.options import Data, Shard, listed, pairs
 
 
 def run(
@@ -17,13 +17,15 @@ def run(
     items: Annotated[Path, Argument(help="A file from `generate`, or one of upstream's.")],
     mode: Annotated[
         str | None,
-        text_option(
-            "Default: choice for hf/ and baseline/, if the items have choices.", "choice|generate"
+        Option(
+            help="Default: choice for hf/ and baseline/, if the items have choices.",
+            metavar="choice|generate",
         ),
     ] = None,
     name: Annotated[str | None, Option(help="What to call the model in results.")] = None,
     variant: Annotated[
-        list[str] | None, text_option("Labels the run, as step=2000 does. Repeatable.", "KEY=VALUE")
+        list[str] | None,
+        Option(help="Labels the run, as step=2000 does. Repeatable.", metavar="KEY=VALUE"),
     ] = None,
     repeats: Annotated[
         int, Option(help="Samples of each item. Raising it asks only for the new ones.")
@@ -32,7 +34,8 @@ def run(
         int | None, Option(help="Output budget. Default: 16,384, or 96,000 for automata.")
     ] = None,
     working: Annotated[
-        int | None, text_option("Ask for the whole state after every so many statements.", "EVERY")
+        int | None,
+        Option(help="Ask for the whole state after every so many statements.", metavar="EVERY"),
     ] = None,
     seed: Annotated[int, Option(help="For baselines.")] = 0,
     device: Annotated[str, Option(help="hf/: cpu, cuda, mps or auto.")] = "cpu",
@@ -59,22 +62,26 @@ def run(
     temperature: Annotated[float | None, Option(help="APIs. Default: the provider's.")] = None,
     base_url: Annotated[str | None, Option(help="APIs: the server's address.")] = None,
     server: Annotated[
-        str | None, text_option("APIs: the server's name, whatever its address is today.", "NAME")
+        str | None,
+        Option(help="APIs: the server's name, whatever its address is today.", metavar="NAME"),
     ] = None,
     concurrency: Annotated[int, Option(help="APIs: requests in flight.")] = 4,
     retries: Annotated[
         int, Option(help="APIs: further tries after a rate limit, server error or time-out.")
     ] = 5,
     timeout: Annotated[int, Option(help="APIs: seconds to wait for one try.")] = 1800,
-    price: Annotated[str | None, text_option("APIs: dollars per million tokens.", "IN,OUT")] = None,
+    price: Annotated[Any, listed("APIs: dollars per million tokens.", "IN,OUT", kind=float)] = None,
     budget: Annotated[
-        float | None, text_option("APIs: stop before this command could spend more.", "DOLLARS")
+        float | None,
+        Option(help="APIs: stop before this command could spend more.", metavar="DOLLARS"),
     ] = None,
     tokenizer: Annotated[
-        str | None, text_option("APIs: count tokens with this Hugging Face tokenizer.", "ID")
+        str | None,
+        Option(help="APIs: count tokens with this Hugging Face tokenizer.", metavar="ID"),
     ] = None,
     batch_file: Annotated[
-        Path | None, text_option("APIs: write the requests here, and send nothing.", "FILE.jsonl")
+        Path | None,
+        Option(help="APIs: write the requests here, and send nothing.", metavar="FILE.jsonl"),
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Count requests and tokens, and send nothing.")
@@ -83,9 +90,7 @@ def run(
     data: Data = None,
 ) -> None:
     """Ask a model every item that the store has no answer to yet."""
-    arguments: dict[str, Any] = dict(locals())
-    arguments |= {"shard": shard_of(shard), "price": split(price, "price", float)}
-    arguments["variant"] = pairs(variant, "--variant", "KEY=VALUE")
+    arguments: dict[str, Any] = locals() | {"variant": pairs(variant, "--variant")}
     from statebench_lite.models import evaluate
 
     report = evaluate.run(**arguments)

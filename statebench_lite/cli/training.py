@@ -1,20 +1,11 @@
 """The command that trains networks."""
 
 import ast
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from statebench_lite.cli.options import (
-    Data,
-    Jobs,
-    Shard,
-    cores,
-    pairs,
-    shard_of,
-    split,
-    text_option,
-)
+from statebench_lite.cli.options import Data, Jobs, Shard, listed, pairs
 
 _ARCHITECTURES = (
     "transformer-rope, transformer-nope, hybrid-plus, hybrid-pm, gdn-plus, gdn-pm, slots, lstm, "
@@ -35,19 +26,19 @@ def _value(text: str) -> object:
 
 
 def train(
-    architecture: Annotated[str | None, text_option(_ARCHITECTURES)] = None,
-    family: Annotated[str | None, text_option(_FAMILIES)] = None,
+    architecture: Annotated[Any, listed(_ARCHITECTURES)] = None,
+    family: Annotated[Any, listed(_FAMILIES)] = None,
     objective: Annotated[
         str | None, Option(metavar="next-token|states", help="For traces. Default: next-token.")
     ] = None,
-    task: Annotated[str | None, text_option(_TASKS)] = None,
+    task: Annotated[Any, listed(_TASKS)] = None,
     option: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="For the layers that take it. Repeatable."),
     ] = None,
-    seeds: Annotated[str, Option(metavar="0,1,2")] = "0",
+    seeds: Annotated[Any, listed(metavar="0,1,2", kind=int)] = "0",
     name: Annotated[str | None, Option(help="What to call the architecture in results.")] = None,
-    learning_rates: Annotated[str | None, text_option(_RATES)] = None,
+    learning_rates: Annotated[Any, listed(_RATES, kind=float)] = None,
     steps: int | None = None,
     width: int | None = None,
     layers: int | None = None,
@@ -61,28 +52,9 @@ def train(
     data: Data = None,
 ) -> None:
     """Train small networks from scratch, and store their test results. Resumes."""
+    arguments: dict[str, Any] = dict(locals())
+    texts = pairs(arguments.pop("option"), "--option")
+    options = {key.strip(): _value(text) for key, text in texts.items()}
     from statebench_lite import training
 
-    options = pairs(option, "--option", "KEY=VALUE")
-    report = training.train(
-        split(architecture),
-        family=split(family),
-        objective=objective,
-        task=split(task),
-        options={key.strip(): _value(text) for key, text in options.items()},
-        seeds=split(seeds, "seeds", int) or [],
-        name=name,
-        learning_rates=split(learning_rates, "learning-rates", float),
-        steps=steps,
-        width=width,
-        layers=layers,
-        num_variables=num_variables,
-        num_values=num_values,
-        train_length=train_length,
-        test_length=test_length,
-        device=device,
-        shard=shard_of(shard),
-        jobs=cores(jobs),
-        data=data,
-    )
-    print(report)
+    print(training.train(**arguments, options=options))

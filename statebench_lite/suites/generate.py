@@ -130,7 +130,7 @@ def _build(item_set: str, prompts: bool, as_lines: bool, recipes: list[Row]) -> 
 
 
 def write(
-    item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs: int, options: Row
+    item_set: str, out: Path, prompts: bool, shard: tuple[int, int], jobs: int, **options: Any
 ) -> int:
     """Writes the set to a JSONL or Parquet file, and returns how many items it has."""
     if out.suffix not in (".jsonl", ".parquet"):
