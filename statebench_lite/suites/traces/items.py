@@ -12,7 +12,6 @@ from statebench_lite.errors import MAX_LENGTH, InputError, check_range
 from statebench_lite.records import Item, Row, canonical_json, derive_seed, digest
 from statebench_lite.suites import OWN_PROMPT
 from statebench_lite.suites.traces.choices import State, distractors
-from statebench_lite.suites.traces.making.generator import CONSTANT
 from statebench_lite.suites.traces.making.strict import StrictSource
 from statebench_lite.suites.traces.making.trace import Trace, matched_traces
 from statebench_lite.suites.traces.rendering.formatting import DEFAULT_FORMAT, load_format
@@ -171,10 +170,9 @@ def build(recipe: Row, prompt: bool) -> Item:
     strict = None
     if "program" not in recipe:
         traces, strict = _source(Draw.of(recipe))
-        constants = np.count_nonzero(traces["periodic"].program[:, 0] == CONSTANT)
         measures |= {"example_id": example_id, "source_example_id": source_id}
         measures |= {"source_instance_id": traces["periodic"].instance_id}
-        measures |= {"num_resets": int(constants) - trace.num_registers}
+        measures |= {"num_resets": traces["periodic"].num_resets}
     seed = derive_seed(recipe.get("seed"), "distractors", example_id)
     if strict:
         wrong = strict.distractors(family)

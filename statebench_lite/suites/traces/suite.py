@@ -12,9 +12,8 @@ import numpy as np
 from statebench_lite.records import Item, Row
 from statebench_lite.suites import Answer, Inspection, Suite
 from statebench_lite.suites.traces import items, plans
-from statebench_lite.suites.traces.making.generator import CONSTANT, COPY
 from statebench_lite.suites.traces.making.program import Program
-from statebench_lite.suites.traces.measuring import measures
+from statebench_lite.suites.traces.measuring.measures import written_with_errors
 from statebench_lite.suites.traces.reading import answers
 from statebench_lite.suites.traces.rendering.formatting import BUILT_IN, DEFAULT_FORMAT
 
@@ -60,48 +59,35 @@ def first_value(item: Item, rng: random.Random) -> list[str]:
 def last_literal(item: Item, rng: random.Random) -> list[str]:
     """Answers with the last constant written to each variable, ignoring copies and increments."""
     rendering = items.item_rendering(item)
-    trace = rendering.trace
-    literals = trace.program[trace.program[:, 0] == CONSTANT]
-    state = np.zeros(trace.num_registers, np.int64)
-    state[literals[:, 1]] = literals[:, 2]
-    return rendering.answer(state.tolist())
+    return rendering.answer(rendering.trace.last_literals().tolist())
 
 
-def _slips(trace: Program, rng: random.Random, slip: float) -> np.ndarray:
-    """How far off the value is that each statement writes."""
-    draws = np.random.default_rng(rng.getrandbits(64))
-    return draws.integers(1, trace.num_values, len(trace)) * (draws.random(len(trace)) < slip)
+def _slipped(trace: Program, rng: random.Random, slip: float) -> tuple[np.ndarray, list[int]]:
+    """What each statement writes, if with probability `slip` that is wrong, and the final state."""
+    draws, state = np.random.default_rng(rng.getrandbits(64)), np.zeros(trace.num_registers, int)
+    errors = draws.integers(1, trace.num_values, len(trace)) * (draws.random(len(trace)) < slip)
+    values = written_with_errors(trace.program, trace.num_registers, trace.num_values, errors)
+    state[trace.program[:, 1]] = values
+    return values, state.tolist()
+
+
+def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
+    """Runs the program, but each statement writes a random wrong value with probability `slip`."""
+    rendering = items.item_rendering(item)
+    return rendering.answer(_slipped(rendering.trace, rng, slip)[1])
 
 
 def slipping_aloud(item: Item, rng: random.Random, slip: float) -> str:
     """The slipping executor, writing down what each statement does."""
     rendering = items.item_rendering(item)
     trace, words = rendering.trace, rendering.vocabulary
-    state, lines = np.zeros(trace.num_registers, np.int64), []
-    slips = _slips(trace, rng, slip)
-    steps = zip(rendering.statements(), trace.program.tolist(), slips, strict=True)
-    for number, (statement, (kind, target, argument), error) in enumerate(steps, 1):
-        read = (
-            argument
-            if kind == CONSTANT
-            else state[argument]
-            if kind == COPY
-            else state[target] + argument
-        )
-        state[target] = (read + error) % trace.num_values
-        lines.append(
-            f"{number}. {statement} Now {words.names[target]} = {words.values[state[target]]}."
-        )
-    answer = rendering.answer(state.tolist())
-    return "\n".join([*lines, items.closing_line(rendering.answer_names, answer)])
-
-
-def slipping(item: Item, rng: random.Random, slip: float) -> list[str]:
-    """Runs the program, but each statement writes a random wrong value with probability `slip`."""
-    rendering = items.item_rendering(item)
-    trace, errors = rendering.trace, _slips(rendering.trace, rng, slip)
-    state = measures.run_with_errors(trace.program, trace.num_registers, trace.num_values, errors)
-    return rendering.answer(state.tolist())
+    values, state = _slipped(trace, rng, slip)
+    steps = zip(rendering.statements(), trace.program[:, 1], values, strict=True)
+    lines = [
+        f"{number}. {statement} Now {words.names[target]} = {words.values[value]}."
+        for number, (statement, target, value) in enumerate(steps, 1)
+    ]
+    return "\n".join([*lines, items.closing_line(rendering.answer_names, rendering.answer(state))])
 
 
 def guess(item: Item, rng: random.Random) -> list[str]:

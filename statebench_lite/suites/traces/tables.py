@@ -29,13 +29,12 @@ def coverage(item_set: str, **options: Any) -> pl.DataFrame:
     for source in SUITE.plans[item_set](**options):
         matched = {recipe["family"]: rendering_of(recipe).trace for recipe in source}
         copying, recipe = matched.get("periodic"), source[0]
-        constants = copying and int(np.count_nonzero(copying.program[:, 0] == CONSTANT))
         rows += [
             {
                 "source_id": recipe["source"],
                 "length": recipe["length"],
                 "num_variables": recipe["n"],
-                "num_resets": constants and constants - trace.num_registers,
+                "num_resets": copying and copying.num_resets,
                 "family": family,
                 "coverage": trace.sensitivity_coverage,
                 "num_assignments": len(trace),

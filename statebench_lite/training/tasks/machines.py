@@ -8,6 +8,7 @@ from torch import Tensor
 
 from statebench_lite.errors import InputError, check_range
 from statebench_lite.records import Item, Row, derive_seed
+from statebench_lite.suites import generate
 from statebench_lite.suites.machines.machine import NOTHING, Machine
 from statebench_lite.suites.machines.suite import SUITE, word_of
 from statebench_lite.training.fitting import Batch
@@ -77,9 +78,8 @@ class Words(Task):
         return [Cell("machines", self.condition, length, _WORDS) for length in lengths]
 
     def items(self, cell: Cell, seed: int) -> list[Item]:
-        options = {"lengths": [cell.length], "samples": cell.sources, "seed": 1000 + seed}
-        sources = SUITE.plans["machines"](task=[self.machine], **options)
-        return [SUITE.build(recipe, False) for recipes in sources for recipe in recipes]
+        options: Row = {"lengths": cell.length, "samples": cell.sources, "seed": 1000 + seed}
+        return generate.items("machines", prompts=False, task=self.machine, **options)
 
     def tokens(self, item: Item) -> np.ndarray:
         machine, word = word_of(item)

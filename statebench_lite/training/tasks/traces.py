@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from statebench_lite.records import FAMILIES, Item, Row, derive_seed
+from statebench_lite.suites.generate import items
 from statebench_lite.suites.traces.making.strict import StrictSource
 from statebench_lite.suites.traces.making.trace import RESETS, Trace, matched_traces
-from statebench_lite.suites.traces.suite import SUITE
 from statebench_lite.training.fitting import Batch
 from statebench_lite.training.recipe import Recipe
 from statebench_lite.training.tasks import Cell, Task
@@ -108,7 +108,6 @@ class TraceTask(Task):
 
 def cell_items(cell: Cell, **options: Any) -> list[Item]:
     """A cell's items without their prompts. `options` are its set's."""
-    options |= {"family": [cell.family], "lengths": [cell.length], "samples": cell.sources}
-    options |= {} if cell.resets is None else {"resets": [cell.resets]}
-    sources = SUITE.plans[cell.item_set](**options)
-    return [SUITE.build(recipe, False) for recipes in sources for recipe in recipes]
+    options |= {"family": cell.family, "lengths": cell.length, "samples": cell.sources}
+    options |= {} if cell.resets is None else {"resets": cell.resets}
+    return items(cell.item_set, prompts=False, **options)

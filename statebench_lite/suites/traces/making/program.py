@@ -82,13 +82,19 @@ class Program:
         return self.num_variables + self.has_temporary
 
     @property
-    def num_assignments(self) -> int:
-        return len(self.program)
+    def literals(self) -> np.ndarray:
+        """The statements that write a constant."""
+        return self.program[self.program[:, 0] == generator.CONSTANT]
 
     @property
     def extra_assignments(self) -> int:
         """The statements beyond one for each register: what the project calls length."""
         return len(self.program) - self.num_registers
+
+    @property
+    def num_resets(self) -> int:
+        """The constants after the opening."""
+        return int(np.count_nonzero(self.program[:, 0] == generator.CONSTANT)) - self.num_registers
 
     @cached_property
     def _outcome(self) -> tuple[list[int], list[int]]:
@@ -160,6 +166,12 @@ class Program:
     def starting_state(self) -> list[int]:
         """The first value of every register."""
         return measures.first_values(self.program, self.num_registers, self.num_values).tolist()
+
+    def last_literals(self) -> np.ndarray:
+        """The last constant that is written to each register."""
+        state, literals = np.zeros(self.num_registers, np.int64), self.literals
+        state[literals[:, 1]] = literals[:, 2]
+        return state
 
     def settled(self) -> np.ndarray:
         """Marks upstream's sample points: the end of the opening, and then of each step."""

@@ -14,7 +14,7 @@ from statebench_lite.errors import InputError
 from statebench_lite.records import Item
 from statebench_lite.suites import completed, replies
 from statebench_lite.suites.traces.items import item_rendering
-from statebench_lite.suites.traces.making.generator import CONSTANT, INCREMENT
+from statebench_lite.suites.traces.making.generator import INCREMENT
 from statebench_lite.suites.traces.making.trace import Trace
 from statebench_lite.suites.traces.measuring import measures
 from statebench_lite.suites.traces.reading import answers
@@ -32,17 +32,6 @@ class View:
     def agreement(self, state: np.ndarray) -> np.ndarray:
         """For each choice, how many variables it gives as `state` does."""
         return (self.choices == state)[:, : self.trace.num_variables].sum(axis=1)
-
-    @property
-    def literals(self) -> np.ndarray:
-        return self.trace.program[self.trace.program[:, 0] == CONSTANT]
-
-    @property
-    def last_literals(self) -> np.ndarray:
-        """The last constant written to each register."""
-        state = np.zeros(self.trace.num_registers, np.int64)
-        state[self.literals[:, 1]] = self.literals[:, 2]
-        return state
 
 
 def consensus(choices: np.ndarray) -> np.ndarray:
@@ -63,8 +52,8 @@ def last_two(view: View) -> np.ndarray:
 
 def replayed_tail(view: View) -> np.ndarray:
     """Starts from the last literals and runs only the tail."""
-    tail = view.trace.program[-TAIL:]
-    return view.agreement(measures.replay(tail, view.last_literals, view.trace.num_values)[-1])
+    tail, start = view.trace.program[-TAIL:], view.trace.last_literals()
+    return view.agreement(measures.replay(tail, start, view.trace.num_values)[-1])
 
 
 def parity(view: View) -> np.ndarray:
@@ -72,7 +61,7 @@ def parity(view: View) -> np.ndarray:
     n = view.trace.num_variables
     states = np.vstack([view.choices, view.trace.starting_state()])[:, :n]
     signs = np.triu(states[:, :, None] > states[:, None, :]).sum(axis=(1, 2)) % 2
-    swaps = (len(view.trace) - len(view.literals)) // 3
+    swaps = (len(view.trace) - len(view.trace.literals)) // 3
     return (signs[:-1] == (signs[-1] + swaps) % 2).astype(int)
 
 
@@ -92,7 +81,7 @@ def whole_answer(view: View) -> float:
         at += 1
     if len(relative) <= n:
         return 0.0
-    literals, shape = view.literals[:, 2], np.array([relative[register] for register in range(n)])
+    literals, shape = trace.literals[:, 2], np.array([relative[register] for register in range(n)])
     # The last literal is still held by someone.
     states = (shape + (literals[-1] - shape)[:, None]) % trace.num_values
     fitting = np.unique(states[np.isin(states, literals).all(axis=1)], axis=0)
@@ -107,7 +96,7 @@ PROGRAM_RULES: dict[str, Callable[[View], np.ndarray]] = {
     "B: last target equals TMP": last_target,
     "B, then A": lambda view: last_target(view) * 10**9 + consensus(view.choices),
     "C: last two statements": last_two,
-    "last literal": lambda view: view.agreement(view.last_literals),
+    "last literal": lambda view: view.agreement(view.trace.last_literals()),
     "starting state": lambda view: view.agreement(np.array(view.trace.starting_state())),
     f"replay the last {TAIL}": replayed_tail,
     "parity of the swaps": parity,

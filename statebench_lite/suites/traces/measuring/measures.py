@@ -168,12 +168,12 @@ def relevant(program: np.ndarray, registers: int, outputs: np.ndarray) -> np.nda
 
 
 @njit(cache=True)
-def run_with_errors(
+def written_with_errors(
     program: np.ndarray, registers: int, num_values: int, errors: np.ndarray
 ) -> np.ndarray:
-    """The final state when statement i writes a value that is off by `errors[i]`."""
-    state = np.full(registers, UNSET, np.int64)
+    """The value that each statement writes, when that of statement i is off by `errors[i]`."""
+    state, values = np.full(registers, UNSET, np.int64), np.empty(len(program), np.int64)
     for at in range(len(program)):
         value = written(state, program[at, 0], program[at, 1], program[at, 2], num_values)
-        state[program[at, 1]] = (value + errors[at]) % num_values
-    return state
+        state[program[at, 1]] = values[at] = (value + errors[at]) % num_values
+    return values
