@@ -1,9 +1,12 @@
-"""Names and numbers as people read them: in order, in a list, rounded, or in a table."""
+"""Names and numbers as people write and read them: abridged, in order, in a list or in a table."""
 
 import html
 import re
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any
+
+from statebench_lite.errors import InputError
 
 _IN_ORDER = "default none no off minimal easy low medium hard high xhigh max on yes"
 LEVELS = _IN_ORDER.split()
@@ -11,6 +14,29 @@ NUMBER = re.compile(r"((?:(?<![^=(\s])-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?:[kmbt](?!
 MARKED = "background:#F28F3B55;font-weight:bold"
 _LEVEL = re.compile(rf"(?<![^=])({'|'.join(LEVELS)})(?=[,)]|$)", re.I)
 _UNITS = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
+_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
+_WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")
+_GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
+
+
+def whole(text: str, decimal_comma: bool = False) -> int:
+    """4096, 4,096, 4 096, 4k and 1.5M. A k is 1,000."""
+    if len(text) < 19 and text.isascii() and text.isdigit():
+        return int(text)
+    match = _WHOLE.fullmatch(re.sub(r"[\s'’_]", "", text.lower())) if len(text) < 40 else None
+    if match:
+        digits, scale = match[1], _SCALES[match[2]]
+        grouped = _GROUPED.fullmatch(digits)
+        if grouped and re.fullmatch(r"\d+\.\d+", digits) and not decimal_comma:
+            if scale == 1:
+                either = f"{float(digits):g} or {digits.replace('.', '')}"
+                raise InputError(f"{text!r} could be {either}. Write it without a dot")
+            grouped = None
+        digits = re.sub("[.,]", "", grouped[1]) if grouped else digits.replace(",", ".")
+        number = Decimal(digits) * scale if digits.count(".") < 2 else None
+        if number is not None and number == int(number) and number < 2**62:
+            return int(number)
+    raise InputError(f"{text[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k")
 
 
 def _amount(text: str) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from statebench_lite import files
+from statebench_lite import files, readable
 from statebench_lite.errors import InputError
 from statebench_lite.loading.readers import cells
 from statebench_lite.loading.readers.source import Batch, Entry, Source
@@ -113,7 +113,7 @@ def batches(source: Source, pieces: Iterable[Entry | Batch]) -> Iterator[Batch]:
 
 def typed_values(values: dict[str, str]) -> Row:
     """What --set gives, under the frames' column names and in their types."""
-    parsers: Row = {"BIGINT": cells.whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean}
+    parsers: Row = {"BIGINT": readable.whole, "DOUBLE": cells.number, "BOOLEAN": cells.boolean}
     parsers["VARCHAR"] = clean_name
     kinds = columns_of("results")
     typed: Row = {}
@@ -123,7 +123,7 @@ def typed_values(values: dict[str, str]) -> Row:
             if name in VARIANT_HEADERS:
                 typed[f"variant_{name}"] = clean_name(text)
             elif name == "num_choices":
-                typed["chance"] = 1 / max(1, cells.whole(text))
+                typed["chance"] = 1 / max(1, readable.whole(text))
             elif name in kinds:
                 typed[name] = cells.share(text) if name == "chance" else parsers[kinds[name]](text)
         except InputError as error:

@@ -2,9 +2,7 @@
 
 import inspect
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +13,7 @@ from tqdm.auto import tqdm
 
 from statebench_lite import files, parallel
 from statebench_lite.errors import InputError, unknown
+from statebench_lite.readable import whole
 from statebench_lite.records import CORE_COLUMNS, Item, Row
 from statebench_lite.suites import Suite, declarations, measure_columns, suite_named
 from statebench_lite.suites.token_targets import sized_sources
@@ -23,8 +22,6 @@ from statebench_lite.suites.token_targets import sized_sources
 _ITEM_WORK = 4_000
 _CHUNK_WORK = 400_000
 _CHUNKS_WORTH_A_POOL = 40
-_SIZE = re.compile(r"(\d{1,15}(?:\.0|\.\d{1,6}(?=[km]))?)([km]?)")
-_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 TRAINING_TEXT = "training"  # this set is written as text for a language-model trainer, not as items
 _TRAINING_COLUMNS = dict.fromkeys(
     ("prompt", "completion", "text", "family", "instance_id"), "VARCHAR"
@@ -47,10 +44,10 @@ def _plain(name: str, value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if name not in ("lengths", "tokens") or value is None:
         return value
-    size = _SIZE.fullmatch(re.sub(r"[\s_]|,(?=\d{3}(?!\d))", "", str(value).lower()))
-    if not size or (number := Decimal(size[1]) * _SCALES[size[2]]) % 1:
-        raise InputError(f"--{name}: {value!r} is not a whole number, such as 4096 or 4k")
-    return int(number)
+    try:
+        return whole(str(value))
+    except InputError as error:
+        raise InputError(f"--{name}: {error}") from None
 
 
 def _recipes(item_set: str, shard: tuple[int, int], options: Row) -> Iterator[Row]:

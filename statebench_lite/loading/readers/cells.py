@@ -2,7 +2,6 @@
 
 import math
 import re
-from decimal import Decimal
 from functools import lru_cache
 
 from statebench_lite.errors import InputError
@@ -13,9 +12,6 @@ _TRUE |= {"wahr", "ja", "vrai", "oui", "verdadero"}
 _FALSE = {"false", "f", "no", "n", "0", "incorrect", "wrong", "i", "fail", "✗", "✘", "❌"}
 _FALSE |= {"falsch", "nein", "faux", "non", "falso"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"}
-_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
-_WHOLE = re.compile(r"\+?(\d[\d.,]{0,30}?(?:e\+?\d{1,2})?)([km]?)")
-_GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
 
 
 @lru_cache(4096)
@@ -35,26 +31,6 @@ def boolean(text: str) -> bool:
     if word not in _TRUE and word not in _FALSE:
         raise InputError(f"{text[:40]!r} is not true or false, yes or no, 1 or 0")
     return word in _TRUE
-
-
-def whole(text: str, decimal_comma: bool = False) -> int:
-    """4096, 4,096, 4 096, 4k and 1.5M. A k is 1,000."""
-    if len(text) < 19 and text.isascii() and text.isdigit():
-        return int(text)
-    match = _WHOLE.fullmatch(re.sub(r"[\s'’_]", "", text.lower())) if len(text) < 40 else None
-    if match:
-        digits, scale = match[1], _SCALES[match[2]]
-        grouped = _GROUPED.fullmatch(digits)
-        if grouped and re.fullmatch(r"\d+\.\d+", digits) and not decimal_comma:
-            if scale == 1:
-                either = f"{float(digits):g} or {digits.replace('.', '')}"
-                raise InputError(f"{text!r} could be {either}. Write it without a dot")
-            grouped = None
-        digits = re.sub("[.,]", "", grouped[1]) if grouped else digits.replace(",", ".")
-        number = Decimal(digits) * scale if digits.count(".") < 2 else None
-        if number is not None and number == int(number) and number < 2**62:
-            return int(number)
-    raise InputError(f"{text[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k")
 
 
 def sample(text: str) -> int:

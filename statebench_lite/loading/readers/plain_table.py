@@ -9,6 +9,7 @@ from functools import partial
 
 import polars as pl
 
+from statebench_lite import readable
 from statebench_lite.errors import InputError, unknown
 from statebench_lite.loading import vendors
 from statebench_lite.loading.readers import cells, headers
@@ -113,7 +114,7 @@ def _scale(table: Table) -> str:
         return "percent"
     if largest <= 1:
         return "share"
-    n = table.column("n", cells.whole, pl.Int64)
+    n = table.column("n", readable.whole, pl.Int64)
     if table.wide and ((bare != bare.round()) | (bare > n)).any() | (n == 100).all():
         return "percent"
     above = table.cells.filter(bare > 1)
@@ -134,7 +135,7 @@ def _counts(table: Table) -> Batch:
     def share(text: str) -> float:
         return cells.share(f"{text.rstrip('%')}%" if scale == "percent" else text)
 
-    whole = partial(cells.whole, decimal_comma=table.block.decimal_comma)
+    whole = partial(readable.whole, decimal_comma=table.block.decimal_comma)
     rows = table.parsed(correct=(whole, pl.Int64), accuracy=(share, pl.Float64))
     if score not in table.mapping:
         table.require(rows, score)

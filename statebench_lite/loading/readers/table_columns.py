@@ -13,6 +13,7 @@ from typing import Any
 
 import polars as pl
 
+from statebench_lite import readable
 from statebench_lite.errors import InputError
 from statebench_lite.loading.readers import cells, headers
 from statebench_lite.loading.readers.source import UNREAD, NotResultsError, ShapeError, Source
@@ -72,7 +73,7 @@ class Table:
 
     def _drop_foreign_columns(self) -> None:
         """A header may mean something else in another tool. Then what the user set stands."""
-        parsers: Row = {"mode": _mode, "length": cells.whole}
+        parsers: Row = {"mode": _mode, "length": readable.whole}
         for name, parse in parsers.items():
             if name in self.given and self._is_guessed(name):
                 texts = self.cells[self.mapping[name]].unique()
@@ -197,7 +198,7 @@ class Table:
 
     def parsed(self, **special: tuple[Callable[[str], Any], Any]) -> pl.DataFrame:
         """Every mapped column under our name and in our type, with `place` and `extra`."""
-        whole = partial(cells.whole, decimal_comma=self.block.decimal_comma)
+        whole = partial(readable.whole, decimal_comma=self.block.decimal_comma)
         measure = partial(cells.measure, decimal_comma=self.block.decimal_comma)
         by_type: Row = {"BIGINT": (whole, pl.Int64), "DOUBLE": (measure, pl.Float64)}
         by_type["BOOLEAN"] = cells.boolean, pl.Boolean
@@ -229,7 +230,7 @@ class Table:
         taken = cells.plain(self.mapping.get("length", ""))
         if taken in ("steps", "events") and self._is_guessed("length") and not name.endswith("id"):
             self.tally["length", self.mapping["length"]] += all(
-                _parses(cells.whole, x) for x in values
+                _parses(readable.whole, x) for x in values
             )
 
     def _keys(self) -> dict[str, str]:
