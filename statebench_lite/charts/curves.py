@@ -175,8 +175,7 @@ def curves(
     else:
         points, words, caption = table.table, table.x_labels, table.caption
         axis, series = table.axis or axis, table.series
-        own_title = (table.x_title or "").partition(" (")[0] if words else table.x_title
-        x_title = x_title or own_title  # less its key to the words, which the ticks show
+        x_title = x_title or table.x_title
         column, row = [*table.by, None, None][:2]
         apart = sorted(table.keys, key=lambda key: key != "origin")
     if points.is_empty() or not points["x"].count():

@@ -161,7 +161,7 @@ class Selection:
         return found
 
     def evened(self, axis: str = "length") -> "Selection":
-        """With each model's doublings of `axis` thinned to their median size, as for figure T3.
+        """With each model's doublings of `axis` thinned to their median size, as for Figure 7.
 
         Ids, which are hashes, serve as the shuffle.
         """
