@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from oracles import write_lines
 
 import statebench_lite as sb
+from statebench_lite import readable
 from statebench_lite.cli.querying import sql
-from statebench_lite.loading.readers import cells
 from statebench_lite.loading.readers.plain_table import read
 from statebench_lite.loading.readers.source import Source
 
@@ -195,10 +195,10 @@ def test_exported_text_is_no_formula(db, capsys, tmp_path):
 @given(st.integers(0, 10**12))
 def test_grouped_numbers(number):
     assert {
-        cells.whole(f"{number:,}"),
-        cells.whole(f"{number:,}".replace(",", " ")),
-        cells.whole(f"{number}.0"),
-        cells.whole(f"{number:,}".replace(",", "."), True),
+        readable.whole(f"{number:,}"),
+        readable.whole(f"{number:,}".replace(",", " ")),
+        readable.whole(f"{number}.0"),
+        readable.whole(f"{number:,}".replace(",", "."), True),
     } == {number}
 
 

@@ -82,6 +82,10 @@ class Program:
         return self.num_variables + self.has_temporary
 
     @property
+    def num_assignments(self) -> int:
+        return len(self.program)
+
+    @property
     def literals(self) -> np.ndarray:
         """The statements that write a constant."""
         return self.program[self.program[:, 0] == generator.CONSTANT]
