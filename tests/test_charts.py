@@ -354,3 +354,14 @@ def test_a_users_text_stays_text(tmp_path):
     )
     tex = report.figure("t", charts.curves(table), table, "T").save(tmp_path / "t.tex").read_text()
     assert r"\textless{}b\textgreater{}50\% \textbackslash{}input\{x\} \&" in tex
+
+
+def test_a_shortcut_stands_where_the_point_of_its_rows_does():
+    table = models(2).with_columns(bin="x", shortcut=pl.Series([0.9, 0.1, 0.5, 0.3]))
+    shifted = table.with_columns(x=pl.col("x") * pl.Series([1, 1, 3, 3]))
+    for points, lines in (table, 3), (shifted, 2):
+        items = [x for x in drawn(charts.curves(points)) if x["role"] == "mark"]
+        marks = [x for x in items if x["type"] == "symbol"]
+        grey = {x["x"] for x in marks if x["fill"] == "#777777"}
+        assert grey == {x["x"] for x in marks} and len(grey) == points["x"].n_unique()
+        assert len({x["stroke"] for x in items if x["type"] == "line"}) == lines

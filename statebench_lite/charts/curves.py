@@ -56,12 +56,17 @@ def _with_ties(
 
 
 def _shortcuts(table: pl.DataFrame, panel: list[str]) -> pl.DataFrame:
-    """A series of its own: at each point, the best that a rule does on any series' rows."""
-    place = "bin" if "bin" in table else "x"
-    known = table.drop_nulls("shortcut").sort("shortcut", "series")
-    own = [pl.col("^shortcut_rule$").last(), *([pl.mean("x")] if place == "bin" else [])]
-    points = known.group_by(*panel, place).agg(*own, accuracy=pl.last("shortcut"))
-    return points.sort(*panel, place).with_columns(series=pl.lit(SHORTCUT), area=34.0)
+    """A series of its own: at each position, the best that a rule does on any series' rows there.
+
+    Where the series of a panel put one bin at different positions, no line joins its marks.
+    """
+    known = table.drop_nulls("shortcut").sort("shortcut", "series").with_columns(_all=0)
+    spread = pl.n_unique("x").over("_all", *panel, "bin" if "bin" in table else "x")
+    known = known.with_columns(is_loose=spread > 1)
+    best = pl.col("^shortcut_rule$").last(), pl.last("shortcut").alias("accuracy")
+    points = known.group_by("_all", *panel, "x").agg(*best, pl.any("is_loose"))
+    points = points.with_columns(pl.any("is_loose").over("_all", *panel)).drop("_all")
+    return points.sort(*panel, "x").with_columns(series=pl.lit(SHORTCUT), area=34.0)
 
 
 def _number(field: str, **more: Any) -> Row:
@@ -124,7 +129,7 @@ def _lines(
         tooltip=_tooltips(table, value, x),
         **at,
     )
-    return [*layers, line, marks]
+    return [*layers, line.transform_filter("!datum.is_loose"), marks]
 
 
 def _squares(

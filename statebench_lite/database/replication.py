@@ -98,10 +98,14 @@ class Replication:
             "item_set", maintain_order=True
         ):
             source = {"release": "released rows", "traces": "our own draws"}.get(item_set)
-            sizes, formats = rows["num_variables"].drop_nulls().unique(), rows["format"].n_unique()
+            sizes = rows["num_variables"].drop_nulls().unique()
+            formats = rows.group_by("model").agg(pl.n_unique("format"))["format"]
             text = source or "other items"
             text += f" with {listing(sizes.sort())} variables" if len(sizes) else ""
-            parts.append(f"{text} in {formats} format{'s' if formats > 1 else ''}")
+            fewest, most = min(formats), max(formats)
+            count = f"{most} format{'s' if most > 1 else ''}"
+            span = count if fewest == most else f"{fewest} to {count}, depending on the model"
+            parts.append(f"{text} in {span}")
         return listing(parts)
 
     def networks(self, learned: float = 0.8) -> Networks:
