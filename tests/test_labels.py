@@ -173,3 +173,50 @@ def test_a_summary_outside_the_rows_is_no_column_of_theirs(db, tmp_path):
         document = outer | {"model": "m", "task": "t", "length": 8, "rows": rows[:size]}
         assert not db.load(table(tmp_path / "a.json", json.dumps(document))).warnings
     assert score(db) == (3, 4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_file_counts_once_however_it_grows_or_is_split_by_its_labels(db, tmp_path, seed):
+    rng = random.Random(seed)
+    name, has_ids = rng.choice(["step", "lr", "method"]), seed % 2
+    rows = [
+        {"size": size, name: value, "family": "t", "length": 8, "n": 20}
+        | {"correct": rng.randrange(20)}
+        for size, value in rng.sample([("1B", 100), ("1B", 200), ("7B", 100), ("7B", 200)], 4)
+    ]
+    expected = sorted((row["correct"], 20) for row in rows)
+    parts = [[row] for row in rows]
+    if has_ids:
+        parts = [
+            [
+                without("n", [row])[0] | {"id": at, "correct": at < row["correct"]}
+                for at in range(20)
+            ]
+            for row in rows
+        ]
+    for count in range(1, 5):
+        so_far = [row for part in parts[:count] for row in part]
+        db.load(write_lines(tmp_path / "growing.jsonl", so_far), model="m")
+        assert sum(n for _, n in by_variant(db)) == 20 * count
+    assert by_variant(db) == expected
+    if has_ids:  # without them, a part of another file cannot be shown to be a copy
+        db.load(write_lines(tmp_path / "part.jsonl", parts[0]), model="m")
+        assert by_variant(db) == expected
+
+
+def test_a_correction_replaces_a_checkpoint_that_was_alone_in_its_file(db, tmp_path):
+    header = "model,step,family,length,n,correct\n"
+    db.load(table(tmp_path / "a.csv", header + "m,100,t,8,100,9\n"))
+    db.load(
+        table(tmp_path / "a.csv", header + "m,100,t,8,100,90\nm,200,t,8,100,99\n"), replace=True
+    )
+    assert by_variant(db) == [(90, 100), (99, 100)]
+    report = db.load(table(tmp_path / "b.csv", header + "m,200,t,8,100,50\n"))
+    assert "may overlap" in " ".join(report.warnings)
+
+
+def test_the_order_of_a_variants_facts_makes_no_other_variant(db):
+    for length, variant in (8, "a=1, b=2"), (16, "b=2, a=1"):
+        row = {"family": "t", "length": length, "n": 10, "correct": 5, "variant": variant}
+        db.load(pl.DataFrame([row]), model="m")
+    assert by_variant(db) == [(10, 20)]

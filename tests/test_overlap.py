@@ -161,7 +161,7 @@ def test_replace_keeps_to_its_cells(db, tmp_path):
     db.load(marks(path, "00"), set={"variant": "low"})
     assert not db.load(marks(path, "100"), set={"variant": "high"}).warnings
     assert not db.load(marks(path, "110"), set={"variant": "high"}, replace=True).warnings
-    assert db.summary().select("variant", "correct", "n").rows() == [("high", 2, 3), ("low", 0, 2)]
+    assert db.summary().select("variant", "correct", "n").rows() == [("low", 0, 2), ("high", 2, 3)]
 
 
 @pytest.mark.parametrize("ids", [False, True])

@@ -67,7 +67,9 @@ def key_table(db: Store) -> tuple[str, list[str]]:
 def _key_table(db: Store) -> tuple[str, list[str]]:
     query = "select run_id, variant from results union select run_id, variant from counts"
     stored = db.sql(query).rows()
-    shown = {text: without_addresses(text) for _, text in stored if text}
+    texts = sorted({text for _, text in stored if text})
+    spelling = {frozenset(facts_of(text)): text for text in texts}  # facts come in any order
+    shown = {text: without_addresses(spelling[frozenset(facts_of(text))]) for text in texts}
     stated = {text: values_of(own) for text, own in shown.items()}
     keys = sorted({key for values in stated.values() for key in values} | {*_ALWAYS_KEYS})
     rows = []

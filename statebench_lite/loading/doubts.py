@@ -34,6 +34,7 @@ def facts(rows: pl.DataFrame, table: str) -> pl.DataFrame:
     is_ours = pl.col("suite").is_in(list(SUITES))
     modeless = is_ours & (pl.col("mode").fill_null("unknown") == "unknown")
     shared = {
+        "variant": pl.col("variant"),
         "modeless": modeless & pl.col("chance").is_null() if table == "counts" else modeless,
         "foreign_family": pl.when(pl.col("suite") == "other").then("family"),
         "who": pl.struct(who).hash(),

@@ -29,9 +29,10 @@ Verdict = Literal["model", "group", "unsure", "detail"]
 class Labels:
     """What became of a file's unread columns."""
 
-    added: pl.Series | None = None  # to each row's variant
+    variants: pl.Series | None = None  # of the rows, if any column has joined them
     pooled: list[str] = field(default_factory=list)
     constants: dict[str, dict[str, str | None]] = field(default_factory=dict)  # as in a `Run`
+    implied: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)  # and so is this
 
 
 def shortened(values: pl.Series) -> pl.Series:
@@ -54,7 +55,7 @@ def judge(seen: pl.DataFrame, source: Source, are_counts: bool) -> Labels:
     """The labels of the rows that `doubts.facts` has `seen`. The source's report names them."""
     unread = {x.name.removeprefix(UNREAD): x for x in seen if x.name.startswith(UNREAD)}
     roles = {name: role_of(name, x.drop_nulls().unique()) for name, x in unread.items()}
-    rows = seen.select("model", "who", "cell", "family", "item", "sample")
+    rows = seen.select("model", "variant", "who", "cell", "family", "item", "sample")
     apart: list[str] = []
     unsure = set()
     # Of two columns that divide the rows alike, the plainer one comes first and explains the other.
@@ -72,7 +73,10 @@ def judge(seen: pl.DataFrame, source: Source, are_counts: bool) -> Labels:
                 (source.notes if verdict == "model" else source.warnings).append(kept_apart(name))
         elif verdict == "unsure":
             unsure.add(name)
-    labels = Labels(_joined({key_of(name): unread[name] for name in apart}))
+    labels = Labels()
+    if apart:
+        labels.variants = _joined(rows["variant"], {key_of(name): unread[name] for name in apart})
+        rows = rows.with_columns(variant=labels.variants)
     for name, values in unread.items():
         rows, key = rows.with_columns(value=values), key_of(name)
         if _varies(rows, "who", "family"):
@@ -84,11 +88,7 @@ def judge(seen: pl.DataFrame, source: Source, are_counts: bool) -> Labels:
                 )
         is_settled = _is_listed(name, "pool", source) or "variant" in source.options.values
         if roles[name] in ("model", None) and not is_settled:
-            for model, value in _constants(rows, name in apart).items():
-                # Such a field is stored nowhere else, and a long value in it may be a credential.
-                is_opaque = name.startswith(OUTER) and not roles[name] and len(value or "") > 16
-                shown = digest(value, size=8) if is_opaque else value
-                labels.constants.setdefault(model, {})[name] = shown
+            _record_values(labels, rows, name, roles[name], name in apart)
     return labels
 
 
@@ -167,19 +167,29 @@ def _fact(value: str) -> str:
     return text.removeprefix("x=")
 
 
-def _joined(columns: dict[str, pl.Series]) -> pl.Series | None:
-    if not columns:
-        return None
+def _joined(variants: pl.Series, columns: dict[str, pl.Series]) -> pl.Series:
     facts = [pl.lit(f"{key}=") + pl.lit(mapped(columns[key], _fact)) for key in sorted(columns)]
-    joined = pl.concat_str(facts, separator=", ", ignore_nulls=True).replace("", None)
-    return pl.select(joined).to_series()
+    joined = pl.concat_str(pl.lit(variants), *facts, separator=", ", ignore_nulls=True)
+    return pl.select(joined.replace("", None)).to_series()
 
 
-def _constants(rows: pl.DataFrame, is_apart: bool) -> dict[str, str | None]:
-    """The column's value for each model that has only one, or None for all if it is a label."""
-    single = rows.filter(_VALUE.n_unique().over("model") == 1).drop_nulls("value")
+def _record_values(
+    labels: Labels, rows: pl.DataFrame, name: str, role: str | None, is_apart: bool
+) -> None:
+    """What the store needs to tell this load's rows from another's, in which the column varies."""
     if is_apart:
-        return dict.fromkeys(rows["model"].unique().sort())
-    return {
-        model: _fact(value) for model, value in sorted(single["model", "value"].unique().rows())
-    }
+        for model in rows["model"].unique().sort():
+            labels.constants.setdefault(model, {})[name] = None
+        return
+    rows = rows.select("model", pl.col("variant").fill_null(""), "value").unique()
+    rows = rows.with_columns(is_constant=_VALUE.n_unique().over("model") == 1)
+    implied = rows.filter(pl.len().over("model", "variant") == 1).drop_nulls("value")
+    for model, variant, text, is_constant in sorted(implied.rows()):
+        value = _fact(text)
+        # Such a field is stored nowhere else, and a long value in it may be a credential.
+        if name.startswith(OUTER) and not role and len(value) > 16:
+            value = digest(value, size=8)
+        if is_constant:
+            labels.constants.setdefault(model, {})[name] = value
+        else:
+            labels.implied.setdefault(model, {}).setdefault(variant, {})[name] = value

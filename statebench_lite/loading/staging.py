@@ -80,9 +80,9 @@ class StagedFile:
             if whole is not None and report.rows:
                 doubts.judge(whole, source, self._lettered)
                 self._labels = labels.judge(whole, source, report.table == "counts")
-                if (added := self._labels.added) is not None:
-                    question = pl.struct("question", "added").hash()
-                    whole = whole.with_columns(added=added).with_columns(question)
+                if (variants := self._labels.variants) is not None:
+                    question = pl.struct("question", "variant").hash()
+                    whole = whole.with_columns(variant=variants).with_columns(question)
         report.warnings = source.warnings
         if report.rows:
             self._write(spooled, whole)
@@ -189,6 +189,7 @@ class StagedFile:
         # Another release may read the same file better, and then its reading is another run.
         read_as = () if seen is None else (dict(details), GRADER_VERSION, folders.FORMAT_VERSION)
         details |= {"pooled": self._labels.pooled, "constants": self._labels.constants}
+        details["implied"] = self._labels.implied
         if seen is not None:
             self.models = seen["model"].unique(maintain_order=True).to_list()
             details["states_samples"] = seen["sample"].count() > 0
@@ -229,10 +230,6 @@ def _tables(spooled: list[Path], seen: pl.DataFrame | None, run_id: str) -> Iter
         rows = pl.read_ipc(path.read_bytes())
         own = slice(done, done + rows.height)
         if seen is not None:
-            rows = rows.with_columns(samples[own], run_id=pl.lit(run_id))
-        if seen is not None and "added" in seen:
-            parts = [*(["variant"] if "variant" in rows else []), pl.lit(seen["added"][own])]
-            variant = pl.concat_str(parts, separator=", ", ignore_nulls=True).replace("", None)
-            rows = rows.with_columns(variant=variant)
+            rows = rows.with_columns(samples[own], seen["variant"][own], run_id=pl.lit(run_id))
         done += rows.height
         yield rows.to_arrow(compat_level=pl.CompatLevel.oldest())

@@ -63,6 +63,8 @@ class Run:
     pooled: list[str] = field(default_factory=list)  # the unread columns that its rows differ in
     # For each model, the unread columns that have one value, or None where they are in the variant.
     constants: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    # For each model and variant, the other unread columns whose value that variant implies.
+    implied: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
     job: tuple[str, str] | None = None  # what a harness measured, and an id that sorts by time
     supersedes: list[str] = field(default_factory=list)  # format 1 only
 

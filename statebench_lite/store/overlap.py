@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from statebench_lite.store.between import Between
+from statebench_lite.store.between import Between, comparable
 from statebench_lite.store.folders import Decision, Settlement
 from statebench_lite.store.pairs import Load, Pair, Question, pair_of
 
@@ -41,8 +41,9 @@ class Overlap:
         self._doubts: dict[tuple[str, str], set[str]] = defaultdict(set)  # a run, a kind -> rivals
         self._decided = self._latest_decisions({})
         self._decided = self._latest_decisions(self._drop_other_readings())
+        self.loads |= {load.id: load for load in comparable(self._counting())}
         self._apply_replacements()
-        self.between = Between([load for load in loads if not self.is_covered(load.id)])
+        self.between = Between(self._counting())
         self._hide_copies()
         self._write_warnings()
 
@@ -50,6 +51,9 @@ class Overlap:
         """Whether other loads stand for all the rows of a run."""
         load = self.loads.get(run_id)
         return load is not None and len(self.hidden[run_id]) == load.rows.height
+
+    def _counting(self) -> list[Load]:
+        return [load for load in self.loads.values() if not self.is_covered(load.id)]
 
     def displaced(self, run_id: str, by: str) -> int:
         """How many rows of a run give way to another's without being copies of them."""

@@ -122,11 +122,10 @@ def counted(
 
 
 def for_comparison(table: str, runs: Mapping[str, Run], parts: Parts) -> str:
-    """Loaded rows as `pairs.Load` takes them. Texts are hashed, so they never reach Python."""
+    """Loaded rows as `pairs.Load` takes them. Long texts are hashed, so they never reach Python."""
     known = columns_of(table)
-    columns = {
-        name: f'"{name}"' if name in known else "null" for name in (*pairs.LABELS, *pairs.REPLY)
-    }
+    hashed = [name for name in (*pairs.LABELS, *pairs.REPLY) if name != "variant"]
+    columns = {name: f'"{name}"' if name in known else "null" for name in hashed}
     columns |= {"suite": "nullif(suite, 'other')", "mode": "nullif(mode, 'unknown')"}
     facts = {"id": "null::varchar", "example": "null::varchar", "failed": "false"}
     if table == "results":
@@ -142,5 +141,5 @@ def for_comparison(table: str, runs: Mapping[str, Run], parts: Parts) -> str:
         f'if({value} is null, null, hash({value})) as "{name}"' for name, value in columns.items()
     ]
     selected += [f"{value} as {name}" for name, value in facts.items()]
-    selected += ["run_id", "position", "model", "family", "length"]
+    selected += ["run_id", "position", "model", "variant", "family", "length"]
     return f"select {', '.join(selected)} from ({stored(table, runs, parts)})"
