@@ -190,3 +190,12 @@ def test_lm_evals_model_arguments_and_named_metric(db, reference, tmp_path):
         columns={"correct": "acc_norm"},
     )
     assert db.summary("model", "model = 'b'").select("correct", "n").row(0) == (12, 12)
+
+
+@pytest.mark.parametrize("header", ["seed", "trial"])
+@pytest.mark.parametrize("names", [("mean", "std"), ("Average", "Std. dev"), ("Total", "median")])
+def test_a_statistic_over_seeds_is_no_seed(db, tmp_path, header, names):
+    rows = zip((0, 1, *names), (0.9, 0.7, 0.8, 0.14), strict=True)
+    text = "".join(f"m,{seed},t,8,100,{accuracy}\n" for seed, accuracy in rows)
+    report = db.load(table(tmp_path / "a.csv", f"model,{header},task,length,n,accuracy\n{text}"))
+    assert score(db) == (160, 200) and "2 rows of averages or totals" in str(report)

@@ -34,6 +34,9 @@ _SUMMARY_ROW = re.compile(
     r"(?:(?:grand|sub|macro|micro|weighted|overall)_?)?(?:totals?|average|avg|mean|overall|all)"
     r"(?:_(?:of|over|all|tasks|families|models|lengths|score|accuracy|macro|micro))*"
 )
+# Elsewhere these may name a task.
+_STATISTIC = r"std(?:_?dev|err)?|stdev|sd|sem?|var|median|min|max|ci\d*"
+_OVER_SEEDS = re.compile(rf"{_SUMMARY_ROW.pattern}|{_STATISTIC}")
 _INDEX = ("column 1", "Unnamed: 0", "__index_level_0__")  # as pandas and R head their rows
 NO_TABLE = (
     "found no rows under headers that we know. A table needs item_id or example_id with response; "
@@ -94,13 +97,16 @@ class Table:
         if self.given.get("totals") == "counted":
             return
         said = self.mapping.keys() | self.given.keys()
-        cell = [self.mapping[x] for x in ("model", "family", "length") if x in self.mapping]
+        named = ("model", "family", "length", "sample")
+        places = {self.mapping[x]: x for x in named if x in self.mapping}
+        cell = [header for header, name in places.items() if name != "sample"]
         size = pl.len().over(cell) if cell else pl.len()
         are_counts = "n" in said and not said & set(IDS)
         may_be = pl.lit(are_counts) | ((size == 1) & (size.max() > 1))
-        for header in cell:
+        for header, name in places.items():
+            pattern = _OVER_SEEDS if name == "sample" else _SUMMARY_ROW
             names = self.cells[header].unique()
-            if sums := [x for x in names if _SUMMARY_ROW.fullmatch(cells.plain(x[:40]))]:
+            if sums := [x for x in names if pattern.fullmatch(cells.plain(x[:40]))]:
                 kept = self.cells.filter(~(pl.col(header).is_in(sums) & may_be))
                 if kept.height:
                     self.tally["summary", header] += self.cells.height - kept.height
