@@ -199,3 +199,11 @@ def test_a_statistic_over_seeds_is_no_seed(db, tmp_path, header, names):
     text = "".join(f"m,{seed},t,8,100,{accuracy}\n" for seed, accuracy in rows)
     report = db.load(table(tmp_path / "a.csv", f"model,{header},task,length,n,accuracy\n{text}"))
     assert score(db) == (160, 200) and "2 rows of averages or totals" in str(report)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_failed_request_may_come_first(db, tmp_path, order):
+    cell = {"model": "m", "mode": "generate", "family": "periodic", "length": 8}
+    rows = [cell | {"error": "timeout"}, cell | {"correct": True}][::order]
+    db.load(write_lines(tmp_path / "a.jsonl", rows))
+    assert db.summary().select("correct", "n", "error").rows() == [(1, 1, 1)]

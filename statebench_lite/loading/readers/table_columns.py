@@ -168,7 +168,9 @@ class Table:
                 "there is no column 'n', and an accuracy means little without the number of "
                 "answers behind it. Give it with --set n=100, or map it with --column n=HEADER"
             )
-        if not {"correct", "accuracy", "response", "status"} & self.mapping.keys():
+        are_failures = "error" in self.mapping and (self.cells[self.mapping["error"]] != "").all()
+        outcomes = {"correct", "accuracy", "response", "status"} & self.mapping.keys()
+        if not (outcomes or are_failures):
             cause = "there is no column 'correct' or 'response'"
             if len(numbered := [x for x in self.headers() if re.search(r"\d", x)]) > 1:
                 cause += f", and {', '.join(numbered[:5])} are not headed as lengths are, like 4k"
