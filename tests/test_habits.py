@@ -207,3 +207,23 @@ def test_a_failed_request_may_come_first(db, tmp_path, order):
     rows = [cell | {"error": "timeout"}, cell | {"correct": True}][::order]
     db.load(write_lines(tmp_path / "a.jsonl", rows))
     assert db.summary().select("correct", "n", "error").rows() == [(1, 1, 1)]
+
+
+def test_a_merged_cell_holds_for_all_its_rows(db, tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["Title"], ["model", "task", 8, 16], ["a", "t", 0.9, 0.5], [None, "u", 0.3, 0.1]]
+    for row in [*rows, ["b", "t", 0.2, 0.0]]:
+        book.active.append(row)
+    book.active.merge_cells("A1:D1")
+    book.active.merge_cells("A3:A4")
+    book.save(tmp_path / "a.xlsx")
+    db.load(tmp_path / "a.xlsx", set={"n": 10})
+    assert db.summary("model").select("model", "correct").rows() == [("a", 18), ("b", 2)]
+
+
+def test_items_that_pandas_rewrote_keep_their_whole_numbers(tmp_path):
+    (item,) = sb.items("traces", family="periodic", lengths=8, samples=1)
+    row = {name: float(x) if type(x) is int else x for name, x in item.row().items()}
+    (read,) = sb.read_items(write_lines(tmp_path / "items.jsonl", [row]))
+    assert (read.length, read.correct_choice_index) == (8, item.correct_choice_index)
+    assert type(read.measures["num_variables"]) is int

@@ -41,6 +41,9 @@ def checked(row: Row) -> Item:
     own = {name: value for name, value in row.items() if name in columns and value is not None}
     if isinstance(own.get("answer"), str):
         own["answer"] = [own["answer"]]
+    for name, value in own.items():  # pandas writes 8.0 in a column that has gaps
+        if columns[name] == "BIGINT" and isinstance(value, float) and value.is_integer():
+            own[name] = int(value)
     files.check_types(own, columns)
     item = Item.from_row(own)
     if item.recipe and not isinstance(json.loads(item.recipe), dict):

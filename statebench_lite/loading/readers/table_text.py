@@ -152,12 +152,16 @@ def _sheet_rows(source: Source) -> dict[str, Rows]:
 
     with source.open() as file:
         try:
-            book = openpyxl.load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True)
+            book = openpyxl.load_workbook(io.BytesIO(file.read()), data_only=True)
         except (zipfile.BadZipFile, KeyError, OSError):
             cause = "this archive is not a workbook or an Inspect log"
             raise InputError(f"{cause}. Unpack it and load the folder") from None
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs state them wrongly
+        for merged in list(sheet.merged_cells.ranges):  # a value holds for all the rows it spans
+            sheet.unmerge_cells(merged.coord)
+            value = sheet.cell(merged.min_row, merged.min_col).value
+            for row, column in merged.left:
+                sheet.cell(row, column, value)
     return {
         x.title: enumerate(([*map(text_of, row)] for row in x.values), 1) for x in book.worksheets
     }
