@@ -349,3 +349,11 @@ def test_tables_legends_and_axes_have_one_order(db, tmp_path):
     assert list(db.estimates(axis="reasoning_effort").x_labels.values()) == efforts
     chart = spec_of(charts.curves(db.estimates(series="reasoning_effort")))
     assert json.dumps(efforts) in json.dumps(chart)
+
+
+def test_the_seeds_of_a_loaded_table_show_their_spread(db, tmp_path):
+    rows = [{"seed": at, "n": 100, "correct": x} for at, x in enumerate([100, 100, 50])]
+    found = loaded(db, tmp_path, rows).estimates()
+    assert found.table["seeds", "seed_low", "seed_high"].rows() == [(3, 0.5, 1.0)]
+    figure = sb.report.figure("mine", charts.curves(found), found, "Mine")
+    assert r"83.3$\pm$28.9" in figure.save(tmp_path / "mine.tex").read_text()

@@ -30,6 +30,11 @@ _ALWAYS = {
         and response is not null, false)""",
     "cut": f"error is not distinct from {quoted(CUT_PROMPT)}",
 }
+_OF_SINGLE_ROWS = {
+    "item_key": shortcuts.ITEM_KEY,
+    # Whether its `sample` is a training run's, and so has its own luck.
+    "is_seed": """trained_on is not null or coalesce(contains(extra, '"seed": '), false)""",
+}
 _ORDER = "run_id, item_id, mode, attempt, family, length, n, correct"
 _NO_RESULTS = (
     "The store has no results. Add some with `statebench-lite run` or `statebench-lite load`."
@@ -112,7 +117,7 @@ def _query(source: str, keys: list[str], columns: Mapping[str, str], added_up: b
     plain = ["run_id", "model", *keys] if added_up else [*short, "stored_as", *keys]
     selected = {name: f'"{name}"' for name in plain} | _ALWAYS | dict(columns)
     selected |= {name: f"sum({name})::bigint" if added_up else name for name in ("n", "correct")}
-    selected |= {"replies": "count(*)"} if added_up else {"item_key": shortcuts.ITEM_KEY}
+    selected |= {"replies": "count(*)"} if added_up else _OF_SINGLE_ROWS
     listed = ", ".join(f'({value}) as "{name}"' for name, value in selected.items())
     return f"select {listed} from {source} {'group by all' if added_up else f'order by {_ORDER}'}"
 

@@ -293,10 +293,10 @@ def _make_points(found: Estimates, fewest: int, bins: str) -> None:
 def _with_seed_spread(
     table: pl.DataFrame, rows: pl.DataFrame, keys: list[str], value: str
 ) -> pl.DataFrame:
-    """The worst and the best seed at each point, for networks that were trained more than once."""
+    """The worst and the best seed at each point, where there are several."""
     point = [*keys, "bin"]
     share = pl.col(value).sum() / pl.col("n").sum()
-    by_seed = rows.drop_nulls("trained_on").group_by(*point, "sample").agg(own=share)
+    by_seed = rows.filter("is_seed").group_by(*point, "sample").agg(own=share)
     spread = by_seed.group_by(point).agg(
         seeds=pl.len().cast(pl.Int64),
         seed_low=pl.min("own"),

@@ -17,7 +17,7 @@ UNSTATED = "default"
 Wanted = str | Mapping[str, object] | None
 # A key that is named like a column of a selection or of an estimate gets `variant_` before it.
 _OURS = "n stored_as tokens stale cut who network bin x sources accuracy low high series replies"
-_OURS += " training_budget item_key audited shortcut"
+_OURS += " training_budget item_key is_seed audited shortcut"
 # Two trained networks had the same budget if they agree in all of these.
 BUDGET_KEYS = ["objective", "recipe", "steps", "batch_tokens", "train_length", "width", "layers"]
 BUDGET_KEYS += ["num_variables", "num_values"]
