@@ -357,3 +357,14 @@ def test_the_seeds_of_a_loaded_table_show_their_spread(db, tmp_path):
     assert found.table["seeds", "seed_low", "seed_high"].rows() == [(3, 0.5, 1.0)]
     figure = sb.report.figure("mine", charts.curves(found), found, "Mine")
     assert r"83.3$\pm$28.9" in figure.save(tmp_path / "mine.tex").read_text()
+
+
+def test_checkpoints_are_compared_on_the_lengths_that_all_have(db, tmp_path):
+    cells = [("m", 1000, 8, 80), ("m", 2000, 8, 90), ("m", 2000, 512, 10)]
+    cells += [("apart", 1000, 8, 70), ("apart", 2000, 512, 20)]
+    rows = [dict(zip(("model", "step", "length", "correct"), x, strict=True)) for x in cells]
+    db = loaded(db, tmp_path, rows, n=100)
+    found = db.estimates("m", axis="step")
+    assert found.table["accuracy"].to_list() == [0.8, 0.9]
+    assert "100 replies, at lengths that some step" in " ".join(found.notes)
+    assert "the mix of length changes along a curve" in db.estimates("apart", axis="step").caption

@@ -174,6 +174,7 @@ def estimate(
         _choose_keys(found)
         if "format" not in found.keys:
             _keep_one_mix_of_formats(found, formats)
+        _keep_shared_lengths(found)
         _make_points(found, fewest, bins)
     if not found:
         found.reason = " ".join(found.left_out)
@@ -189,6 +190,8 @@ def _note_what_could_mislead(found: Estimates) -> None:
     conditions = mixes.pooled_conditions(rows, found.keys, found.axis)
     found.pooled_columns = [*found.pooled_columns, *conditions]
     found.remarks += [remark for name, remark in conditions.items() if name != "format"]
+    if changing := [name for name, remark in conditions.items() if mixes.CHANGING in remark]:
+        cautions.append(f"the mix of {listing(changing)} changes along a curve")
     if found.axis == "length" and rows["suite"].n_unique() > 1:
         cautions.append("a length means another thing in each suite")
     if "format" not in found.keys and mixes.formats_differ(rows, found.keys, found.by):
@@ -258,6 +261,18 @@ def _keep_one_mix_of_formats(found: Estimates, policy: str) -> None:
     if dropped := int(rows["n"].sum()) - int(kept["n"].sum()):
         found.left_out.append(f"{remark} That leaves out {dropped:,} replies.")
     found.rows = kept
+
+
+def _keep_shared_lengths(found: Estimates) -> None:
+    """Or a checkpoint would seem worse for having been tested on longer items too."""
+    for axis in found._own_axis:
+        points = pl.n_unique(axis)
+        is_shared = points.over(*{*found.keys, "length"}) == points.over(found.keys)
+        kept = found.rows.filter(is_shared | ~is_shared.any().over(found.keys))
+        if dropped := int(found.rows["n"].sum()) - int(kept["n"].sum()):
+            lack = f"at lengths that some {axis.removeprefix('variant_')} of their curve lacks"
+            found.left_out.append(f"Left out: {dropped:,} replies, {lack}.")
+        found.rows = kept
 
 
 def _make_points(found: Estimates, fewest: int, bins: str) -> None:

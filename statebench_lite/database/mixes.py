@@ -10,6 +10,7 @@ from statebench_lite.stats.bins import AXES
 from statebench_lite.suites import declaration_of
 
 FORMAT_POLICIES = ("apart", "pooled", "commonest")
+CHANGING = ", in a mix that changes along a curve"
 
 
 def one_mix_of_formats(
@@ -59,7 +60,7 @@ def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> 
         if rows.n_unique([*keys, name]) > rows.n_unique(keys):
             values = listing(rows[name].drop_nulls().unique().sort(), 6)
             is_uneven = _mix_varies(rows, name, [*keys, "bin"], keys)
-            change = ", in a mix that changes along a curve" if is_uneven else ""
+            change = CHANGING if is_uneven else ""
             remarks[name] = f"The values of {name} are {values}{change}."
     return remarks
 
