@@ -368,3 +368,12 @@ def test_checkpoints_are_compared_on_the_lengths_that_all_have(db, tmp_path):
     assert found.table["accuracy"].to_list() == [0.8, 0.9]
     assert "100 replies, at lengths that some step" in " ".join(found.notes)
     assert "the mix of length changes along a curve" in db.estimates("apart", axis="step").caption
+
+
+def test_a_model_is_one_series_over_families_of_several_suites(db, tmp_path):
+    rows = [{"family": name, "n": 10, "correct": 5} for name in ("periodic", "dyck")]
+    (points,) = spec_of(charts.curves(loaded(db, tmp_path, rows).estimates()))["datasets"].values()
+    assert sorted((x["family"], x["series"]) for x in points) == [
+        ("General finite", "m"),
+        ("dyck", "m"),
+    ]

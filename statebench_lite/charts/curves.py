@@ -188,8 +188,14 @@ def curves(
     if points.schema["x"] == pl.String:
         words = dict(enumerate(ordered(points["x"])))
         points = points.with_columns(pl.col("x").replace_strict(list(words.values()), list(words)))
-    points = with_series(labelled(points), series, [x for x in apart if x not in (column, row)])
     panel = [name for name in (column, row) if name and name in points]
+    if (
+        "suite" in apart
+        and panel
+        and points.n_unique([*{*panel, "suite"}]) == points.n_unique(panel)
+    ):
+        apart.remove("suite")  # the panels say it
+    points = with_series(labelled(points), series, [x for x in apart if x not in panel])
     has_shortcut = value == "accuracy" and "shortcut" in points and points["shortcut"].count() > 0
     look, span = looks(points, series, has_shortcut), y_range[1] - y_range[0]
     is_crowded = points["series"].n_unique() > _MOST_LINES
