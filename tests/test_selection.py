@@ -377,3 +377,13 @@ def test_a_model_is_one_series_over_families_of_several_suites(db, tmp_path):
         ("General finite", "m"),
         ("dyck", "m"),
     ]
+
+
+def test_sizes_keep_their_units_on_an_axis_and_in_a_table(db, tmp_path):
+    sizes = ["350M", "1.3B", "13B"]
+    found = loaded(db, tmp_path, [{"size": x} for x in sizes], n=10, correct=5).estimates(
+        axis="size"
+    )
+    figure = sb.report.figure("mine", charts.curves(found), found, "Mine")
+    assert " & ".join(sizes) in figure.save(tmp_path / "mine.tex").read_text()
+    assert all(f">{size}<" in figure.save(tmp_path / "mine.svg").read_text() for size in sizes)

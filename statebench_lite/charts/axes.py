@@ -40,14 +40,19 @@ def _narrowest_gap(values: list[float], place: Callable[[float], float]) -> floa
     return min(((b - a) / (places[-1] - places[0]) for a, b in pairwise(places)), default=1)
 
 
+def _in_full(value: float) -> str:
+    """As 4,096 or 0.25, but as 1.3B where that is exact."""
+    is_large_and_round = value >= 1e6 and value == float(f"{value:.3g}")
+    return rounded_size(value) if is_large_and_round else f"{value:,.12g}"
+
+
 def _numbers(ticks: list[float]) -> list[str]:
     """As 16k where all are whole thousands, and otherwise in full."""
     is_round = max(ticks) >= 10_000 and all(x < 1000 or x % 1000 == 0 for x in ticks)
 
     def label(value: float) -> str:
-        if is_round and value >= 1000:
-            return f"{value / 1e6:g}M" if value % 1e6 == 0 else f"{value / 1e3:,.0f}k"
-        return f"{value:,.12g}"
+        is_short = is_round and 1000 <= value < 1e6
+        return f"{value / 1e3:.0f}k" if is_short else _in_full(value)
 
     return list(map(label, ticks))
 
@@ -113,7 +118,7 @@ def positions_in_words(
         if words or axis in _SHARES:
             return words[x] if words else f"{100 * x:.3g}%"
         is_rough = axis in _COUNTS and x >= 100  # the mean of a bin
-        return rounded_size(x) if axis == "parameters" else f"{round(x) if is_rough else x:,.10g}"
+        return rounded_size(x) if axis == "parameters" else _in_full(round(x) if is_rough else x)
 
     column = [*panel, "bin" if "bin" in points else "x"]
     ends = points.select(low=pl.min("x").over(column), high=pl.max("x").over(column))
