@@ -365,3 +365,12 @@ def test_a_shortcut_stands_where_the_point_of_its_rows_does():
         grey = {x["x"] for x in marks if x["fill"] == "#777777"}
         assert grey == {x["x"] for x in marks} and len(grey) == points["x"].n_unique()
         assert len({x["stroke"] for x in items if x["type"] == "line"}) == lines
+
+
+def test_a_styles_colour_is_not_also_another_series():
+    table = models(3)
+    usual = legend(chart := charts.curves(table))
+    figure = report.figure("mine", chart, table, "Mine")
+    spec, _ = figure.drawn(Style(colours={"m0": usual["m1"][0]}))
+    marks = [x["fill"] for x in scene(spec) if (x["role"], x["type"]) == ("mark", "symbol")]
+    assert len(set(marks)) == 3 and {usual["m1"][0], usual["m2"][0]} < set(marks)

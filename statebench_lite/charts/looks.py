@@ -1,7 +1,10 @@
 """A colour, a mark and a dash for each series, such that no two can be taken for each other."""
 
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -52,8 +55,24 @@ class Looks:
 
 def _distance(first: str, second: str) -> float:
     """Red, green and blue count about as much as the eye makes of them."""
+    if not all(re.fullmatch("#[0-9a-f]{6}", x.lower()) for x in (first, second)):
+        return math.inf  # a style may also give a colour by its name
     channels = zip((2, 4, 3), bytes.fromhex(first[1:]), bytes.fromhex(second[1:]), strict=True)
     return math.sqrt(sum(weight * (a - b) ** 2 for weight, a, b in channels))
+
+
+def _room(colour: str, taken: Iterable[str]) -> float:
+    """How far a colour is from the nearest of the taken ones, up to what is far enough."""
+    return min([_FAR_ENOUGH, *(_distance(colour, other) for other in taken)])
+
+
+def recoloured(usual: list[str], own: list[str | None]) -> list[str]:
+    """The author's `own` colours where there are any. A `usual` one that is near them gives way."""
+    colours = [x or y for x, y in zip(own, usual, strict=False)]
+    for at, colour in enumerate(list(colours)):
+        if not own[at] and _room(colour, filter(None, own)) < _FAR_ENOUGH:
+            colours[at] = max(_SPARE_COLOURS, key=partial(_room, taken=colours))
+    return colours
 
 
 def _colours(names: list[Any], column: str) -> list[str]:
@@ -67,13 +86,10 @@ def _colours(names: list[Any], column: str) -> list[str]:
         if name in _OWN_COLOURS and _OWN_COLOURS[name] not in chosen.values():
             chosen[at] = _OWN_COLOURS[name]
 
-    def room(colour: str) -> float:
-        taken = (SHORTCUT_GREY, *chosen.values())
-        return min(_FAR_ENOUGH, *(_distance(colour, other) for other in taken))
-
     for at in (at for at in range(len(names)) if at not in chosen):
         usual = [PALETTE[derive_seed(plain[at]) % len(PALETTE)]] if column == "model" else []
         first = _GREYS if str(names[at]).startswith("baseline/") else usual
+        room = partial(_room, taken=[SHORTCUT_GREY, *chosen.values()])
         chosen[at] = max([*first, *_SPARE_COLOURS], key=room)
     return [chosen[at] for at in range(len(names))]
 

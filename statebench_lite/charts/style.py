@@ -11,6 +11,7 @@ import altair as alt
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from statebench_lite.charts import theme
+from statebench_lite.charts.looks import recoloured
 from statebench_lite.charts.specs import parts, with_texts, with_titles_wrapped
 from statebench_lite.charts.wording import Wording
 from statebench_lite.errors import InputError
@@ -84,7 +85,7 @@ def _dressed(spec: dict[str, Any], style: Style) -> dict[str, Any]:
     for scale in parts(spec):
         if isinstance(scale.get("domain"), list) and str(scale.get("range")).startswith("['#"):
             keys = (colour_key(name, style) or "" for name in scale["domain"])
-            scale["range"] = list(map(style.colours.get, keys, scale["range"]))
+            scale["range"] = recoloured(scale["range"], list(map(style.colours.get, keys)))
     return spec
 
 
