@@ -77,7 +77,7 @@ def _labelled(table: pl.DataFrame) -> pl.DataFrame:
     """With the column `comparison`, which holds whatever tells the comparisons apart."""
     names = ["suite", "mode", "first", "second"]
     names = ["who"] if table["who"].n_unique() > table.select(names).n_unique() else names
-    differing = [name for name in names if table[name].n_unique() > 1] or ["mode"]
+    differing = [name for name in names if table[name].n_unique() > 1] or ["who"]
     label = pl.concat_str(differing, separator="; ", ignore_nulls=True)
     return in_order(table, names).with_columns(comparison=label)
 
