@@ -323,7 +323,7 @@ def test_inspects_retries_efforts_and_stop_reasons(db, tmp_path):
         .select("variant", "truncated", "refused", "too_long")
         .rows()
     )
-    assert found == [(f"reasoning_effort={effort}", 1, 1, 1) for effort in ("high", "low")]
+    assert found == [(f"reasoning_effort={effort}", 1, 1, 1) for effort in ("low", "high")]
 
 
 def test_a_stop_reason_that_proves_nothing_is_told(db, tmp_path):

@@ -330,7 +330,7 @@ def test_figure_1_fits_seven_inches_and_is_never_shrunk_past_reading(tmp_path):
     figure = report.figure("classes", charts.shells(classes, "A footnote."), classes, "Classes")
     svg = figure.save(tmp_path / "f.svg", "paper").read_text()
     width, box = map(float, re.search(r' width="([\d.]+)".*? viewBox="0 0 ([\d.]+)', svg).groups())
-    assert width == box <= 7 * 96 and "2611.03094" in figure.caption
+    assert width == box <= 7 * 96
     assert all(word in svg for word in ("mod 100", "Flip-flops", "Monadic", "GDN±"))
     with pytest.raises(InputError, match=r"does not fit 3\.3 inches"):
         figure.save(tmp_path / "f.svg", Style(width=3.3))

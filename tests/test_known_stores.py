@@ -102,8 +102,8 @@ def test_baselines_stand_beside_the_same_kinds_of_item_from_the_same_set_if_poss
 def test_a_comparison_is_labelled_by_what_tells_it_from_the_others(store):
     table = store.compare("two", "short", by=None).table
     assert table["comparison", "pairs", "difference"].rows() == [
-        ("effort=high", 2, -1),
         ("effort=low", 4, 0),
+        ("effort=high", 2, -1),
     ]
     assert list(store.compare("even", "short", by=None).table["comparison"]) == ["even less short"]
     high, low, *_ = store.compare("two", "short").findings().splitlines()
