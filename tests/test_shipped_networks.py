@@ -1,5 +1,8 @@
 """The networks that ship, and the three notebooks about networks with other parameters."""
 
+import json
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -96,3 +99,14 @@ def test_the_look_inside_follows_its_parameters_and_writes_nothing(
     far = dict(table.filter(x=2048)["change", "accuracy"].rows())
     assert variables == 2 or far["One exact reflection"] == 1 > far["Control"]
     assert not list(db.path.glob("computed/*"))
+
+
+def test_a_workspace_loads_the_shipped_weights_for_the_shipped_runs_alone(db):
+    (run,) = (ROOT / "data/runs").glob("slots-periodic-seed-0-*")
+    shutil.copytree(run, copy := db.run_folder(run.name))
+    assert sb.network("Slots [periodic]", data=db.path).name == "Slots [periodic]"
+    described = json.loads((copy / "run.json").read_bytes())
+    described["settings"]["losses"][-1]["validation"] += 1  # as if it had been trained again here
+    (copy / "run.json").write_text(json.dumps(described))
+    with pytest.raises(sb.InputError, match="has results but no weights"):
+        sb.network("Slots [periodic]", data=db.path)

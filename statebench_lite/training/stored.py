@@ -112,9 +112,14 @@ def network(
         return [x for x in found if pairs in (x.pairs, set(x.variant.split(", ")))] or found
 
     known = _stored_in(files.data_folder(data))
-    if not (matching := described(known)):
-        known += [one for one in _stored_in(files.starter_folder() / "data") if one.path]
-        matching = described(known)
+    matching = described(known)
+    if not any(one.path for one in matching):
+        # A workspace has copies of the shipped runs without their weights. A run of the user's
+        # own under the same name has other losses in its settings.
+        shipped = [one for one in _stored_in(files.starter_folder() / "data") if one.path]
+        own = [one.settings for one in matching]
+        known += shipped
+        matching += [one for one in described(shipped) if not own or one.settings in own]
     if matching and architecture is not None:
         matching = _made_by(architecture, matching)
     if len(matching := [one for one in matching if one.path] or matching) > 1:
