@@ -11,7 +11,7 @@ from scipy.special import expit
 import statebench_lite as sb
 from statebench_lite import stats
 from statebench_lite.stats.conclusions import in_words
-from statebench_lite.stats.regression import regression_table
+from statebench_lite.stats.regression import PREDICTORS, regression_table
 
 LENGTHS = np.array([8, 16, 32, 64, 128, 256, 512])
 SOURCES = 25
@@ -333,3 +333,21 @@ def test_a_search_covers_the_true_break():
     table = pl.concat(end["x50_low", "x50_high"].cast(pl.Float64) for end in ends)
     assert covers([table], 600, "x50_low", "x50_high") >= 0.85
     assert (table["x50_high"] / table["x50_low"]).median() < 1.8
+
+
+def test_a_term_that_nearly_repeats_another_is_left_out_of_the_regression():
+    rng = np.random.default_rng(0)
+    lengths = 2 ** rng.integers(4, 14, 600)
+    frame = pl.DataFrame(
+        {"source_id": map(str, range(600)), "family": "periodic", "num_assignments": lengths}
+        | {"token_length": 3 * lengths + 7, "correct": rng.random(600) < 12 / np.log(lengths) ** 2}
+    )
+    terms, facts = regression_table(frame, ["family"])
+    assert "num_assignments" in facts["dropped"] and 0.1 < terms["odds_ratio"][-1] < 1
+
+
+def test_nothing_predicts_the_mistakes_of_a_model_that_makes_none():
+    measures = dict.fromkeys(["num_variables", *PREDICTORS.values()], range(2, 42))
+    frame = pl.DataFrame({"source_id": map(str, range(40)), "chance": 0.0, **measures})
+    assert stats.compare_predictors(frame.with_columns(correct=True)).is_empty()
+    assert stats.compare_predictors(frame.with_columns(correct=pl.col("length") < 20)).height == 4

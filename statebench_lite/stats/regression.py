@@ -20,6 +20,7 @@ PREDICTORS = {
 }
 _REPORT_TERMS = ("max_dependency_length", "token_length", "num_assignments", "num_filler_lines")
 _REFERENCES = {"architecture": ARCHITECTURES["transformer-rope"], "family": FAMILIES[0]}
+_LEAST_OWN_SHARE = 0.001  # a variance inflation of 1,000, past which odds ratios run away
 _FOLDS = 5
 FEWEST_SOURCES = 20
 _SLIPS = np.geomspace(1e-8, 0.99, 1_500)
@@ -29,12 +30,18 @@ def _indicators(frame: pl.DataFrame, factor: str, levels: list) -> dict[str, np.
     return {f"{factor}: {level}": (frame[factor] == level).to_numpy() * 1.0 for level in levels}
 
 
+def _own_share(values: np.ndarray, others: list[np.ndarray]) -> float:
+    """The share of the values' variance that the other columns do not explain."""
+    design = np.column_stack(others)
+    return (values - design @ np.linalg.lstsq(design, values, rcond=None)[0]).var() / values.var()
+
+
 def regression_table(
     frame: pl.DataFrame, factors: Sequence[str] = ("architecture", "family")
 ) -> tuple[pl.DataFrame, Row]:
     """The report's logistic regression, clustered by source: its terms, and facts about the fit.
 
-    A term that does not vary, or that repeats the others, is left out and named under `dropped`.
+    A term that does not vary, or nearly repeats the others, is left out and named under `dropped`.
     A level that is always right or always wrong has no finite odds ratio, so it is left out too,
     and named under `separated`.
     """
@@ -59,8 +66,7 @@ def regression_table(
     for name in _REPORT_TERMS:
         values = frame[name].cast(pl.Float64).to_numpy() if name in frame else np.full(1, np.nan)
         logs = np.log1p(values)
-        columns = [*terms.values(), logs]
-        if logs.std() > 1e-9 and np.linalg.matrix_rank(np.column_stack(columns)) > len(terms):
+        if logs.std() > 1e-9 and _own_share(logs, list(terms.values())) > _LEAST_OWN_SHARE:
             terms[f"log(1 + {name}), standardised"] = (logs - logs.mean()) / logs.std()
         else:
             dropped.append(name)
@@ -101,7 +107,10 @@ def _readable_fit(frame: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame({"term": [f"Nothing to fit: {error}."]})
     notes = [f"{level} (reference)" for level in facts["references"]]
     notes += [f"{level} (left out: always right or always wrong)" for level in facts["separated"]]
-    notes += [f"{name} (left out: it adds nothing)" for name in facts["dropped"]]
+    notes += [
+        f"{name} (left out: it is constant, or nearly repeats other terms)"
+        for name in facts["dropped"]
+    ]
     notes.append(
         f"{facts['observations']:,} replies to {facts['sources']:,} sources; "
         f"AIC {facts['aic']:,.0f}"
@@ -235,8 +244,9 @@ def _gains(frame: pl.DataFrame) -> pl.DataFrame:
 def compare_predictors(frame: Replies, by: Names = ()) -> pl.DataFrame:
     """How much each predictor adds to the variable count, in held-out log-likelihood a reply.
 
-    Folds are by source, and a group needs 20 sources with their measures. `rivals_best` tells
-    whether the paired interval of a predictor's shortfall from the best one includes 0.
+    Folds are by source. A group needs 20 sources with their measures, and both right and wrong
+    replies. `rivals_best` tells whether the paired interval of a predictor's shortfall from the
+    best one includes 0.
     """
     frame, by = grouped(frame, by)
     usable = frame.drop_nulls(["correct", "source_id", "num_variables", *PREDICTORS.values()])
@@ -246,7 +256,7 @@ def compare_predictors(frame: Replies, by: Names = ()) -> pl.DataFrame:
             pl.lit(group[name][0], group.schema[name]).alias(name) for name in by
         )
         for group in (usable.partition_by(by) if by else [usable])
-        if group["source_id"].n_unique() >= FEWEST_SOURCES
+        if group["source_id"].n_unique() >= FEWEST_SOURCES and group["correct"].n_unique() > 1
     ]
     return pl.concat(tables) if tables else pl.DataFrame()
 
