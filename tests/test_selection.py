@@ -387,3 +387,11 @@ def test_sizes_keep_their_units_on_an_axis_and_in_a_table(db, tmp_path):
     figure = sb.report.figure("mine", charts.curves(found), found, "Mine")
     assert " & ".join(sizes) in figure.save(tmp_path / "mine.tex").read_text()
     assert all(f">{size}<" in figure.save(tmp_path / "mine.svg").read_text() for size in sizes)
+
+
+def test_what_is_not_drawn_is_put_down_to_its_cause(db):
+    for rule, length in ("chance", 8), ("first-value", 16):
+        sb.run(f"baseline/{rule}", sb.items("traces", lengths=length, samples=2), data=db.path)
+    both = db.select("chance").beside(db.select("first-value"))
+    assert "baseline/first-value had other" in " ".join(both.notes)
+    assert db.replication(where="length > 9").pretrained.reason.endswith("where length > 9.")

@@ -22,7 +22,7 @@ _USUAL = "item_set is distinct from 'strict'"
 _TRAINED = """trained_on is not null and coalesce(filler_proportion, 0) <= 0.25
     and coalesce(filler_distraction, 'easy') = 'easy'
     and (variant like '%objective=next-token%' or origin = 'imported')"""
-_NO_NETWORKS = "The store has no results of networks that were trained by next-token prediction."
+_OF_NETWORKS = "results of networks that were trained by next-token prediction"
 _PRETRAINED = "origin <> 'baseline' and trained_on is null"
 _IS_OWN_LAYER = "coalesce(variant like '%code=%', false)"
 _IS_ONE_OF_SIX = among("architecture", SIX)
@@ -49,6 +49,10 @@ class Replication:
     def _where(self, *conditions: str) -> str:
         return " and ".join(f"({condition})" for condition in (*conditions, _USUAL, self.where))
 
+    def _lack(self, what: str) -> str:
+        among = "" if self.where == "true" else f" where {self.where}"
+        return f"The store has no {what}{among}."
+
     @cached_property
     def trained(self) -> Selection:
         """The report's six architectures, a user's own layers, and loaded networks.
@@ -59,7 +63,7 @@ class Replication:
         named = f"{_IS_ONE_OF_SIX} or {_IS_OWN_LAYER} or {is_foreign}"
         chosen = self.db.select(suite="traces", mode="choice", where=self._where(_TRAINED, named))
         if not chosen:
-            chosen.reason = _NO_NETWORKS
+            chosen.reason = self._lack(_OF_NETWORKS)
         labels = pl.col("trained_on").replace(TRAINING_LABELS)
         return _of_five(chosen).with_columns(training=pl.format("Trained on {}", labels))
 
@@ -70,7 +74,7 @@ class Replication:
         twins = {"format": "replace(format, '-modular', '')"}
         chosen = self.db.select(suite="traces", mode="choice", where=where, define=twins)
         if not chosen:
-            chosen.reason = "The store has no results of a pretrained model among five choices."
+            chosen.reason = self._lack("results of a pretrained model among five choices")
         return _of_five(chosen)
 
     @cached_property
@@ -87,7 +91,7 @@ class Replication:
         where = self._where(_PRETRAINED)
         chosen = self.db.select(self.frontier_models, suite="traces", mode="generate", where=where)
         if not chosen and not self.frontier_models:
-            chosen.reason = "The store has no written answers of a pretrained model."
+            chosen.reason = self._lack("written answers of a pretrained model")
         return _released_first(chosen)
 
     @staticmethod
@@ -114,7 +118,7 @@ class Replication:
         chosen = self.db.networks(suite="traces", mode="choice", where=where, learned=learned)
         chosen = chosen.with_rows(_of_five(chosen).rows)
         if not chosen:
-            chosen.reason = _NO_NETWORKS
+            chosen.reason = self._lack(_OF_NETWORKS)
         trial = ["task", "origin", "training_budget"]
         sizes = chosen.rows.group_by(trial).agg(
             pl.n_unique("architecture"), pl.max("tokens_read"), pl.sum("n")

@@ -195,6 +195,9 @@ class Selection:
         rules = rules.filter(is_same_set | ~is_same_set.any().over("model", *cell))
         both = self.with_rows(pl.concat([self.rows, rules], how="diagonal_relaxed"))
         both.mistyped = self.mistyped | baselines.mistyped
+        if unmatched := sorted({*baselines.rows["model"]} - {*both.rows["model"]}):
+            lack = f"{listing(unmatched)} had other formats, modes, lengths or sizes"
+            both.left_out.append(f"Left out: {lack}. Run a baseline on the same items.")
         for text in baselines.mistyped.values():
             warn(text.removesuffix("."))
         return both
