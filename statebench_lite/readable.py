@@ -39,6 +39,12 @@ def whole(text: str, decimal_comma: bool = False) -> int:
     raise InputError(f"{text[:40]!r} is not a whole number of 0 or more, such as 4096, 4,096 or 4k")
 
 
+def parts_of(text: str) -> list[str]:
+    """A list as it is typed: `a,b` or `["a", "b"]`."""
+    inner = re.sub(r"^\[(.*)\]$", r"\1", text.strip())
+    return [part.strip().strip("'\"") for part in inner.split(",") if part.strip()]
+
+
 def _amount(text: str) -> float:
     scales = [scale for unit, scale in _UNITS.items() if unit.lower() == text[-1].lower()]
     return float(text[:-1]) * scales[0] if scales else float(text)

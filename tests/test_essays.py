@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from conftest import ROOT
@@ -82,3 +83,20 @@ def test_frontier_evidence_draws_the_models_that_are_named(run):
     ran = run("15", models="gpt-5")
     assert set(ran.numbers("locodiff-length")["model"]) == {"gpt-5"}
     assert "Commits: 0.56" in ran.printed
+
+
+def test_a_list_may_be_typed_with_commas_as_papermill_passes_it_on(run):
+    assert sb.report.listed("GDN+ [periodic], b") == ["GDN+ [periodic]", "b"]
+    assert [sb.report.listed(x, int) for x in (16, "16,4k", [1], "")] == [[16], [16, 4000], [1], []]
+    ran = run("15", models="gpt-5,claude-opus-4.1")
+    assert set(ran.numbers("locodiff-length")["model"]) == {"gpt-5", "claude-opus-4.1"}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda x: x.stem)
+def test_every_list_among_a_notebooks_parameters_is_read_as_one(path):
+    sources = ["".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"]]
+    code = "\n".join(sources)
+    for name in set(re.findall(r"^(\w+): list\[", code, re.M)) - {
+        "paths"
+    }:  # a path may have commas
+        assert re.search(rf"report\.listed(\(|, \([\w, ]*){name}\b", code), name

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from IPython.display import HTML, display
 
-from statebench_lite import files
+from statebench_lite import files, readable
 from statebench_lite.charts import grids, message, theme
 from statebench_lite.charts.style import Style
 from statebench_lite.database import captions
@@ -29,13 +29,13 @@ def save_to(folder: str | Path) -> None:
     _chosen["folder"] = Path(folder).expanduser() if folder else None
 
 
-def listed(names: str | Sequence[str], known: Iterable[str], kind: str = "figure") -> list[str]:
-    """A parameter as a list of known names. It may be one text, with commas between the names."""
-    parts = names.split(",") if isinstance(names, str) else names
-    chosen = [name.strip(" []'\"") if isinstance(names, str) else name for name in parts]
-    for name in chosen:
-        check_choice(kind, name, known)
-    return chosen
+def listed(given: Any, kind: type = str, known: Iterable[str] | None = None) -> list[Any]:
+    """A parameter as a list. Papermill's `-p` gives one value, or a text with commas."""
+    values = given if isinstance(given, list | tuple) else readable.parts_of(str(given))
+    if known is not None:
+        for value in values:
+            check_choice("name", value, known)
+    return [readable.whole(str(value)) if kind is int else kind(value) for value in values]
 
 
 def _output() -> tuple[Path | None, Row]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from statebench_lite.errors import InputError, check_choice, unknown
 from statebench_lite.files import MANIFEST, read_text
+from statebench_lite.readable import parts_of
 from statebench_lite.records import Row
 
 FORMATS = ("svg", "png", "pdf", "tex", "html")
@@ -135,9 +136,7 @@ def read_manifest(root: Path) -> list[Entry]:
 def typed(key: str, text: str, default: Any) -> Any:
     """`text` as a value of the default's type. A list is `a,b` or `[a, b]`."""
     if isinstance(default, list):
-        inner = re.sub(r"^\[(.*)\]$", r"\1", text.strip())
-        parts = [part.strip().strip("'\"") for part in inner.split(",") if part.strip()]
-        return [typed(key, part, default[0] if default else "") for part in parts]
+        return [typed(key, part, default[0] if default else "") for part in parts_of(text)]
     try:
         if isinstance(default, bool):
             return {"true": True, "false": False}[text.lower()]
