@@ -88,7 +88,7 @@ def intervals(
         "title": title,
         "scale": alt.Scale(type="log", nice=False, padding=12) if log else alt.Scale(),
         "axis": alt.Axis(
-            format="%" if percent else ",", tickCount=5, labelOverlap=True, labelSeparation=6
+            format="%" if percent else ",~f", tickCount=5, labelOverlap=True, labelSeparation=6
         ),
     }
     order = (
@@ -200,7 +200,9 @@ def bars(
         scale = alt.Scale(domain=list(FAMILY_COLOURS), range=list(FAMILY_COLOURS.values()))
         colour = alt.Color("family:N", scale=scale, legend=None)
     chart = alt.Chart(width=width, height=alt.Step(16)).mark_bar()
-    x = alt.X(f"{value}:Q", title=title, axis=alt.Axis(format="%" if percent else ",", tickCount=4))
+    x = alt.X(
+        f"{value}:Q", title=title, axis=alt.Axis(format="%" if percent else ",~f", tickCount=4)
+    )
     order = table[label].unique(maintain_order=True).to_list()
     y = alt.Y(f"{label}:N", title=None, sort=order, axis=alt.Axis(labelLimit=320, labels=labels))
     printed = _printed(table, value, label, title, order=order, column=column, percent=percent)

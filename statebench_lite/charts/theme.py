@@ -95,9 +95,8 @@ def unchecked() -> Iterator[None]:
 
 def labelled(table: pl.DataFrame) -> pl.DataFrame:
     """The table with families under the names that figures use."""
-    if "family" not in table.columns:
-        return table
-    return table.with_columns(pl.col("family").replace(FAMILY_LABELS))
+    named = [name for name in ("family", "task") if table.schema.get(name) == pl.String]
+    return table.with_columns(pl.col(named).replace(FAMILY_LABELS))
 
 
 def message(text: str) -> alt.Chart:

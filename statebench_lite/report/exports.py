@@ -59,8 +59,7 @@ def _cells(column: pl.Series) -> list[str]:
 
 def as_grid(numbers: pl.DataFrame, shared: Iterable[str] = ()) -> Grid:
     """A frame as it is. Those of the columns `shared` on which all rows agree go into the note."""
-    if numbers.schema.get("family") == pl.String:
-        numbers = labelled(numbers)
+    numbers = labelled(numbers)
     columns = {column.name: _cells(column) for column in numbers}
     same = [name for name in shared if len(set(columns.get(name, []))) == 1 < len(columns)]
     facts = [f"{name.replace('_', ' ')}: {text}" for name in same if (text := columns.pop(name)[0])]
