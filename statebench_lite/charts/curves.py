@@ -61,11 +61,12 @@ def _shortcuts(table: pl.DataFrame, panel: list[str]) -> pl.DataFrame:
     Where the series of a panel put one bin at different positions, no line joins its marks.
     """
     known = table.drop_nulls("shortcut").sort("shortcut", "series").with_columns(_all=0)
-    spread = pl.n_unique("x").over("_all", *panel, "bin" if "bin" in table else "x")
+    spread = pl.col("x").n_unique().over("_all", *panel, "bin" if "bin" in table else "x")
     known = known.with_columns(is_loose=spread > 1)
     best = pl.col("^shortcut_rule$").last(), pl.last("shortcut").alias("accuracy")
-    points = known.group_by("_all", *panel, "x").agg(*best, pl.any("is_loose"))
-    points = points.with_columns(pl.any("is_loose").over("_all", *panel)).drop("_all")
+    is_loose = pl.col("is_loose").any()
+    points = known.group_by("_all", *panel, "x").agg(*best, is_loose)
+    points = points.with_columns(is_loose.over("_all", *panel)).drop("_all")
     return points.sort(*panel, "x").with_columns(series=pl.lit(SHORTCUT), area=34.0)
 
 
