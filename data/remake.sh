@@ -25,6 +25,12 @@ pretrained() {
   statebench-lite run hf/EleutherAI/pythia-160m code.jsonl
 }
 
+filler() {
+  grid filler.jsonl --lengths 4 --samples 48 --family r-trivial \
+    --filler-proportion 0.25,0.75 --filler-distraction easy,medium,hard
+  smol filler.jsonl
+}
+
 written() {
   statebench-lite generate traces --no-prompts --num-variables 2 --lengths 4,8,32 --samples 48 --out written.jsonl
   instruct written.jsonl --prefill --batch-size 16 --dtype bfloat16
@@ -90,4 +96,4 @@ machines() {
 
 layers() { papermill "$notebooks/10-your-layer.ipynb" layers.ipynb -p train True; }
 
-for part in ${@:-pretrained written story_model ring baselines stories automata slots machines layers report}; do $part; done
+for part in ${@:-pretrained filler written story_model ring baselines stories automata slots machines layers report}; do $part; done
