@@ -106,7 +106,7 @@ def test_a_comparison_is_labelled_by_what_tells_it_from_the_others(store):
         ("effort=high", 2, -1),
     ]
     assert list(store.compare("even", "short", by=None).table["comparison"]) == ["even less short"]
-    high, low, *_ = store.compare("two", "short").findings().splitlines()
+    low, high, *_ = store.compare("two", "short").findings().splitlines()
     assert "effort=high" in high and " -100.0% " in high and " 0.0% " in low
 
 

@@ -190,7 +190,9 @@ def test_lengths_as_people_give_them():
     assert [
         item.length for item in sb.items("traces", lengths=lengths, family="periodic", samples=1)
     ] == [8, 16, 4000]
-    for unclear in "4.096", "1.0005k", -8, 8.5:
+    with pytest.raises(sb.InputError, match=r"could be 4\.096 or 4096"):
+        sb.items("traces", lengths="4.096")
+    for unclear in "1.0005k", -8, 8.5:
         with pytest.raises(sb.InputError, match="not a whole number"):
             sb.items("traces", lengths=unclear)
 

@@ -59,12 +59,8 @@ def test_from_generate_to_a_figure(dots, tmp_path):
         line = prompt.split()[3]
         return f"I see {line.count('.' if len(line) < 5 else '-')}"
 
-    assert (
-        generate.write(
-            "dots", tmp_path / "dots.parquet", False, (0, 1), 1, {"samples": 20, "lengths": [4, 9]}
-        )
-        == 40
-    )
+    options = {"samples": 20, "lengths": [4, 9]}
+    assert generate.write("dots", tmp_path / "dots.parquet", False, (0, 1), 1, **options) == 40
     sb.run(model, tmp_path / "dots.parquet", name="tires", data=tmp_path / "data")
     db = sb.open(tmp_path / "data")
     curve = db.estimates(suite="dots")

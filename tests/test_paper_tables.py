@@ -75,7 +75,7 @@ def test_a_notebook_saves_a_table_of_layers_by_tasks(tmp_path):
     seeds = SCORES.filter(x=64).select(layer="model", task="family", mean="accuracy", sd="seed_sd")
     tex = report.table("t", seeds, rows="layer", columns="task").save(tmp_path / "t.tex")
     assert rows_of(tex.read_text()) == [
-        ["", "aperiodic", "periodic"],
+        ["", "Aperiodic", "General finite"],
         ["GDN±", "--", "*100.0±0.0"],
         ["mine", "25.0", "*100.0±10.0"],
     ]
