@@ -13,15 +13,14 @@ released() { statebench-lite generate release --no-prompts --filler-proportion 0
 smol() { statebench-lite run hf/HuggingFaceTB/SmolLM2-135M "$@"; }
 instruct() { statebench-lite run hf/HuggingFaceTB/SmolLM2-360M-Instruct "$@"; }
 
-# About three CPU hours. Twelve rows for each of the four sizes make 48 for a point.
+# About five CPU hours. Twelve rows for each of the four sizes make 48 for a point.
 pretrained() {
   released $four code.jsonl --family $three
   released $four sums.jsonl --family solvable
   released $four two.jsonl --family $three --format ruler,spreadsheet-cells
   released $four others.jsonl --family $three --format cube-painting,status-lights,people-in-rooms
   for items in code sums two others; do smol $items.jsonl; done
-  released 8,16 short.jsonl --family $three --format ruler,spreadsheet-cells
-  statebench-lite run hf/HuggingFaceTB/SmolLM2-360M short.jsonl
+  statebench-lite run hf/HuggingFaceTB/SmolLM2-360M two.jsonl
   statebench-lite run hf/EleutherAI/pythia-160m code.jsonl
 }
 
