@@ -102,22 +102,18 @@ def _guides(table: pl.DataFrame, y: Row, verticals: Sequence[float]) -> list[Any
     return layers
 
 
-def _lines(
-    table: pl.DataFrame, look: Looks, x: alt.X, y: Row, value: str, interval: str | None
-) -> list[Any]:
+def _lines(table: pl.DataFrame, look: Looks, x: alt.X, y: Row, value: str) -> list[Any]:
     shared = {"x": x.to_dict(False), "color": look.colour.to_dict(False)}
 
     def span(kind: str, own: Row, low: str, high: str) -> alt.Chart:
         return _layer(kind, own, y=_number(low, **y), y2={"field": high}, **shared)
 
     layers = []
-    if interval == "band" and "low" in table:
+    if "low" in table:
         layers.append(span("area", {"opacity": 0.13}, "low", "high"))
         lone = span("rule", {"opacity": 0.5}, "low", "high")  # a band needs two points
         lone = lone.transform_joinaggregate(points="count()", groupby=["series"])
         layers.append(lone.transform_filter("datum.points == 1"))
-    elif interval and "low" in table:
-        layers.append(span("rule", {"opacity": 0.7}, "low", "high"))
     if "seed_low" in table:
         layers.append(span("rule", {"strokeWidth": 0.9}, "seed_low", "seed_high"))
     at, dash = shared | {"y": _number(value, **y)}, look.dash.to_dict(False)
@@ -163,14 +159,13 @@ def curves(
     column: str | None = "family",
     row: str | None = None,
     value: str = "accuracy",
-    interval: str | None = "band",
     verticals: Sequence[float] = (),
     x_title: str | None = None,
     y_title: str = "Accuracy",
     y_range: tuple[float, float] = _SHARE,
     width: int = 660,
 ) -> Any:
-    """`value` against `x`, with `low` to `high` as a band or as bars, and dashes at `chance`.
+    """`value` against `x`, with `low` to `high` as a band, and dashes at `chance`.
 
     What `db.estimates` returns brings its own axis, series, panels and caption. `verticals` outside
     the data are left out. A column `shortcut` is drawn beside the accuracy as a grey line.
@@ -216,7 +211,7 @@ def curves(
         ticks = {"format": "%" if y_range == _SHARE else "~f", "tickCount": 5}
         scale = {"domain": [y_range[0] - 0.04 * span, y_range[1] + 0.03 * span], "nice": False}
         y = {"title": y_title, "scale": scale, "axis": ticks}
-        layers = _guides(points, y, verticals) + _lines(points, look, x, y, value, interval)
+        layers = _guides(points, y, verticals) + _lines(points, look, x, y, value)
     chart = faceted(alt.layer(*layers).properties(**size), points, column, row)
     if caption:  # it goes wherever the chart does. `report.figure` puts its own title here
         chart.title = alt.Title("", subtitle=textwrap.wrap(caption, 130), offset=4)
