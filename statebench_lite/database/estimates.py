@@ -189,8 +189,12 @@ def _note_what_could_mislead(found: Estimates) -> None:
     rows, cautions = found.rows, found.cautions
     conditions = mixes.pooled_conditions(rows, found.keys, found.axis)
     found.pooled_columns = [*found.pooled_columns, *conditions]
-    found.remarks += [remark for name, remark in conditions.items() if name != "format"]
-    if changing := [name for name, remark in conditions.items() if mixes.CHANGING in remark]:
+    changing = [name for name, changes in conditions.items() if changes]
+    for name in (name for name in conditions if name != "format"):
+        values = listing(rows[name].drop_nulls().unique().sort(), 6)
+        change = ", in a mix that changes along a curve" if name in changing else ""
+        found.remarks.append(f"The values of {name} are {values}{change}.")
+    if changing:
         cautions.append(f"the mix of {listing(changing)} changes along a curve")
     if found.axis == "length" and rows["suite"].n_unique() > 1:
         cautions.append("a length means another thing in each suite")

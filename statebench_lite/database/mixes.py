@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from statebench_lite.readable import listing
 from statebench_lite.records import facts_of, unshared
 from statebench_lite.stats.bins import AXES
 from statebench_lite.suites import declaration_of
 
 FORMAT_POLICIES = ("apart", "pooled", "commonest")
-CHANGING = ", in a mix that changes along a curve"
 
 
 def one_mix_of_formats(
@@ -49,20 +47,17 @@ def formats_differ(rows: pl.DataFrame, curve: list[str], panels: Sequence[str]) 
     return _mix_varies(rows.drop_nulls("format"), "format", curve, panels)
 
 
-def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> dict[str, str]:
-    """Conditions of the items that a curve pools, each with a remark on its values."""
+def pooled_conditions(rows: pl.DataFrame, keys: list[str], axis: str | None) -> dict[str, bool]:
+    """Conditions of the items that a curve pools, each with whether its mix changes along one."""
     declared = filter(None, map(declaration_of, rows["suite"].unique()))
     conditions = {"item_set", "family", "format", *(x for own in declared for x in own.conditions)}
     if axis and axis not in AXES:
         conditions.add("length")
-    remarks = {}
-    for name in sorted(conditions - {*keys, AXES.get(axis or "", axis)}):
-        if rows.n_unique([*keys, name]) > rows.n_unique(keys):
-            values = listing(rows[name].drop_nulls().unique().sort(), 6)
-            is_uneven = _mix_varies(rows, name, [*keys, "bin"], keys)
-            change = CHANGING if is_uneven else ""
-            remarks[name] = f"The values of {name} are {values}{change}."
-    return remarks
+    return {
+        name: _mix_varies(rows, name, [*keys, "bin"], keys)
+        for name in sorted(conditions - {*keys, AXES.get(axis or "", axis)})
+        if rows.n_unique([*keys, name]) > rows.n_unique(keys)
+    }
 
 
 def uneven_budgets(rows: pl.DataFrame, panels: Sequence[str], shown: Sequence[str]) -> list[str]:
