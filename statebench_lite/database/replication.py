@@ -50,8 +50,8 @@ class Replication:
         return " and ".join(f"({condition})" for condition in (*conditions, _USUAL, self.where))
 
     def _lack(self, what: str) -> str:
-        among = "" if self.where == "true" else f" where {self.where}"
-        return f"The store has no {what}{among}."
+        condition = "" if self.where == "true" else f" where {self.where}"
+        return f"The store has no {what}{condition}."
 
     @cached_property
     def trained(self) -> Selection:
